@@ -1,0 +1,79 @@
+"""What the benchmarks share: the zoo, a stopwatch for models, tables, and the choice of sections."""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+sys.path.insert(0, os.environ.get("JOSTLE_ZOO", str(Path(__file__).resolve().parents[2] / "shared" / "zoo")))
+try:
+    import defences
+    import referee
+    import zoo
+except ImportError as error:
+    sys.exit(f"The benchmarks need the model zoo ({error}). Set JOSTLE_ZOO to its folder.")
+
+__all__ = ["Stopwatch", "case", "correct_only", "defences", "main", "referee", "row", "table", "timed", "zoo"]
+
+
+def case(name, count, data=None):
+    x, y = zoo.data(data or name)
+    return zoo.load(name), x[:count].clone(), y[:count].clone()
+
+
+def correct_only(model, x, y):
+    with torch.no_grad():
+        correct = torch.cat([model(part).argmax(1) for part in x.split(32)]) == y
+    return x[correct], y[correct]
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+class Stopwatch(nn.Module):
+    """Counts the rows that pass through a model, and the seconds they spend there, backward passes included."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.seconds, self.rows = model, 0.0, 0
+        self.eval()
+
+    def forward(self, x):
+        scores, seconds = timed(self.model, x)
+        self.seconds, self.rows = self.seconds + seconds, self.rows + len(x)
+        if scores.requires_grad:
+            scores.register_hook(lambda _: self._lap(-1))
+            x.register_hook(lambda _: self._lap(+1))
+        return scores
+
+    def _lap(self, sign):
+        self.seconds += sign * time.perf_counter()
+
+
+def row(*cells):
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
+
+
+def table(title, *columns):
+    print(f"\n{title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def main(description, *sections):
+    """Run the sections named on the command line, or all of them."""
+    by_name = {section.__name__: section for section in sections}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(by_name)}")
+    names = parser.parse_args().sections or by_name
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for name in names:
+        by_name[name]()

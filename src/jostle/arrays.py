@@ -1,0 +1,76 @@
+"""Turn the caller's inputs and labels into tensors, and results back into the caller's kind."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.uint8)
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """Shares memory with `value` where it can, so never write to the result."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    try:
+        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a tensor or an array of numbers, not {type(value).__name__}.") from error
+
+
+def as_inputs(x: Any) -> Tensor:
+    inputs = as_tensor("x", x)
+    if inputs.dtype not in DTYPES:
+        raise InputError(f"x has dtype {inputs.dtype}. Convert it to float32 or float64, or to uint8 for 8-bit data.")
+    if inputs.ndim == 0 or 0 in inputs.shape[1:]:
+        raise InputError(f"x has shape {tuple(inputs.shape)}. Put inputs along the first axis, with values in each.")
+    return inputs
+
+
+def as_labels(name: str, value: Any, count: int) -> Tensor:
+    """Class indices as int64 on the CPU. One-hot rows, a column, whole floats and a lone number are understood."""
+    labels = as_tensor(name, value).cpu()
+    if labels.ndim == 0:
+        labels = labels.expand(count)
+    if len(labels) != count:
+        raise InputError(
+            f"{name} has {len(labels)} entries but x has {count} inputs. Pass one class for each input; "
+            "a single input needs a batch axis, as in x[None]."
+        )
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.long().argmax(1)
+    if labels.ndim != 1:
+        raise InputError(f"{name} has shape {tuple(labels.shape)} and is not one-hot. Pass one class index per input.")
+    if labels.is_floating_point() and (labels % 1 != 0).any():
+        raise InputError(f"{name} holds fractions or NaN. Pass class indices, which are whole numbers.")
+    labels = labels.long()
+    if (labels < 0).any():
+        raise InputError(f"{name} holds {int(labels.min())}, a negative class. Number the classes from 0.")
+    return labels
+
+
+def as_targets(value: Any, labels: Tensor | None, count: int) -> Tensor:
+    targets = as_labels("target", value, count)
+    if labels is not None and count > 1 and torch.equal(targets, labels):
+        raise InputError("target equals y for every input, so there is nothing to attack. Pass the classes to reach.")
+    return targets
+
+
+def like(example: Any, value: Tensor) -> Any:
+    """`value` as the kind of `example`: a tensor on its device, or an array."""
+    return value.to(example.device) if isinstance(example, Tensor) else value.cpu().numpy()
+
+
+def work_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Searches never run in half precision or in integers."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def spread_over(values: Tensor, points: Tensor) -> Tensor:
+    """One value per point, shaped to broadcast against the points."""
+    return values.reshape(*values.shape, *[1] * (points.ndim - values.ndim))

@@ -1,0 +1,96 @@
+"""Auto-PGD (Croce and Hein 2020): gradient steps with momentum, halved whenever progress stalls."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.attacks.protocol import Candidate, Cohort, Search, margin, where
+
+Loss = Callable[[Cohort, Tensor, Tensor], Tensor]  # of the cohort, some scores, and the rows they belong to
+
+
+def _pick(scores: Tensor, classes: Tensor) -> Tensor:
+    return scores.gather(1, classes[:, None])[:, 0]
+
+
+def cross_entropy(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
+    """As log-odds: the same order and direction as cross-entropy, but a confident model cannot underflow it."""
+    labels = cohort.labels[rows]
+    odds = scores.scatter(1, labels[:, None], -math.inf).logsumexp(1) - _pick(scores, labels)
+    return -odds if cohort.targeted else odds
+
+
+def rival_margin(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
+    """The lead of `state.rival` over the label; with a target, the target's lead over all the rest."""
+    if cohort.targeted:
+        return margin(scores, cohort.labels[rows], True)
+    return _pick(scores, cohort.state.rival[rows]) - _pick(scores, cohort.labels[rows])
+
+
+def rival_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
+    """Targeted DLR. It needs four classes; with fewer, the plain margin serves."""
+    if scores.shape[1] < 4:
+        return rival_margin(cohort, scores, rows)
+    top = scores.topk(4, 1).values
+    return rival_margin(cohort, scores, rows) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
+
+
+def _checkpoints(steps: int) -> dict[int, int]:
+    """The steps after which progress is judged, each with the number of steps since the last."""
+    gap, shrink, least = (max(1, int(share * steps)) for share in (0.22, 0.03, 0.06))
+    found, at = {}, 0
+    while at < steps:
+        at += gap
+        found[at], gap = gap, max(gap - shrink, least)
+    return found
+
+
+def climb(cohort: Cohort, loss: Loss, steps: int) -> Search:
+    """One run from a random start."""
+    s, checkpoints = cohort.state, _checkpoints(steps)
+
+    def objective(scores: Tensor, rows: Tensor) -> Tensor:
+        return loss(cohort, scores, rows)
+
+    s.point = s.previous = s.best = cohort.region.pull_in(
+        cohort.region.clean + cohort.region.random_offset(cohort.random)
+    )
+    reply = yield Candidate(s.point, objective)
+    s.gradient = s.best_gradient = reply.gradient
+    s.value = s.best_value = s.judged_value = torch.where(reply.valid, reply.loss, -math.inf)
+    s.size, s.rises = s.point.new_full(s.value.shape, 2), torch.zeros_like(s.value)
+    s.halved = torch.ones_like(cohort.live)
+
+    for step in cohort.steps(steps):
+        region = cohort.region
+        ahead = region.pull_in(torch.addcmul(s.point, spread_over(s.size, s.point), region.steepest(s.gradient)))
+        if step:
+            ahead = region.pull_in(ahead.mul_(0.75).add_(s.point, alpha=0.5).sub_(s.previous, alpha=0.25))
+        reply = yield Candidate(ahead, objective)
+        value = torch.where(reply.valid, reply.loss, -math.inf)
+        s.rises = s.rises + (value > s.value)
+        s.previous, s.point, s.gradient, s.value = s.point, ahead, reply.gradient, value
+
+        better = value > s.best_value
+        s.best, s.best_gradient = where(better, s.point, s.best), where(better, s.gradient, s.best_gradient)
+        s.best_value = torch.maximum(value, s.best_value)
+        if gap := checkpoints.get(step + 1):
+            s.halved = (s.rises <= 0.75 * gap) | (~s.halved & (s.best_value <= s.judged_value))
+            s.size = torch.where(s.halved, s.size / 2, s.size)
+            s.point, s.gradient = where(s.halved, s.best, s.point), where(s.halved, s.best_gradient, s.gradient)
+            s.judged_value, s.rises = s.best_value, torch.zeros_like(s.rises)
+
+
+def apgd(cohort: Cohort, *, steps: int = 100, rivals: int = 9) -> Search:
+    """Cross-entropy first, then one run toward each of the nearest rival classes."""
+    s = cohort.state
+    steps = max(1, min(steps, cohort.budget - 1))
+    others = s.clean_scores.scatter(1, cohort.labels[:, None], -math.inf)
+    s.rivals = others.topk(min(rivals, others.shape[1] - 1), 1).indices
+    yield from climb(cohort, cross_entropy, steps)
+    for rank in range(s.rivals.shape[1]):
+        s.rival = s.rivals[:, rank]
+        yield from climb(cohort, rival_ratio, steps)

@@ -1,0 +1,47 @@
+"""Which axes of an input are space (or time) and which is colour, and windows over the spatial ones."""
+
+import torch
+from torch import Tensor
+
+_MOST_CHANNELS = 4
+
+
+class Layout:
+    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+        self.shape, self.channel = shape, _channel_axis(shape)
+        self.spatial = [axis for axis in range(len(shape)) if axis != self.channel]
+        self._positions = [torch.arange(shape[axis], device=device).view(1, *self.along(axis)) for axis in self.spatial]
+
+    def along(self, *axes: int | None) -> tuple[int, ...]:
+        """A shape that varies along these axes only."""
+        return tuple(size if axis in axes else 1 for axis, size in enumerate(self.shape))
+
+    def sides(self, share: float, least: int = 1) -> list[int]:
+        """Of a window that covers this share of the input, and is never all of it."""
+        sizes = [self.shape[axis] for axis in self.spatial]
+        return [max(1, min(max(least, round(size * share ** (1 / len(sizes)))), size - 1)) for size in sizes]
+
+    def offsets(self, uniform: Tensor, sides: list[int]) -> list[Tensor]:
+        """For each spatial axis, every position counted from the start of a window placed by `uniform`."""
+        draws = uniform.T.reshape(len(sides), -1, *self.along())
+        return [
+            position - (draw * (position.numel() - side + 1)).long()
+            for position, draw, side in zip(self._positions, draws, sides)
+        ]
+
+    def window(self, uniform: Tensor, sides: list[int]) -> Tensor:
+        """A mask for each input. `uniform` has a column for each spatial axis."""
+        inside = torch.ones((), dtype=torch.bool, device=uniform.device)
+        for offset, side in zip(self.offsets(uniform, sides), sides):
+            inside = inside & ((offset >= 0) & (offset < side))
+        return inside
+
+
+def _channel_axis(shape: tuple[int, ...]) -> int | None:
+    if len(shape) < 2:
+        return None
+    if shape[0] <= _MOST_CHANNELS:
+        return 0
+    if shape[-1] <= _MOST_CHANNELS:
+        return len(shape) - 1
+    return 0 if len(shape) > 2 else None

@@ -1,0 +1,20 @@
+"""Plain PGD (Madry et al. 2018), with the weaknesses it has everywhere. It is here to show what it would claim."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from jostle.attacks.protocol import Candidate, Cohort, Search
+
+
+def pgd(cohort: Cohort, *, steps: int = 20) -> Search:
+    s = cohort.state
+
+    def cross_entropy(scores: Tensor, rows: Tensor) -> Tensor:
+        loss = F.cross_entropy(scores, cohort.labels[rows], reduction="none")
+        return -loss if cohort.targeted else loss
+
+    s.point = cohort.region.pull_in(cohort.region.clean + cohort.region.random_offset(cohort.random))
+    for _ in cohort.steps(steps):
+        reply = yield Candidate(s.point, cross_entropy)
+        s.point = cohort.region.pull_in(s.point + 2.5 / steps * cohort.region.steepest(reply.gradient))
+    yield Candidate(s.point)

@@ -1,0 +1,121 @@
+"""What an attack sees. It is a generator: it yields points and is sent their scores."""
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.streams import Streams
+from jostle.threat import Region
+
+
+def margin(scores: Tensor, labels: Tensor, targeted: bool) -> Tensor:
+    """Positive exactly where the prediction is what the attacker wants. Classes are on the last axis."""
+    column = spread_over(labels, scores).expand(*scores.shape[:-1], 1)
+    rival_score, rival = scores.scatter(-1, column, -math.inf).max(-1)
+    lead = rival_score - scores.gather(-1, column)[..., 0]
+    lead = torch.where(lead == 0, (column[..., 0] - rival) * 1e-30, lead)  # argmax gives a tie to the first class
+    return -lead if targeted else lead
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One point for each input, to be projected into the region, scored, and kept if it is the best so far."""
+
+    points: Tensor
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None  # of (scores, cohort rows); asks for its gradient
+    only: Tensor | None = None  # the inputs to ask about, if not all
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Points shaped (inputs, count, ...) that may lie outside the ball. The engine may overwrite them."""
+
+    points: Tensor
+    only: Tensor | None = None
+
+    @staticmethod
+    def around(point: Tensor, signs: Tensor, size: Tensor) -> "Probe":
+        """The points ahead, then the points behind."""
+        count = signs.shape[1]
+        points = point.new_empty(len(point), 2 * count, *point.shape[1:])
+        torch.addcmul(point[:, None], signs, size[:, None], out=points[:, :count])
+        torch.addcmul(point[:, None], signs, size[:, None], value=-1, out=points[:, count:])
+        return Probe(points)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Where `valid` is false (not asked, finished, or an unusable reply), margin is -inf and the rest is zero."""
+
+    points: Tensor  # as the model saw them
+    scores: Tensor
+    margin: Tensor
+    valid: Tensor
+    loss: Tensor
+    gradient: Tensor
+
+
+Search = Generator[Candidate | Probe, Reply, None]
+
+
+class Cohort:
+    """Inputs that take the same steps together.
+
+    Finished inputs are removed at the top of a `steps()` loop. Whatever must outlive one step goes in `state`,
+    whose tensors have a row for each input and lose those rows too.
+    """
+
+    def __init__(self, region: Region, labels: Tensor, targeted: bool, random: Streams, rows: Tensor, budget: int):
+        self.region, self.labels, self.targeted, self.random = region, labels, targeted, random
+        self.rows = rows  # the engine's names for the inputs
+        self.budget = budget  # the most queries an input may have from this attack, to plan a schedule by
+        self.noisy = False  # whether the model has been seen to answer at random
+        self.live = torch.ones_like(rows, dtype=torch.bool)
+        self.live_count = len(rows)
+        self.state = SimpleNamespace()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input."""
+        return tuple(self.region.clean.shape[1:])
+
+    def steps(self, count: int | None = None) -> Iterator[int]:
+        for step in itertools.count() if count is None else range(count):
+            if 0 < self.live_count <= 0.9 * len(self):  # copying the state for each departure would cost more
+                self._shrink()
+            yield step
+
+    def give_up(self, hopeless: Tensor) -> None:
+        self.live = self.live & ~hopeless
+
+    def _shrink(self) -> None:
+        kept = self.live.nonzero()[:, 0]
+        if not len(kept):
+            return
+        self.random.keep(kept)
+        self.region = self.region[kept]
+        self.labels, self.rows, self.live = self.labels[kept], self.rows[kept], self.live[kept]
+        for name, value in vars(self.state).items():
+            setattr(self.state, name, value[kept])
+
+
+@dataclass(frozen=True)
+class Method:
+    """An attack, with the number of input-sized arrays it works through per input and step, which sizes cohorts."""
+
+    search: Callable[[Cohort], Search]
+    footprint: Callable[[int], float] = lambda features: 1
+
+
+def where(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:
+    """`torch.where` for finite values, with `chosen` aligned on the first axis. Exact, and far faster on a CPU."""
+    return torch.lerp(others, these, spread_over(chosen, these).to(these.dtype))

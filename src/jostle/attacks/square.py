@@ -1,0 +1,49 @@
+"""Square Attack for Linf (Andriushchenko et al. 2020): set one window to a corner, keep it if the score rises."""
+
+import bisect
+import math
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.attacks.layout import Layout
+from jostle.attacks.protocol import Candidate, Cohort, Reply, Search, where
+
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # steps, in a run of 10,000
+RESCORE_EVERY = 8  # steps, on a random model: a lucky score would otherwise never be beaten
+
+
+def window_share(first: float, step: int, budget: int) -> float:
+    return first / 2 ** bisect.bisect_left(_HALVINGS, int(10_000 * step / max(budget, 1)))
+
+
+def progress(reply: Reply, cohort: Cohort) -> Tensor:
+    """The margin; toward a target, its log-odds, which do not stall when the leading rival changes."""
+    if not cohort.targeted:
+        return reply.margin
+    column = cohort.labels[:, None]
+    odds = reply.scores.gather(1, column)[:, 0] - reply.scores.scatter(1, column, -math.inf).logsumexp(1)
+    return torch.where(reply.valid, odds, -math.inf)
+
+
+def square(cohort: Cohort, *, p_init: float = 0.8) -> Search:
+    s, layout = cohort.state, Layout(cohort.shape, cohort.rows.device)
+    stripes = cohort.random.signs(1, *layout.along(layout.channel, layout.spatial[-1]))[:, 0]
+    s.point = torch.where(stripes > 0, cohort.region.high, cohort.region.low)
+    s.value = progress((yield Candidate(s.point)), cohort)
+
+    colours, axes = layout.along(layout.channel), len(layout.spatial)
+    for step in cohort.steps():
+        draws = cohort.random.uniform(axes + math.prod(colours))
+        window = layout.window(draws[:, :axes], layout.sides(window_share(p_init, step, cohort.budget)))
+        up, low, high = (draws[:, axes:] < 0.5).view(-1, *colours), cohort.region.low, cohort.region.high
+        trial = where(window, where(up, high, low), s.point)
+        repeated = (trial - s.point).flatten(1).abs_().amax(1) == 0
+        trial = where(window & spread_over(repeated, window), where(up, low, high), trial)
+
+        value = progress((yield Candidate(trial)), cohort)
+        better = value >= s.value  # ties too, to cross plateaus
+        s.point, s.value = where(better, trial, s.point), torch.maximum(value, s.value)
+        if cohort.noisy and step % RESCORE_EVERY == 0:
+            s.value = progress((yield Candidate(s.point)), cohort)

@@ -1,0 +1,267 @@
+"""The base class: modes, normalisation and training flags."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from jostle.arrays import as_inputs, as_labels, like, work_dtype
+from jostle.compat import storage
+from jostle.errors import InputError
+from jostle.models.borrowing import in_eval_mode
+from jostle.models.oracle import Oracle, device_of
+from jostle.threat import Threat
+from jostle.threat.threat import per_channel
+
+
+class Attack:
+    """Subclass it with a name and a `forward(images, labels)` that works on values in [0, 1]."""
+
+    def __init__(self, name: str, model: Any) -> None:
+        self.attack = name
+        self.model, self.model_name = model, type(model).__name__
+        self.device: Any = device_of(model)
+        self.attack_mode = "default"
+        self.supported_mode = ["default"]
+        self.targeted = False
+        self.normalization_used: dict[str, Tensor] | None = None
+        self._target_map_function: Callable[..., Any] | None = None
+        self._kth_min = 1
+        self._training = (False, False, False)
+        self._in_unit_range = False  # true while `forward` has de-standardised inputs
+        self._adopt_statistics()
+
+    def forward(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(images, labels).")
+
+    def __call__(self, inputs: Any, labels: Any = None, *args: Any, **kwargs: Any) -> Any:
+        given = as_inputs(inputs) if not isinstance(inputs, Tensor) else inputs
+        with self._attack_time_flags():
+            if self.normalization_used is None:
+                found = self.forward(given, labels, *args, **kwargs)
+            else:
+                threat = Threat.of(given.shape, given.dtype, 0, **self._statistics(given))
+                threat.check(given)
+                threat.check_statistics_fit(given)
+                unit = self.inverse_normalize(given).clamp(0, 1)
+                with self._standardising():
+                    moved = self.forward(unit, labels, *args, **kwargs)
+                found = torch.where(
+                    moved == unit.to(moved.device), given.detach().to(moved.device), self.normalize(moved)
+                )
+        return found if isinstance(inputs, Tensor) else like(inputs, found)
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in self._settings().items() if not name.startswith("_")}
+        shown["normalization_used"] = self.normalization_used is not None
+        hidden = ("model", "attack", "supported_mode")
+        return f"{self.attack}({', '.join(f'{name}={value}' for name, value in shown.items() if name not in hidden)})"
+
+    def _settings(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def _pass_on(self, setter: str, *args: Any) -> None:
+        """Repeat a setter on the attacks held in attributes, be they jostle's or torchattacks'."""
+        for member in {id(m): m for m in _attacks_in(list(vars(self).values())) if m is not self}.values():
+            getattr(member, setter)(*args)
+
+    # The model
+
+    def set_model(self, model: Any) -> None:
+        self.model, self.model_name = model, type(model).__name__
+        self._pass_on("set_model", model)
+
+    def set_device(self, device: Any) -> None:
+        self.device = device
+        self._pass_on("set_device", device)
+
+    def set_model_training_mode(
+        self, model_training: bool = False, batchnorm_training: bool = False, dropout_training: bool = False
+    ) -> None:
+        self._training = (model_training, batchnorm_training, dropout_training)
+        self._pass_on("set_model_training_mode", *self._training)
+
+    @contextmanager
+    def _attack_time_flags(self) -> Iterator[None]:
+        training, batchnorm, dropout = self._training
+        with in_eval_mode(self.model):
+            if not (training and isinstance(self.model, nn.Module)):
+                yield
+                return
+            for part in self.model.modules():
+                kind = type(part).__name__
+                part.training = batchnorm if "BatchNorm" in kind else dropout if "Dropout" in kind else True
+            statistics = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+            try:
+                yield
+            finally:
+                for buffer, before in statistics:
+                    buffer.detach().copy_(before)
+
+    def get_logits(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return self.model(self.normalize(inputs) if self._in_unit_range else inputs)
+
+    def get_output_with_eval_nograd(self, inputs: Tensor) -> Any:
+        with in_eval_mode(self.model), torch.no_grad():
+            return self.get_logits(inputs)
+
+    def _scores(self, inputs: Tensor) -> Tensor:
+        """Class scores in eval mode, whatever form the model's output takes."""
+        inputs = inputs.to(self.device)
+        with in_eval_mode(self.model), torch.no_grad():
+            oracle = Oracle(self.model, inputs, batch_size=getattr(self, "max_batch_size", None))
+            return oracle.scores(self.normalize(inputs) if self._in_unit_range else inputs)
+
+    # Normalisation
+
+    def set_normalization_used(self, mean: Any, std: Any) -> None:
+        """Declare that inputs are already standardised, as the model expects. eps stays in [0, 1] units."""
+        given = {"mean": mean, "std": std}
+        flat = {name: torch.as_tensor(value).detach().cpu().flatten() for name, value in given.items()}
+        self.normalization_used = {
+            name: per_channel(name, value, (1, len(value), 1, 1)).to(work_dtype(value.dtype))
+            for name, value in flat.items()
+        }
+        channels = max(len(value) for value in flat.values())
+        self._pass_on("set_normalization_used", *(value.expand(channels).tolist() for value in flat.values()))
+
+    def _adopt_statistics(self) -> None:
+        if self.model_name == "RobModel":  # the model wrapper that torchattacks recognises by name
+            mean, std = (torch.as_tensor(getattr(self.model, name, plain)) for name, plain in (("mean", 0), ("std", 1)))
+            if (mean != 0).any() or (std != 1).any():
+                self.set_normalization_used(mean, std)
+
+    def _statistics(self, inputs: Tensor) -> dict[str, Any]:
+        if self.normalization_used is None:
+            raise InputError("No normalisation is declared. Call set_normalization_used(mean, std) first.")
+        return {
+            name: per_channel(name, value.flatten(), inputs.shape).to(inputs.device, work_dtype(inputs.dtype))
+            for name, value in self.normalization_used.items()
+        }
+
+    def normalize(self, inputs: Tensor) -> Tensor:
+        mean, std = self._statistics(inputs).values()
+        return ((inputs - mean) / std).to(inputs.dtype)
+
+    def inverse_normalize(self, inputs: Tensor) -> Tensor:
+        mean, std = self._statistics(inputs).values()
+        return (inputs * std + mean).to(inputs.dtype)
+
+    @contextmanager
+    def _standardising(self) -> Iterator[None]:
+        before, self._in_unit_range = self._in_unit_range, self.normalization_used is not None
+        try:
+            yield
+        finally:
+            self._in_unit_range = before
+
+    # Targets
+
+    def get_mode(self) -> str:
+        return self.attack_mode
+
+    def set_mode_default(self) -> None:
+        self.attack_mode, self.targeted = "default", False
+        print("The attack is now in 'default' mode.")
+        self._pass_on("set_mode_default")
+
+    def _aim(self, mode: str, quiet: bool) -> None:
+        if "targeted" not in self.supported_mode:
+            raise InputError(f"{self.attack} has no targeted mode. Use an attack that has one, such as SPSA.")
+        self.attack_mode, self.targeted = f"targeted({mode})", True
+        if not quiet:
+            print(f"The attack is now in '{self.attack_mode}' mode.")
+
+    def set_mode_targeted_by_function(self, target_map_function: Callable[..., Any], quiet: bool = False) -> None:
+        self._aim("custom", quiet)
+        self._target_map_function = target_map_function
+        self._pass_on("set_mode_targeted_by_function", target_map_function, True)
+
+    def set_mode_targeted_random(self, quiet: bool = False) -> None:
+        self._aim("random", quiet)
+        self._target_map_function = self.get_random_target_label
+        self._pass_on("set_mode_targeted_random", True)
+
+    def set_mode_targeted_least_likely(self, kth_min: int = 1, quiet: bool = False) -> None:
+        if kth_min <= 0:
+            raise AssertionError(f"kth_min is {kth_min}. Pass 1 for the least likely class, 2 for the next, and so on.")
+        self._aim("least-likely", quiet)
+        self._kth_min, self._target_map_function = kth_min, self.get_least_likely_label
+        self._pass_on("set_mode_targeted_least_likely", kth_min, True)
+
+    def set_mode_targeted_by_label(self, quiet: bool = False) -> None:
+        self._aim("label", quiet)
+        self._target_map_function = _labels_as_targets
+        self._pass_on("set_mode_targeted_by_label", True)
+
+    def get_target_label(self, inputs: Tensor, labels: Any = None) -> Any:
+        if self._target_map_function is None:
+            raise InputError(
+                "There is no target. Call a set_mode_targeted_... method first, with a function if need be."
+            )
+        return self._target_map_function(inputs, labels)
+
+    def get_least_likely_label(self, inputs: Tensor, labels: Any = None) -> Tensor:
+        scores, labels = self._scores_and_labels(inputs, labels)
+        if self._kth_min >= scores.shape[1]:
+            raise InputError(f"kth_min is {self._kth_min}, but there are only {scores.shape[1] - 1} other classes.")
+        return scores.scatter(1, labels[:, None], math.inf).kthvalue(self._kth_min, 1).indices
+
+    def get_random_target_label(self, inputs: Tensor, labels: Any = None) -> Tensor:
+        scores, labels = self._scores_and_labels(inputs, labels)
+        return (labels + torch.randint(1, scores.shape[1], labels.shape).to(labels.device)) % scores.shape[1]
+
+    def _scores_and_labels(self, inputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
+        scores = self._scores(inputs)
+        labels = scores.argmax(1) if labels is None else as_labels("labels", labels, len(inputs)).to(scores.device)
+        if (labels >= scores.shape[1]).any():
+            raise InputError(f"labels holds class {int(labels.max())}, but the model has {scores.shape[1]} classes.")
+        return scores, labels
+
+    # Files
+
+    def save(
+        self,
+        data_loader: Any,
+        save_path: Any = None,
+        verbose: bool = True,
+        return_verbose: bool = False,
+        save_predictions: bool = False,
+        save_clean_inputs: bool = False,
+        save_type: str = "float",
+    ) -> Any:
+        """Attack every batch. With `return_verbose`: percent predicted as labelled, mean L2, the last batch's seconds."""
+        figures = storage.save(self, data_loader, save_path, verbose, save_predictions, save_clean_inputs, save_type)
+        return figures if return_verbose else None
+
+    @staticmethod
+    def load(
+        load_path: Any,
+        batch_size: int = 128,
+        shuffle: bool = False,
+        normalize: dict[str, Any] | None = None,
+        load_predictions: bool = False,
+        load_clean_inputs: bool = False,
+    ) -> DataLoader:
+        """Batches of adversarial inputs and labels, then predictions and clean inputs if asked for."""
+        return storage.load(load_path, batch_size, shuffle, normalize, load_predictions, load_clean_inputs)
+
+    to_type = staticmethod(storage.to_type)
+
+
+def _labels_as_targets(inputs: Tensor, labels: Any) -> Any:
+    if labels is None:
+        raise InputError("In by-label mode the labels are the targets. Pass them: attack(inputs, targets).")
+    return labels
+
+
+def _attacks_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _attacks_in(item)
+    elif hasattr(value, "set_model_training_mode") and not isinstance(value, type):
+        yield value

@@ -1,0 +1,207 @@
+"""torchattacks' SPSA, run by jostle's engine."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.arrays import as_inputs, as_labels, as_tensor
+from jostle.attacks import spsa
+from jostle.attacks.protocol import Cohort, Method, Reply, Search
+from jostle.compat.attack import Attack
+from jostle.engine import Engine, Ledger
+from jostle.engine.blocks import blocks
+from jostle.engine.engine import UNLIMITED
+from jostle.errors import InputError, one_of, whole_number
+from jostle.models.borrowing import own_autograd
+from jostle.models.oracle import Oracle
+from jostle.threat import Threat
+
+_STEPS = 100
+
+
+class MarginalLoss(nn.Module):
+    """The best other logit minus the label's."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = one_of("reduction", reduction, ("none", "sum", "mean"))
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(f"logits has shape {tuple(logits.shape)}. A margin needs (inputs, two classes or more).")
+        column = targets.long()[:, None]
+        margin = logits.scatter(1, column, -math.inf).amax(1) - logits.gather(1, column)[:, 0]
+        return margin if self.reduction == "none" else margin.sum() if self.reduction == "sum" else margin.mean()
+
+
+class SPSA(Attack):
+    """A gradient-free Linf attack (Uesato et al. 2018), with the interface of `torchattacks.SPSA`.
+
+    Args:
+        model: A module, or any function from a batch to class scores.
+        eps: The radius, in [0, 1] units: a number, or a tensor that broadcasts against the inputs.
+        delta: The size of a probe. Unset, it follows eps, and grows where the scores do not move.
+        lr: Adam's rate. Unset, it follows eps, and falls during the run.
+        nb_iter: Steps. Unset, 100, or more if `lr` is too small to cross the ball in 100.
+        nb_sample: Pairs of probes for each step.
+        max_batch_size: The most rows in one model call.
+        early_stop: Stop on an input once it is fooled. Otherwise spend every step, and return the best point.
+    """
+
+    _levels: int | None = None  # set by `save`, when results are to be stored as 8-bit values
+
+    def __init__(
+        self,
+        model: Any,
+        eps: Any = 0.3,
+        delta: Any = None,
+        lr: Any = None,
+        nb_iter: int | None = None,
+        nb_sample: int = 128,
+        max_batch_size: int = 64,
+        early_stop: bool = True,
+    ) -> None:
+        super().__init__("SPSA", model)
+        self.eps, self._delta, self._lr, self._nb_iter = eps, delta, lr, nb_iter
+        self.nb_sample, self.max_batch_size = nb_sample, max_batch_size
+        self.loss_fn: Any = MarginalLoss(reduction="none")
+        self.early_stop = early_stop
+        self.supported_mode = ["default", "targeted"]
+
+    @property
+    def _radius(self) -> float:
+        return min(1.0, float(as_tensor("eps", self.eps).max()))
+
+    @property
+    def delta(self) -> Any:
+        return spsa.DELTA * self._radius if self._delta is None else self._delta
+
+    @delta.setter
+    def delta(self, value: Any) -> None:
+        self._delta = value
+
+    @property
+    def lr(self) -> Any:
+        return spsa.starting_rate(self.nb_iter) * self._radius if self._lr is None else self._lr
+
+    @lr.setter
+    def lr(self, value: Any) -> None:
+        self._lr = value
+
+    @property
+    def nb_iter(self) -> int:
+        if self._nb_iter is not None:
+            return self._nb_iter
+        return max(_STEPS, math.ceil(5 * self._radius / self._lr)) if self._lr and self._lr > 0 else _STEPS
+
+    @nb_iter.setter
+    def nb_iter(self, value: int | None) -> None:
+        self._nb_iter = value
+
+    def _settings(self) -> dict[str, Any]:
+        derived = {f"_{name}": name for name in ("delta", "lr", "nb_iter")}
+        return {derived.get(name, name): getattr(self, derived.get(name, name)) for name in vars(self)}
+
+    def forward(self, images: Tensor, labels: Any = None) -> Tensor:  # type: ignore[override]
+        """The attack, on values in [0, 1], with the model's flags as they are."""
+        images = as_inputs(images).to(self.device)
+        if self.targeted and len(images):
+            if labels is not None:
+                labels = as_labels("labels", labels, len(images)).to(images.device)
+            with self._standardising():
+                labels = self.get_target_label(images, labels)
+        return self.spsa_perturb(images, labels)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The value that the attack lowers, for each input."""
+        value = self.loss_fn(logits, labels)
+        if value.shape != labels.shape:
+            raise InputError("loss_fn must return one value for each input. Build it with reduction='none'.")
+        return value if self.targeted else -value
+
+    def linf_clamp_(self, dx: Tensor, x: Tensor, eps: Any) -> Tensor:
+        """Limit the offset `dx` in place, to eps and so that x + dx lies in [0, 1]."""
+        radius = torch.as_tensor(eps).to(dx)
+        dx.detach().clamp_(-radius, radius).clamp_(-x.detach(), 1 - x.detach())
+        return dx
+
+    def spsa_perturb(self, x: Tensor, y: Any) -> Tensor:
+        """The search itself. In a targeted mode, `y` holds the targets."""
+        method = spsa.method(
+            whole_number("nb_sample", self.nb_sample, 1),
+            delta=_step_size("delta", self._delta, x),
+            lr=_step_size("lr", self._lr, x),
+            steps=whole_number("nb_iter", self.nb_iter, 0),
+            objective=self._objective,
+        )
+        with own_autograd():
+            x = as_inputs(x).to(self.device)
+            found, spoilt = x.clone(), 0
+            for block, ledger, engine in self._engines(x, y, self.eps, self.max_batch_size, self.early_stop):
+                engine.run(method, ledger.survivors if self.early_stop else ledger.usable.nonzero()[:, 0], "spsa")
+                found[block] = ledger.best
+                spoilt += int(((ledger.errors > 0) & ~ledger.success).sum())
+        if spoilt:
+            warnings.warn(
+                f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. "
+                "That is no sign of robustness.",
+                stacklevel=2,
+            )
+        return found
+
+    def spsa_grad(self, images: Tensor, labels: Any, delta: Any, nb_sample: int, max_batch_size: int) -> Tensor:
+        """An estimate of the gradient of `loss`, shaped like `images`."""
+        size, pairs = _step_size("delta", delta, images), whole_number("nb_sample", nb_sample, 1)
+        with own_autograd():
+            images = as_inputs(images).to(self.device)
+            gradient = torch.zeros_like(images)
+            for block, ledger, engine in self._engines(images, labels, math.inf, max_batch_size, False):
+
+                def estimate(cohort: Cohort, into: Tensor = gradient[block]) -> Search:
+                    clean = cohort.region.clean
+                    sizes = torch.as_tensor(size).to(clean).expand_as(clean)
+                    ascent = yield from spsa.estimate_gradient(cohort, clean, sizes, pairs, self._objective)
+                    into[cohort.rows] = -ascent.to(into)
+
+                engine.run(Method(estimate, spsa.method(pairs).footprint), ledger.usable.nonzero()[:, 0], "gradient")
+        return gradient
+
+    def _engines(
+        self, x: Tensor, y: Any, eps: Any, batch_size: int, early_stop: bool
+    ) -> Iterator[tuple[slice, Ledger, Engine]]:
+        if x.dtype == torch.uint8:
+            raise InputError("SPSA takes floats in [0, 1], and these inputs are uint8. Pass inputs / 255.")
+        finest = self._radius if self._delta is None else min(self._radius, float(torch.as_tensor(self._delta).min()))
+        threat = Threat.of(x.shape, x.dtype, eps, levels=self._levels if finest >= 1 / 255 else None)
+        try:
+            threat.check(x)
+        except InputError as error:
+            raise InputError(
+                f"{str(error).partition('. ')[0]}. SPSA works on [0, 1]. For standardised inputs, call "
+                "set_normalization_used(mean, std) and then the attack itself, not forward(). For another range, use "
+                "jostle.attack(..., bounds=...)."
+            ) from None
+        labels = None if y is None else as_labels("labels", y, len(x))
+        oracle = Oracle(self.model, x, batch_size=whole_number("max_batch_size", batch_size, 1))
+        if self.normalization_used is not None:
+            oracle.prepare = self.normalize
+        seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs the attack
+        for block, ledger in blocks(oracle, threat, x, labels, self.targeted, UNLIMITED):
+            yield block, ledger, Engine(oracle, threat, ledger, seed=seed, budget=UNLIMITED, early_stop=early_stop)
+
+    def _objective(self, reply: Reply, cohort: Cohort) -> Tensor:
+        labels = cohort.labels.repeat_interleave(reply.scores.shape[1])
+        return -self.loss(reply.scores.flatten(0, 1), labels).view_as(reply.margin)
+
+
+def _step_size(name: str, value: Any, x: Tensor) -> Tensor | None:
+    if value is None:
+        return None
+    size = as_tensor(name, value)
+    if not (size.isfinite() & (size > 0)).all() or (size.ndim >= x.ndim and len(size) > 1):
+        raise InputError(f"{name} is {value}. Pass a number above 0, or leave it unset to follow eps.")
+    return size

@@ -1,0 +1,1 @@
+"""One Oracle in front of every kind of model."""

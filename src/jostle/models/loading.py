@@ -1,0 +1,66 @@
+"""Find a model from the name that a user gives it."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from jostle.errors import InputError
+from jostle.models.exported import Exported
+
+FORMS = "file.py:name, package.module:name, or a torch.export file (.pt2)"
+
+
+def load_model(name: str) -> Any:
+    path = Path(name)
+    if path.is_file() and path.suffix != ".py":
+        return Exported(path)
+    source, colon, attribute = name.rpartition(":")
+    if not colon or not attribute.replace(".", "_").isidentifier():
+        problem = "names no object in the file" if path.is_file() else "is not a file"
+        raise InputError(f"The model {name!r} {problem}. Give {FORMS}.")
+    return _from_python(source, attribute)
+
+
+def _from_python(source: str, attribute: str) -> Any:
+    """A module or a function of a batch; or a class or a function of no arguments that builds one."""
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"There is no file {source}. Give {FORMS}.")
+    try:
+        module = _import(source)
+    except Exception as error:
+        raise InputError(f"Importing {source} raised {type(error).__name__}: {error}") from error
+    try:
+        found: Any = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        names = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
+        raise InputError(f"{source} has no {attribute!r}. It has: {', '.join(names) or 'nothing to call'}.") from None
+    if isinstance(found, nn.Module) or not (inspect.isclass(found) or _takes_nothing(found)):
+        return found
+    try:
+        return found()
+    except Exception as error:
+        raise InputError(f"Building {source}:{attribute} raised {type(error).__name__}: {error}") from error
+
+
+def _takes_nothing(function: Any) -> bool:
+    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else None
+    return parameters is not None and all(p.default is not p.empty for p in parameters)
+
+
+def _import(source: str) -> Any:
+    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)  # as `python file.py` would, so that the file can import its neighbours
+    if not source.endswith(".py"):
+        return importlib.import_module(source)
+    spec = importlib.util.spec_from_file_location(f"_jostle_model_{Path(source).stem}", source)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

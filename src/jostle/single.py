@@ -1,0 +1,127 @@
+"""`jostle.attack`: one attack on some inputs."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import as_inputs, as_labels, as_targets, like
+from jostle.attacks import METHODS
+from jostle.engine import Engine, Ledger
+from jostle.engine.blocks import blocks
+from jostle.errors import InputError, one_of, whole_number
+from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.oracle import NoGradient, Oracle
+from jostle.streams import digest
+from jostle.threat import Threat
+
+
+@dataclass(frozen=True)
+class Result:
+    """One entry for each input, as tensors or arrays to match x.
+
+    Attributes:
+        adversarial: The verified example, or else the point that came closest. Always within the threat.
+        success: Whether a fresh model call on `adversarial` was fooled. True for inputs wrong from the start.
+        queries: Model rows spent, with the clean check and the final check.
+        distance: From the input to `adversarial`, in the norm and the units of eps.
+        errors: Queries answered with NaN or infinity. A failure with errors says nothing about robustness.
+    """
+
+    adversarial: Any
+    success: Any
+    queries: Any
+    distance: Any
+    errors: Any
+
+    def __repr__(self) -> str:
+        count = len(self.success)
+        return f"Result({int(self.success.sum())} of {count} fooled, {int(self.queries.sum())} queries in all)"
+
+
+def attack(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    eps: Any,
+    norm: str = "linf",
+    bounds: Any = None,
+    mask: Any = None,
+    target: Any = None,
+    budget: int = 10_000,
+    method: str = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+    mean: Any = None,
+    std: Any = None,
+    levels: int | None = None,
+    output: str | None = None,
+) -> Result:
+    """Search near each input for a point that the model gets wrong.
+
+    Args:
+        model: A module, or any function from a batch to logits, probabilities or labels.
+        x: A tensor or array with inputs on the first axis.
+        y: Class indices. Without them, the model's own predictions serve.
+        eps: The radius: a number, or anything that broadcasts against x.
+        norm: "linf" or "l2".
+        bounds: The valid range, broadcastable. (0, 1) by default, or (0, 255) for uint8.
+        mask: True where a value may change.
+        target: The classes to reach. Without it, any wrong class will do.
+        budget: The most model rows for one input, the clean check and the final check included.
+        method: "auto", which needs no gradients, or "spsa", "square", "apgd".
+        batch_size: The most rows in one model call.
+        seed: Fixes every draw.
+        mean, std: The statistics that x was standardised with. eps and bounds stay in the original units.
+        levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
+        output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
+
+    Raises:
+        InputError: An argument cannot be used.
+        ModelError: The model raised, or gave no finite reply.
+    """
+    with own_autograd():
+        inputs = as_inputs(x)
+        threat = Threat.of(inputs.shape, inputs.dtype, eps, norm, bounds, mask, mean, std, levels)
+        threat.check(inputs)
+        threat.check_statistics_fit(inputs)
+        labels = None if y is None else as_labels("y", y, len(inputs))
+        labels = labels if target is None else as_targets(target, labels, len(inputs))
+        chosen = METHODS[one_of("method", method, METHODS)][threat.norm]
+        budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
+        oracle = Oracle(model, inputs, arrays=not isinstance(x, Tensor), batch_size=batch_size, output=output)
+
+        adversarial, distance = inputs.clone(), torch.zeros(len(inputs), dtype=torch.float64)
+        success = torch.zeros(len(inputs), dtype=torch.bool)
+        queries, errors = torch.zeros(2, len(inputs), dtype=torch.long)
+        with in_eval_mode(model), own_randomness(digest(seed), oracle.device):
+            for block, ledger in blocks(oracle, threat, inputs, labels, target is not None, budget):
+                engine = Engine(oracle, threat, ledger, seed=seed, budget=budget)
+                _recheck_clean_mistakes(engine, ledger)
+                try:
+                    engine.run(chosen, ledger.survivors, method)
+                except NoGradient as error:
+                    raise InputError(
+                        f"method={method!r} needs a gradient, and the model has none: {error}. Use method='auto'."
+                    ) from error
+                adversarial[block], success[block] = ledger.best, ledger.success
+                queries[block], errors[block] = ledger.queries, ledger.errors
+                distance[block] = threat.distance(ledger.best, ledger.x, ledger.index)
+    if spoilt := int(((errors > 0) & ~success).sum()):
+        warnings.warn(
+            f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. That is no sign of "
+            "robustness: see result.errors.",
+            stacklevel=2,
+        )
+    return Result(*(like(x, part) for part in (adversarial, success, queries, distance, errors)))
+
+
+def _recheck_clean_mistakes(engine: Engine, ledger: Ledger) -> None:
+    """One second look shows whether the model is random, and so whether the other mistakes could be luck."""
+    mistakes = ledger.success.nonzero()[:, 0]
+    engine.verify(mistakes[:1])
+    if engine.oracle.random:
+        engine.verify(mistakes[1:])

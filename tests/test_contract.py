@@ -1,0 +1,150 @@
+"""What every registered attack must do. A new attack is covered by being registered."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import Linear, Recorder, linear_case
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jostle
+from jostle.attacks import METHODS
+
+every_attack = pytest.mark.parametrize(("method", "norm"), [(m, n) for m, norms in METHODS.items() for n in norms])
+ORDER = {"linf": math.inf, "l2": 2}
+EPS = {"linf": 0.05, "l2": 0.45}
+NEED_GRADIENTS = ("apgd", "pgd")
+
+
+@every_attack
+@settings(max_examples=20)
+@given(
+    shape=st.lists(st.integers(1, 5), min_size=0, max_size=4),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.uint8]),
+    bounds=st.sampled_from([(0, 1), (-1, 1), (-3.5, 200.0)]),
+    share=st.sampled_from([0.01, 0.1, 0.3]),
+    masked=st.booleans(),
+    targeted=st.booleans(),
+    classes=st.integers(2, 5),
+    budget=st.sampled_from([1, 2, 9, 80]),
+    batch_size=st.integers(1, 50),
+)
+def test_invariants(method, norm, shape, dtype, bounds, share, masked, targeted, classes, budget, batch_size):
+    if dtype == torch.uint8:
+        bounds, dtype = (0, 255), torch.float32 if method in NEED_GRADIENTS else dtype
+    low, high = bounds
+    generator = torch.Generator().manual_seed(len(shape))
+    x = (low + (high - low) * (torch.rand(6, *shape, generator=generator) * 1.2 - 0.1).clamp(0, 1)).to(dtype)
+    mask = torch.rand(tuple(shape), generator=generator) < (0.6 if masked else 2)
+    mask.view(-1)[0] = True
+    x = torch.where(mask, x, x[0])  # so that a masked value is known for any query
+    inner = Linear(shape, classes)
+    model = Recorder(lambda batch: inner((batch.double() - low) / (high - low)))
+    y = model.model(x).argmax(1)
+    target, eps, before = (y + 1) % classes if targeted else None, share * (high - low), x.clone()
+
+    result = jostle.attack(
+        model, x, y, eps=eps, norm=norm, bounds=bounds, mask=mask, target=target,
+        method=method, budget=budget, batch_size=batch_size,
+    )  # fmt: skip
+
+    found, rows = result.adversarial, model.rows
+    assert found.dtype == rows.dtype == dtype and found.shape == x.shape and torch.equal(x, before)
+    distance = (found.double() - x.double()).reshape(6, -1).norm(ORDER[norm], dim=1)
+    assert (distance <= eps).all() and torch.allclose(distance, result.distance.double())
+    assert rows.min() >= low and rows.max() <= high and found.min() >= low and found.max() <= high
+    assert ((rows == x[0]) | mask).all() and ((found == x) | mask).all()
+    assert len(rows) == result.queries.sum() and result.queries.max() <= budget
+    assert max(map(len, model.batches)) <= batch_size
+    predicted = model.model(found).argmax(1)
+    assert torch.equal(result.success, predicted == target if targeted else predicted != y)
+
+
+@every_attack
+def test_finds_what_a_linear_model_allows_and_no_more(method, norm):
+    model, x, y = linear_case()
+    x = 0.3 + 0.4 * x  # far enough from the bounds that they do not cut the ball
+    y, eps = model(x).argmax(1), 0.25 * EPS[norm]
+    slope = model.weight - model.weight[y][:, None]
+    gain = eps * slope.norm(1 if norm == "linf" else 2, dim=2)
+    gap = (model(x).gather(1, y[:, None]) - model(x)).scatter(1, y[:, None], math.inf)
+    possible, easy = (gain > gap).any(1), (0.7 * gain > gap).any(1)
+    result = jostle.attack(model, x, y, eps=eps, norm=norm, method=method, budget=2000)
+    assert easy.sum() >= 10 and not possible.all()
+    assert not result.success[~possible].any()
+    assert result.success[easy].float().mean() >= 0.9
+
+
+@every_attack
+def test_reaches_targets(method, norm):
+    model, x, y = linear_case(count=12)
+    target = (y + 1) % 4
+    result = jostle.attack(model, x, y, eps=5 * EPS[norm], norm=norm, method=method, target=target, budget=2000)
+    assert (model(result.adversarial).argmax(1) == target).sum() >= 11
+
+
+@every_attack
+def test_the_seed_decides_the_result_and_the_batch_size_does_not(method, norm):
+    model, x, y = linear_case(count=12)
+    one, other, reseeded = (
+        jostle.attack(model, x, y, eps=EPS[norm], norm=norm, method=method, budget=150, batch_size=size, seed=seed)
+        for size, seed in ((5, 0), (500, 0), (500, 1))
+    )
+    assert torch.equal(one.adversarial, other.adversarial) and torch.equal(one.queries, other.queries)
+    assert not torch.equal(other.adversarial, reseeded.adversarial)
+
+
+@every_attack
+def test_inputs_wrong_from_the_start_come_back_unchanged(method, norm):
+    model, x, y = linear_case(count=5)
+    result = jostle.attack(model, x, (y + 1) % 4, eps=EPS[norm], norm=norm, method=method)
+    assert result.success.all() and torch.equal(result.adversarial, x) and result.queries.max() <= 2
+
+
+@every_attack
+def test_eps_zero_returns_x_bit_for_bit(method, norm):
+    model, x, y = linear_case(count=5)
+    result = jostle.attack(model, x, y, eps=0, norm=norm, method=method)
+    assert torch.equal(result.adversarial, x) and not result.success.any()
+
+
+@every_attack
+@pytest.mark.parametrize("fails", [False, True])
+def test_model_and_generators_are_left_as_found(method, norm, fails):
+    net = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 3))
+    net[1].eval()
+    model, x = Recorder(net), torch.rand(10, 8)
+    if fails:
+        net.register_forward_hook(lambda *_: 1 / max(0, 3 - len(model.batches)) and None)
+    flags, weights = [part.training for part in model.modules()], copy.deepcopy(net.state_dict())
+    torch_state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()
+    try:
+        jostle.attack(model, x, eps=1e-4, norm=norm, method=method, budget=300)
+        assert not fails
+    except jostle.ModelError:
+        assert fails
+    assert [part.training for part in model.modules()] == flags
+    assert all(torch.equal(value, weights[name]) for name, value in net.state_dict().items())
+    assert all(weight.grad is None for weight in net.parameters())
+    assert torch.equal(torch.get_rng_state(), torch_state) and (np.random.get_state()[1] == numpy_state).all()
+
+
+@every_attack
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_works_where_gradients_are_off(method, norm, mode):
+    model, x, y = linear_case(count=6)
+    with mode():
+        assert jostle.attack(model, x.clone(), y, eps=5 * EPS[norm], norm=norm, method=method).success.all()
+
+
+@every_attack
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("data_on", ["cpu", "cuda"])
+def test_on_a_gpu(method, norm, data_on):
+    model, x, y = linear_case(count=6)
+    result = jostle.attack(model.cuda(), x.to(data_on), y, eps=5 * EPS[norm], norm=norm, method=method)
+    assert result.adversarial.device.type == data_on
+    assert (model(result.adversarial.cuda()).argmax(1).cpu() != y).all()
