@@ -234,7 +234,7 @@ class Attack:
         save_clean_inputs: bool = False,
         save_type: str = "float",
     ) -> Any:
-        """Attack every batch. With `return_verbose`: percent predicted as labelled, mean L2, the last batch's seconds."""
+        """Attack every batch. `return_verbose` gives percent as labelled, mean L2, the last batch's seconds."""
         figures = storage.save(self, data_loader, save_path, verbose, save_predictions, save_clean_inputs, save_type)
         return figures if return_verbose else None
 

@@ -27,12 +27,12 @@ class MultiAttack(Attack):
         if any(member.model is not self.attacks[0].model for member in self.attacks):
             raise InputError("The attacks are on different models. Build them all on the same model object.")
 
-    def __call__(self, inputs: Any, labels: Any = None) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, labels: Any = None) -> Any:
         # Each member undoes any normalisation for itself.
         found = self._in_turn(as_inputs(inputs).to(self.device), labels)
         return found if isinstance(inputs, Tensor) else like(inputs, found)
 
-    def forward(self, images: Tensor, labels: Any = None) -> Tensor:  # type: ignore[override]
+    def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         if self.normalization_used is None:
             return self(images, labels)
         return self.inverse_normalize(self(self.normalize(images), labels))

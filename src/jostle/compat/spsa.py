@@ -106,7 +106,7 @@ class SPSA(Attack):
         derived = {f"_{name}": name for name in ("delta", "lr", "nb_iter")}
         return {derived.get(name, name): getattr(self, derived.get(name, name)) for name in vars(self)}
 
-    def forward(self, images: Tensor, labels: Any = None) -> Tensor:  # type: ignore[override]
+    def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         """The attack, on values in [0, 1], with the model's flags as they are."""
         images = as_inputs(images).to(self.device)
         if self.targeted and len(images):
