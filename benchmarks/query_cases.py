@@ -52,8 +52,7 @@ class Referee(referee.Referee):
     def __init__(self, model, x, y, setting):
         super().__init__(model, x, y, setting.eps)
         self.setting = setting
-        if setting.norm == "linf" and setting.eps < 0.1:
-            self.columns = self.columns[:96]
+        self.columns = self.columns[: 96 if setting.eps < 0.1 else 256]
 
     def _charge(self, rows, predicted):
         if self.setting.norm == "linf" and not self.setting.targeted:

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.arrays import as_inputs, as_labels, as_targets, like
+from jostle.arrays import as_inputs, as_labels, as_targets, as_tensor, like
 from jostle.attacks import METHODS
 from jostle.engine import Engine, Ledger
 from jostle.engine.blocks import blocks
 from jostle.errors import InputError, one_of, whole_number
 from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
 from jostle.models.oracle import NoGradient, Oracle
+from jostle.models.surrogates import Surrogates
 from jostle.streams import digest
 from jostle.threat import Threat
 
@@ -35,6 +36,12 @@ class Result:
     queries: Any
     distance: Any
     errors: Any
+
+    @property
+    def curve(self) -> tuple[Any, Any]:
+        """Query counts in rising order, and the share of all inputs that were fooled within each."""
+        counts, found = as_tensor("queries", self.queries[self.success]).unique(return_counts=True)
+        return like(self.queries, counts), like(self.queries, found.cumsum(0) / len(self.success))
 
     def __repr__(self) -> str:
         count = len(self.success)
@@ -59,6 +66,7 @@ def attack(
     std: Any = None,
     levels: int | None = None,
     output: str | None = None,
+    surrogate: Any = None,
 ) -> Result:
     """Search near each input for a point that the model gets wrong.
 
@@ -72,12 +80,13 @@ def attack(
         mask: True where a value may change.
         target: The classes to reach. Without it, any wrong class will do.
         budget: The most model rows for one input, the clean check and the final check included.
-        method: "auto", which needs no gradients, or "spsa", "square", "apgd".
+        method: "auto", which needs no gradients, or "spsa", "square", "rays", "walk", "apgd", "pgd".
         batch_size: The most rows in one model call.
         seed: Fixes every draw.
         mean, std: The statistics that x was standardised with. eps and bounds stay in the original units.
         levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
         output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
+        surrogate: One or more differentiable models that resemble `model`, to guide "auto". Their calls are free.
 
     Raises:
         InputError: An argument cannot be used.
@@ -94,12 +103,17 @@ def attack(
         budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
         oracle = Oracle(model, inputs, arrays=not isinstance(x, Tensor), batch_size=batch_size, output=output)
 
+        if surrogate is not None and method.lower() != "auto":
+            raise InputError(f"method={method!r} has no use for a surrogate. Use method='auto'.")
+        surrogates = Surrogates(surrogate, inputs, oracle)
+
         adversarial, distance = inputs.clone(), torch.zeros(len(inputs), dtype=torch.float64)
         success = torch.zeros(len(inputs), dtype=torch.bool)
         queries, errors = torch.zeros(2, len(inputs), dtype=torch.long)
-        with in_eval_mode(model), own_randomness(digest(seed), oracle.device):
+        with in_eval_mode(model, *surrogates.models), own_randomness(digest(seed), oracle.device):
             for block, ledger in blocks(oracle, threat, inputs, labels, target is not None, budget):
                 engine = Engine(oracle, threat, ledger, seed=seed, budget=budget)
+                engine.guide = surrogates.guide if surrogates.models else None
                 _recheck_clean_mistakes(engine, ledger)
                 try:
                     engine.run(chosen, ledger.survivors, method)

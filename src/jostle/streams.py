@@ -3,6 +3,7 @@
 The generator is SplitMix64 used as a counter: word j of a stream is a hash of the stream's key and j.
 """
 
+import copy
 import hashlib
 import math
 from functools import cache
@@ -40,6 +41,12 @@ class Streams:
 
     def keep(self, rows: Tensor) -> None:
         self._keys = self._keys[rows]
+
+    def for_rows(self, rows: Tensor, purpose: int) -> "Streams":
+        """New streams for some of the inputs. Drawing from them leaves the others' draws as they are."""
+        child = copy.copy(self)
+        child._keys, child._position = self._keys[rows] ^ digest(self._position, purpose), 0
+        return child
 
     def _words(self, count: int) -> Tensor:
         start, self._position = self._position, self._position + count

@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 
 _MOST_CHANNELS = 4
+_MOST_COLUMNS = 256  # a longer vector is taken for a signal, in which neighbours are alike
 
 
 class Layout:
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         self.shape, self.channel = shape, _channel_axis(shape)
         self.spatial = [axis for axis in range(len(shape)) if axis != self.channel]
-        self._positions = [torch.arange(shape[axis], device=device).view(1, *self.along(axis)) for axis in self.spatial]
+        self.ordered = len(shape) > 1 or shape[0] > _MOST_COLUMNS
+        self.positions = [torch.arange(shape[axis], device=device).view(1, *self.along(axis)) for axis in self.spatial]
 
     def along(self, *axes: int | None) -> tuple[int, ...]:
         """A shape that varies along these axes only."""
@@ -26,7 +28,7 @@ class Layout:
         draws = uniform.T.reshape(len(sides), -1, *self.along())
         return [
             position - (draw * (position.numel() - side + 1)).long()
-            for position, draw, side in zip(self._positions, draws, sides)
+            for position, draw, side in zip(self.positions, draws, sides)
         ]
 
     def window(self, uniform: Tensor, sides: list[int]) -> Tensor:
@@ -34,6 +36,17 @@ class Layout:
         inside = torch.ones((), dtype=torch.bool, device=uniform.device)
         for offset, side in zip(self.offsets(uniform, sides), sides):
             inside = inside & ((offset >= 0) & (offset < side))
+        return inside
+
+    def loose_windows(self, uniform: Tensor, share: Tensor) -> Tensor:
+        """Windows with a share for each input, as 0 and 1. They may overhang, so edges are covered as often."""
+        inside = torch.ones((), device=uniform.device)
+        fraction = share.view(-1, *self.along()) ** (1 / len(self.spatial))
+        for position, draw in zip(self.positions, uniform.T):
+            size = position.numel()
+            side = (size * fraction).round().clamp(min=1)
+            offset = position + side - 1 - (draw.view_as(side) * (size + side - 1)).floor()
+            inside = inside * ((offset >= 0) & (offset < side) | (side >= size))
         return inside
 
 

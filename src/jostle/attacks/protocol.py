@@ -14,6 +14,14 @@ from jostle.streams import Streams
 from jostle.threat import Region
 
 
+def one_hot(scores: Tensor) -> Tensor:
+    """Whether each row of scores says no more than which class won."""
+    if scores.shape[1] == 2:  # a label, or probabilities of exactly 0 and 1
+        gap = (scores[:, 0] - scores[:, 1]).abs()
+        return (scores.amin(1) <= -105) & (scores.amax(1) == 0) | (gap == 1) & (scores.amin(1) == 0)
+    return scores.topk(2, 1).values[:, 1] == scores.amin(1)
+
+
 def margin(scores: Tensor, labels: Tensor, targeted: bool) -> Tensor:
     """Positive exactly where the prediction is what the attacker wants. Classes are on the last axis."""
     column = spread_over(labels, scores).expand(*scores.shape[:-1], 1)
@@ -63,6 +71,9 @@ class Reply:
 
 Search = Generator[Candidate | Probe, Reply, None]
 
+# The gradient of a loss, at some points, through the user's surrogates. It costs no queries.
+Guide = Callable[[Tensor, Callable[[Tensor, Tensor], Tensor]], Tensor]
+
 
 class Cohort:
     """Inputs that take the same steps together.
@@ -76,6 +87,7 @@ class Cohort:
         self.rows = rows  # the engine's names for the inputs
         self.budget = budget  # the most queries an input may have from this attack, to plan a schedule by
         self.noisy = False  # whether the model has been seen to answer at random
+        self.guide: Guide | None = None
         self.live = torch.ones_like(rows, dtype=torch.bool)
         self.live_count = len(rows)
         self.state = SimpleNamespace()
@@ -114,6 +126,8 @@ class Method:
 
     search: Callable[[Cohort], Search]
     footprint: Callable[[int], float] = lambda features: 1
+    most_inputs: int = 2**16  # in one cohort
+    then: "Method | None" = None  # takes over the inputs that this attack gives up on
 
 
 def where(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:

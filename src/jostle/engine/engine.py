@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search, margin
+from jostle.attacks.protocol import Candidate, Cohort, Guide, Method, Probe, Reply, Search, margin
 from jostle.engine import verification
 from jostle.engine.ledger import Ledger
 from jostle.models.oracle import Oracle
@@ -56,6 +56,7 @@ class Engine:
         self.seed, self.budget, self.early_stop = seed, budget, early_stop
         self.draws = 1  # calls that each score and gradient is averaged over
         self.needed = verification.MOST
+        self.guide: Guide | None = None
         self.on_queries: Callable[[int], None] = lambda count: None
         self._limit = ledger.queries.clone()
 
@@ -79,6 +80,10 @@ class Engine:
                 questions.extend(self._advance(question.cohort, question.search, reply))
         rows = rows.unique()
         self.verify(rows[(self.ledger.margin[rows] > 0) & ~self.ledger.success[rows]])
+        if method.then is not None:
+            left = (self._limit - self.ledger.queries)[rows]
+            rows = rows[(left > _PATIENCE) & ~self.ledger.success[rows]]
+            self.run(method.then, rows, f"{stage}, then", int(left.max()) if len(rows) else 0)
 
     def verify(self, rows: Tensor) -> None:
         verification.verify(self.oracle, self.threat, self.ledger, rows, self.budget, self.needed)
@@ -89,7 +94,7 @@ class Engine:
         """Cohorts depend on the inputs alone, never on the batch size."""
         ledger, features = self.ledger, self.ledger.x.shape[1:].numel()
         room = _COHORT_VALUES.get(rows.device.type, _COHORT_VALUES["cuda"])
-        size = max(1, int(room / (features * method.footprint(features))))
+        size = min(max(1, int(room / (features * method.footprint(features)))), method.most_inputs)
         lane = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         start = 0
         while start < len(rows):
@@ -104,7 +109,7 @@ class Engine:
                 min(allowance, self.budget - 2) // self.draws,
             )
             vars(cohort.state).update({name: values[start:stop] for name, values in state.items()})
-            cohort.state.clean_scores = ledger.clean_scores[own]
+            cohort.state.clean_scores, cohort.guide = ledger.clean_scores[own], self.guide
             cohort.give_up((cohort.region.low == cohort.region.high).flatten(1).all(1))
             yield cohort
             start = stop

@@ -1,5 +1,6 @@
-"""The points that a threat allows around some inputs, and the geometry of each norm."""
+"""The points that a threat allows around some inputs. Each norm has a subclass with its geometry."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
@@ -44,6 +45,7 @@ class Region(ABC):
     ceiling: Tensor
     grid: Grid | None
     dtype: torch.dtype  # of the data
+    confined: bool  # whether probes too must stay in the box
 
     order: ClassVar[float]
 
@@ -53,8 +55,15 @@ class Region(ABC):
         return replace(self, **{name: part[rows] for name, part in own.items()})  # type: ignore[arg-type]
 
     def length(self, offset: Tensor) -> Tensor:
-        radii = offset / self.radius.clamp(min=torch.finfo(offset.dtype).tiny)
-        return torch.linalg.vector_norm(radii.reshape(len(radii), -1), self.order, dim=1)
+        return self.norm(self.in_radii(offset))
+
+    def in_radii(self, offset: Tensor) -> Tensor:
+        return offset / torch.where(self.radius > 0, self.radius, math.inf)
+
+    @staticmethod
+    @abstractmethod
+    def norm(values: Tensor) -> Tensor:
+        """One number for each input."""
 
     def representable(self, points: Tensor) -> Tensor:
         """The nearest points that the data's grid and dtype can hold."""
@@ -74,6 +83,11 @@ class Region(ABC):
 
     def _boxed(self, points: Tensor) -> Tensor:
         return torch.maximum(self.representable(points), self.low).clamp_(max=self.high)
+
+    def _within_bounds(self, offset: Tensor) -> Tensor:
+        """For an offset in radii."""
+        points = torch.addcmul(self.clean, offset, self.radius)
+        return self.in_radii(torch.maximum(points, self.floor).clamp_(max=self.ceiling) - self.clean)
 
     @property
     def resolution(self) -> Tensor:
@@ -102,22 +116,21 @@ class Region(ABC):
     def share(self) -> Tensor:
         """How far each value moves when a full radius is shared out evenly."""
 
+    @abstractmethod
+    def bearing(self, points: Tensor) -> Tensor:
+        """The direction in which points lie, in a form that means the same around another input."""
 
-class LinfRegion(Region):
-    order = float("inf")
+    @abstractmethod
+    def extreme(self, direction: Tensor) -> Tensor:
+        """What `turn` must be given to go as far as it can in a direction."""
 
-    def pull_in(self, points: Tensor) -> Tensor:
-        return torch.maximum(points, self.low).clamp_(max=self.high)
+    @abstractmethod
+    def resize(self, offset: Tensor, size: Tensor) -> Tensor:
+        """An offset near this one, within the bounds, of length `size`. Both are in radii."""
 
-    def project(self, points: Tensor) -> Tensor:
-        return self._boxed(points)
+    @abstractmethod
+    def turn(self, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+        """Move points toward the offset `goal`, in radii, by about `share` of the ball.
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return gradient.sign() * self.radius
-
-    def random_offset(self, random: Streams) -> Tensor:
-        return (2 * random.uniform(*self.clean.shape[1:]) - 1) * self.radius
-
-    @property
-    def share(self) -> Tensor:
-        return self.radius
+        The box does that by changing only the values in `window`, which covers that share of them.
+        """

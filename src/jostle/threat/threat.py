@@ -11,9 +11,11 @@ from torch import Tensor
 
 from jostle.arrays import as_tensor, work_dtype
 from jostle.errors import InputError, one_of, whole_number
-from jostle.threat.region import Grid, LinfRegion, Region
+from jostle.threat.l2 import L2Region
+from jostle.threat.linf import LinfRegion
+from jostle.threat.region import Grid, Region
 
-REGIONS: dict[str, type[Region]] = {"linf": LinfRegion}
+REGIONS: dict[str, type[Region]] = {"linf": LinfRegion, "l2": L2Region}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Threat:
     std: Tensor
     density: Tensor  # grid values per unit; 0 where values are continuous
     dtype: torch.dtype
+    confined: bool = False  # no query may leave the ball, not even a probe
 
     @staticmethod
     def of(
@@ -169,9 +172,11 @@ class Threat:
             )
             stuck = (low > high) | (radius == 0)
             low, high = torch.where(stuck, clean, low), torch.where(stuck, clean, high)
-        if (self.eps == 0).any() or not self.mask.all():
+        if self.confined:
+            floor, ceiling = low, high
+        elif (self.eps == 0).any() or not self.mask.all():
             floor, ceiling = torch.where(radius > 0, floor, clean), torch.where(radius > 0, ceiling, clean)
-        return REGIONS[self.norm](clean, radius, low, high, floor, ceiling, grid, self.dtype)
+        return REGIONS[self.norm](clean, radius, low, high, floor, ceiling, grid, self.dtype, self.confined)
 
     def distance(self, points: Tensor, x: Tensor, index: Tensor) -> Tensor:
         """In the units of eps."""

@@ -1,0 +1,81 @@
+"""Walk along the decision boundary toward the input, from labels alone, in either norm.
+
+Every query nudges the point at random. The label says whether the nudge helped, so the point moves with it or
+against it; and the point is drawn in after each wrong label and let out after each right one, which holds it on the
+boundary. This is HopSkipJump's gradient estimate and its bisection, made one running process that wastes no query.
+"""
+
+from collections.abc import Generator
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.attacks.layout import Layout
+from jostle.attacks.protocol import Candidate, Cohort, Probe, Reply, Search, where
+from jostle.attacks.smoothness import Smoothness
+from jostle.threat import Region
+from jostle.threat.l2 import L2Region, unit
+
+_STARTS = 12
+_NUDGE = 0.3  # as a share of the offset's length
+_PACE = 0.8
+_POWER = 1.0
+_LEASH = 1.0
+_FLOOR = 0.01
+
+
+def _ask(region: Region, offset: Tensor, only: Tensor | None = None) -> Probe:
+    return Probe(torch.addcmul(region.clean, offset, region.radius)[:, None], only)
+
+
+def _start(cohort: Cohort, prior: Smoothness) -> Generator[Probe, Reply, None]:
+    """Find the nearest point on the boundary among a few directions: toward other inputs, or else noise."""
+    s, inputs, classes = cohort.state, cohort.region.clean, cohort.state.clean_scores.argmax(1)
+    s.offset, s.size = torch.zeros_like(inputs), torch.full_like(inputs.flatten(1)[:, 0], torch.inf)
+    for attempt in cohort.steps():
+        region, lost = cohort.region, s.size.isinf()
+        if attempt >= _STARTS and not (lost & cohort.live).any():
+            return
+        if attempt >= min(cohort.budget // 2, 200):
+            return cohort.give_up(lost)
+        fitting = (classes == cohort.labels[:, None]) == cohort.targeted
+        score, other = (cohort.random.uniform(len(inputs)) + fitting).max(1)
+        noise = prior.draw(cohort.random).to(inputs) * region.share * 2 ** (attempt % 8 + 1)
+        ray = region.in_radii(where((score >= 1) & (attempt < _STARTS), inputs[other] - region.clean, noise))
+        ray = ray * spread_over((0.9 * s.size / region.norm(ray).clamp(min=1e-9)).clamp(max=1), ray)
+        better = (yield _ask(region, ray, None if attempt < _STARTS else lost)).margin[:, 0] > 0
+        low, high = torch.zeros_like(s.size), torch.ones_like(s.size)
+        for _ in range(5 if better.any() else 0):
+            middle = (low + high) / 2
+            fooled = (yield _ask(region, ray * spread_over(middle, ray), better)).margin[:, 0] > 0
+            low, high = torch.where(fooled, low, middle), torch.where(fooled, middle, high)
+        s.offset = where(better, ray * spread_over(high, ray), s.offset)
+        s.size = torch.where(better, region.norm(s.offset), s.size)
+
+
+def walk(cohort: Cohort) -> Search:
+    s = cohort.state
+    prior = Smoothness(Layout(cohort.shape, cohort.rows.device), _POWER, cohort.rows.device)
+    yield from _start(cohort, prior)
+    s.size = s.size.nan_to_num(posinf=1)
+    s.streak = torch.zeros_like(s.size)
+
+    for step in cohort.steps():
+        region = cohort.region
+        if step % 8 == 0 and (near := s.size < 1.03).any():
+            outward = s.offset / spread_over(s.size.clamp(min=0.8 if step else 1), s.offset)
+            yield Candidate(torch.addcmul(region.clean, outward, region.radius), only=near)
+        nudge = unit(prior.draw(cohort.random).to(s.offset) * (region.radius > 0)) * spread_over(L2Region.norm(s.offset), s.offset)
+        reply = yield _ask(region, torch.add(s.offset, nudge, alpha=_NUDGE))
+        side = torch.where(reply.margin[:, 0] > 0, 1.0, -1.0).to(s.size)
+
+        # A run of equal answers means that the point has left the boundary: the nudge then tells little.
+        s.streak = torch.lerp(s.streak, side, 0.2)
+        pace = max(_PACE / (step + 30) ** 0.5, _FLOOR)
+        moved = torch.addcmul(s.offset, nudge, spread_over(pace * (side - s.streak * _LEASH), nudge))
+        s.size = s.size * (1 - side * pace * _GAIN * (1 + 8 * s.streak**2))
+        s.offset = region.resize(moved, s.size)
+
+
+_GAIN = 0.05
