@@ -1,7 +1,9 @@
 """What the benchmarks share: the zoo, a stopwatch for models, tables, and the choice of sections."""
 
 import argparse
+import functools
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -17,7 +19,7 @@ try:
 except ImportError as error:
     sys.exit(f"The benchmarks need the model zoo ({error}). Set JOSTLE_ZOO to its folder.")
 
-__all__ = ["Stopwatch", "case", "correct_only", "defences", "main", "referee", "row", "table", "timed", "zoo"]
+__all__ = ["defences", "referee", "zoo"]
 
 
 def case(name, count, data=None):
@@ -29,6 +31,22 @@ def correct_only(model, x, y):
     with torch.no_grad():
         correct = torch.cat([model(part).argmax(1) for part in x.split(32)]) == y
     return x[correct], y[correct]
+
+
+def remembered(function):
+    """For counts that follow from the seed and not from the clock: they are kept in BENCHMARK_CACHE, if it is set."""
+
+    @functools.wraps(function)
+    def wrapper(*args):
+        if "BENCHMARK_CACHE" not in os.environ:
+            return function(*args)
+        file = Path(os.environ["BENCHMARK_CACHE"], re.sub(r"\W+", "_", f"{function.__name__}{args}") + ".pt")
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(function(*args), file)
+        return torch.load(file)
+
+    return wrapper
 
 
 def timed(function, *args, **kwargs):

@@ -44,6 +44,11 @@ OTHER_THREATS = [
     Case("cifar10_cnn_a_mix", 0.5, 100, 5000, "l2"),
     Case("mnist_fc2", 1.0, 100, 5000, "l2"),
 ]
+LABELS_ONLY = [
+    Case("cifar10_cnn_a_adv", 4 / 255, 100, 5000),
+    Case("mnist_fc4", 0.05, 100, 5000),
+    Case("mnist_fc2", 1.0, 100, 5000, "l2"),
+]
 
 
 class Referee(referee.Referee):

@@ -10,16 +10,18 @@ from jostle.attacks.square_l2 import square_l2
 from jostle.attacks.walk import walk
 
 
-def _any_norm(method: Method) -> dict[str, Method]:
+def any_norm(method: Method) -> dict[str, Method]:
     return {"linf": method, "l2": method}
 
 
+# A ray cannot be aimed at a class; the walk can start from one.
+_BY_LABELS = {"linf": Method(lambda cohort: walk(cohort) if cohort.targeted else rays(cohort)), "l2": Method(walk)}
+
 METHODS: dict[str, dict[str, Method]] = {
-    "auto": _any_norm(memory.method(then=Method(walk))),
-    "spsa": _any_norm(spsa.method()),
+    "auto": {norm: memory.method(then=by_labels) for norm, by_labels in _BY_LABELS.items()},
+    "spsa": any_norm(spsa.method()),
     "square": {"linf": Method(square), "l2": Method(square_l2)},
-    "rays": {"linf": Method(rays)},
-    "walk": _any_norm(Method(walk)),
-    "apgd": _any_norm(Method(apgd)),
-    "pgd": _any_norm(Method(pgd)),
+    "labels": _BY_LABELS,
+    "apgd": any_norm(Method(apgd)),
+    "pgd": any_norm(Method(pgd)),
 }

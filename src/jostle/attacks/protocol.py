@@ -14,12 +14,10 @@ from jostle.streams import Streams
 from jostle.threat import Region
 
 
-def one_hot(scores: Tensor) -> Tensor:
-    """Whether each row of scores says no more than which class won."""
-    if scores.shape[1] == 2:  # a label, or probabilities of exactly 0 and 1
-        gap = (scores[:, 0] - scores[:, 1]).abs()
-        return (scores.amin(1) <= -105) & (scores.amax(1) == 0) | (gap == 1) & (scores.amin(1) == 0)
-    return scores.topk(2, 1).values[:, 1] == scores.amin(1)
+def labels_alone(scores: Tensor) -> bool:
+    """Whether rows of scores differ in nothing but which class won."""
+    ranked = scores.sort(1).values
+    return bool((ranked == ranked[:1]).all())
 
 
 def margin(scores: Tensor, labels: Tensor, targeted: bool) -> Tensor:
@@ -88,6 +86,7 @@ class Cohort:
         self.budget = budget  # the most queries an input may have from this attack, to plan a schedule by
         self.noisy = False  # whether the model has been seen to answer at random
         self.guide: Guide | None = None
+        self.best_points = region.clean  # the engine's record, by its names for the inputs
         self.live = torch.ones_like(rows, dtype=torch.bool)
         self.live_count = len(rows)
         self.state = SimpleNamespace()
@@ -99,6 +98,10 @@ class Cohort:
     def shape(self) -> tuple[int, ...]:
         """Of one input."""
         return tuple(self.region.clean.shape[1:])
+
+    def best(self) -> Tensor:
+        """The closest that any attack has come, for each input."""
+        return self.best_points[self.rows].to(self.region.clean.dtype).view_as(self.region.clean)
 
     def steps(self, count: int | None = None) -> Iterator[int]:
         for step in itertools.count() if count is None else range(count):

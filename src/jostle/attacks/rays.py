@@ -32,10 +32,10 @@ def rays(cohort: Cohort) -> Search:
     s, region = cohort.state, cohort.region
     place = _nested_order(Layout(cohort.shape, cohort.rows.device), cohort.rows.device)
     finest = max(1, math.ceil(math.log2(place.numel())))
-    s.signs = torch.ones_like(region.clean)
+    s.signs = torch.ones_like(region.clean) * spread_over(cohort.random.signs(1)[:, 0], region.clean)
     s.radius = region.length((region.ceiling - region.floor).expand_as(s.signs).nan_to_num(posinf=1e30)).clamp(1, 255)
     s.block, s.round = torch.ones_like(cohort.rows), torch.zeros_like(cohort.rows)  # blocks are numbered as in a heap
-    s.low, s.asked, s.found = torch.zeros_like(s.radius), s.radius, torch.zeros_like(cohort.live)
+    s.low, s.asked = torch.zeros_like(s.radius), s.radius
 
     for _ in cohort.steps():
         region, count = cohort.region, 2 ** s.block.float().log2().floor()
@@ -44,7 +44,7 @@ def rays(cohort: Cohort) -> Search:
         reach = (spread_over(s.asked, s.signs) * region.radius)[:, None]
         first, second = ((yield Probe(torch.addcmul(region.clean[:, None], children, reach))).margin > 0).unbind(1)
 
-        either, both = first | second, first & second
+        either = first | second
         s.radius, s.low = torch.where(either, s.asked, s.radius), torch.where(either, s.low, s.asked)
         comparing = s.round > 0
         settled = (first != second) | (~either & ~comparing) | (s.round >= _ROUNDS) | (either & (s.asked <= 1))
@@ -57,4 +57,5 @@ def rays(cohort: Cohort) -> Search:
         s.block, s.round = torch.where(settled, following, s.block), torch.where(settled, 0, s.round + 1)
         s.low = torch.where(settled, 0, s.low)
         # A variant is seldom much better than its parent, so the radius is cut near its upper end.
-        s.asked = torch.where(settled, s.radius, torch.lerp(s.low, s.radius, torch.where(s.low > 0, 0.5, 0.9).to(s.low))).clamp(min=1)
+        cut = torch.lerp(s.low, s.radius, torch.where(s.low > 0, 0.5, 0.9).to(s.low))
+        s.asked = torch.where(settled, s.radius, cut).clamp(min=1)

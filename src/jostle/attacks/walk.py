@@ -18,11 +18,8 @@ from jostle.threat import Region
 from jostle.threat.l2 import L2Region, unit
 
 _STARTS = 12
-_NUDGE = 0.3  # as a share of the offset's length
-_PACE = 0.8
-_POWER = 1.0
-_LEASH = 1.0
-_FLOOR = 0.01
+_NUDGE = 0.7  # as a share of the offset's length
+_PULL = 0.05  # how fast the offset's length changes, against its direction
 
 
 def _ask(region: Region, offset: Tensor, only: Tensor | None = None) -> Probe:
@@ -56,7 +53,7 @@ def _start(cohort: Cohort, prior: Smoothness) -> Generator[Probe, Reply, None]:
 
 def walk(cohort: Cohort) -> Search:
     s = cohort.state
-    prior = Smoothness(Layout(cohort.shape, cohort.rows.device), _POWER, cohort.rows.device)
+    prior = Smoothness(Layout(cohort.shape, cohort.rows.device), 1.5, cohort.rows.device)
     yield from _start(cohort, prior)
     s.size = s.size.nan_to_num(posinf=1)
     s.streak = torch.zeros_like(s.size)
@@ -66,16 +63,14 @@ def walk(cohort: Cohort) -> Search:
         if step % 8 == 0 and (near := s.size < 1.03).any():
             outward = s.offset / spread_over(s.size.clamp(min=0.8 if step else 1), s.offset)
             yield Candidate(torch.addcmul(region.clean, outward, region.radius), only=near)
-        nudge = unit(prior.draw(cohort.random).to(s.offset) * (region.radius > 0)) * spread_over(L2Region.norm(s.offset), s.offset)
+        nudge = unit(prior.draw(cohort.random).to(s.offset) * (region.radius > 0))
+        nudge *= spread_over(L2Region.norm(s.offset), nudge)
         reply = yield _ask(region, torch.add(s.offset, nudge, alpha=_NUDGE))
         side = torch.where(reply.margin[:, 0] > 0, 1.0, -1.0).to(s.size)
 
-        # A run of equal answers means that the point has left the boundary: the nudge then tells little.
+        # A run of equal answers means that the point has left the boundary, so it is pulled harder.
         s.streak = torch.lerp(s.streak, side, 0.2)
-        pace = max(_PACE / (step + 30) ** 0.5, _FLOOR)
-        moved = torch.addcmul(s.offset, nudge, spread_over(pace * (side - s.streak * _LEASH), nudge))
-        s.size = s.size * (1 - side * pace * _GAIN * (1 + 8 * s.streak**2))
+        pace = max(0.8 / (step + 30) ** 0.5, 0.01)
+        moved = torch.addcmul(s.offset, nudge, spread_over(pace * side, nudge))
+        s.size = s.size * (1 - side * pace * _PULL * (1 + 8 * s.streak**2))
         s.offset = region.resize(moved, s.size)
-
-
-_GAIN = 0.05

@@ -12,7 +12,7 @@ from torch import Tensor
 from jostle.attacks.protocol import Candidate, Cohort, Guide, Method, Probe, Reply, Search, margin
 from jostle.engine import verification
 from jostle.engine.ledger import Ledger
-from jostle.models.oracle import Oracle
+from jostle.models.oracle import NoGradient, Oracle, Route
 from jostle.streams import Streams
 from jostle.threat import Threat
 
@@ -57,6 +57,7 @@ class Engine:
         self.draws = 1  # calls that each score and gradient is averaged over
         self.needed = verification.MOST
         self.guide: Guide | None = None
+        self.gradient: Route = oracle.gradient
         self.on_queries: Callable[[int], None] = lambda count: None
         self._limit = ledger.queries.clone()
 
@@ -110,6 +111,7 @@ class Engine:
             )
             vars(cohort.state).update({name: values[start:stop] for name, values in state.items()})
             cohort.state.clean_scores, cohort.guide = ledger.clean_scores[own], self.guide
+            cohort.best_points = ledger.best
             cohort.give_up((cohort.region.low == cohort.region.high).flatten(1).all(1))
             yield cohort
             start = stop
@@ -164,9 +166,16 @@ class Engine:
     def _gradient(self, question: _Question) -> list[Tensor]:
         assert isinstance(question.request, Candidate) and question.request.loss is not None
         loss, rows, owners = question.request.loss, question.model_rows, question.asked
+        if not len(rows):
+            return [self.ledger.clean_scores[:0], rows.new_empty(0), rows]
         if self.draws > 1:
             rows, owners = rows.repeat_interleave(self.draws, 0), owners.repeat_interleave(self.draws)
-        parts = self.oracle.gradient(rows, lambda scores, positions: loss(scores, owners[positions]))
+        try:
+            parts = self.gradient(rows, lambda scores, positions: loss(scores, owners[positions]))
+        except NoGradient as error:
+            spent = question.cohort.rows[owners[: error.rows]]
+            self.ledger.queries.index_add_(0, spent, torch.ones_like(spent))
+            raise
         return [part.unflatten(0, (-1, self.draws)).mean(1) if self.draws > 1 else part for part in parts]
 
     def _record(

@@ -21,6 +21,7 @@ class Ledger:
     clean_scores: Tensor
     best: Tensor
     margin: Tensor  # at `best`
+    answer: Tensor  # the class predicted at `best`
     lead: Tensor  # (inputs, classes): the most that each class has led the label by, in the ball
     success: Tensor
     queries: Tensor
@@ -56,6 +57,7 @@ class Ledger:
             clean_scores=scores,
             best=x.clone(),
             margin=start,
+            answer=scores.nan_to_num().argmax(1),
             lead=(scores - scores.gather(1, labels[:, None])).nan_to_num(-math.inf),
             success=start > 0,
             queries=queries,
@@ -90,4 +92,5 @@ class Ledger:
         if len(winners) > 1:  # rows are sorted, so equal bests of one input are neighbours
             winners = winners[rows[winners].diff(prepend=rows.new_full((1,), -1)) != 0]
         self.best[rows[winners]] = points[winners].to(self.best.dtype)
+        self.answer[rows[winners]] = scores[winners].argmax(1)
         return winners

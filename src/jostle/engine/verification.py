@@ -18,7 +18,7 @@ def rounding_noise(oracle: Oracle, scores: Tensor) -> Tensor:
     """How far another batch size might move a margin."""
     least, most = scores.aminmax(dim=-1)
     precision = max(oracle.reader.precision, 1e-5 if scores.is_cpu else 1e-3)  # GPUs convolve in TF32
-    return (most - least).clamp(max=50) * precision + most.abs() * oracle.reader.precision
+    return (most - least).clamp(max=50) * precision + most.abs() * oracle.reader.precision + oracle.wobble
 
 
 def draw_margins(oracle: Oracle, ledger: Ledger, rows: Tensor, draws: int, points: Tensor | None = None) -> Tensor:

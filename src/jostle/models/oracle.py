@@ -2,28 +2,47 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError, ModelError, whole_number
+from jostle.models.card import card_of
 from jostle.models.outputs import ScoreReader, unwrap
 
 # A value to raise for each row, from the rows' scores and their positions in the request.
 Loss = Callable[[Tensor, Tensor], Tensor]
+# A way to the model's scores for some rows, a loss, and the loss's gradient.
+Route = Callable[[Tensor, Loss], tuple[Tensor, Tensor, Tensor]]
+T = TypeVar("T")
 
 # Values per model call. On a CPU, batches whose activations fit the cache are the fastest.
 _BATCH_VALUES = {"cpu": 2**18, "cuda": 2**25}
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory")
 
 
 class NoGradient(Exception):
-    """The model cannot be differentiated; the message says why."""
+    """The model cannot be differentiated; the message says why. `rows` were spent in finding that out."""
+
+    def __init__(self, reason: str, rows: int = 0) -> None:
+        super().__init__(reason)
+        self.rows = rows
 
 
 def device_of(model: Any) -> torch.device | None:
     tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
     return next((tensor.device for tensor in tensors), None)
+
+
+def _likes_channels_last(model: Any) -> bool:
+    """Measured on a CPU: max-pooling and batch norm gain from that layout, and small plain convolutions lose."""
+    return isinstance(model, nn.Module) and any(isinstance(m, nn.MaxPool2d | nn.BatchNorm2d) for m in model.modules())
+
+
+def _ran_out_of_memory(error: BaseException) -> bool:
+    kinds = MemoryError, torch.cuda.OutOfMemoryError
+    return isinstance(error, kinds) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
 class Oracle:
@@ -39,20 +58,23 @@ class Oracle:
         """`example` gives the inputs' shape, dtype and device. With `arrays`, a plain callable is given numpy."""
         if isinstance(model, type) or not callable(model):
             raise InputError(f"model is {model!r:.80}. Pass a module or a function from a batch to class scores.")
-        self.model = model
+        self.model, card = model, card_of(model)
         self.device = device_of(model) or example.device
-        self.arrays = arrays and not isinstance(model, nn.Module)
-        self.reader = ScoreReader(output)
+        self.arrays = card.arrays or (arrays and not isinstance(model, nn.Module))
+        self.reader = ScoreReader(output or card.output)
+        self.reader.classes = max(self.reader.classes, len(card.classes))
         self.random = False  # set once two calls on the same point are seen to disagree
+        self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
         self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch
         self._answered = self._differentiated = False
+        self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
 
         self.dtype = example.dtype
         weights = {p.dtype for p in model.parameters() if p.is_floating_point()} if isinstance(model, nn.Module) else ()
         if example.is_floating_point() and len(weights) == 1:
             (self.dtype,) = weights
         fitting = _BATCH_VALUES.get(self.device.type, _BATCH_VALUES["cuda"]) // max(1, example.shape[1:].numel())
-        automatic = min(max(fitting, 4), 4096)
+        automatic = card.batch_size or min(max(fitting, 8), 4096)
         self.batch_size = automatic if batch_size is None else whole_number("batch_size", batch_size, 1)
 
     def scores(self, rows: Tensor) -> Tensor:
@@ -60,37 +82,59 @@ class Oracle:
         return self.reader.read(self.outputs(rows))
 
     def outputs(self, rows: Tensor) -> Tensor:
-        # Copies both ways: a model may write to its input, or reuse its output.
-        return torch.cat([self._call(batch.to(self.dtype, copy=True)).clone() for batch in rows.split(self.batch_size)])
+        # A copy, since a model may reuse its output.
+        parts = self.in_batches(len(rows), lambda span: self.call(rows[span]).clone())
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def gradient(self, rows: Tensor, loss: Loss) -> tuple[Tensor, Tensor, Tensor]:
         """Scores, the loss, and the loss's gradient. Raises NoGradient if the first batch has none."""
         if self.arrays or not self.dtype.is_floating_point:
             raise NoGradient("it takes numpy arrays" if self.arrays else "its inputs are integers")
-        parts = []
-        for positions in torch.arange(len(rows), device=rows.device).split(self.batch_size):
+
+        def differentiate(span: slice) -> tuple[Tensor, Tensor, Tensor]:
             with torch.enable_grad():
-                batch = rows[positions].requires_grad_()
+                batch = rows[span].detach().requires_grad_()
                 try:
-                    scores = self.reader.read(self._call(batch.to(self.dtype, copy=True)))
-                    value = loss(scores, positions)
+                    scores = self.reader.read(self.call(batch))
+                    value = loss(scores, torch.arange(span.start, span.stop, device=rows.device))
                     (gradient,) = torch.autograd.grad(value.sum(), batch)
                 except RuntimeError as error:
-                    if isinstance(error, ModelError) and self._differentiated:
+                    if self._differentiated or _ran_out_of_memory(error.__cause__ or error):
                         raise
-                    raise NoGradient(str(error.__cause__ or error).partition("\n")[0]) from error
+                    raise NoGradient(str(error.__cause__ or error).partition("\n")[0], span.stop) from error
             self._differentiated = True
-            parts.append((scores.detach(), value.detach(), gradient))
-        scores, value, gradient = (torch.cat(part) for part in zip(*parts))
-        return scores, value, gradient.nan_to_num_(0, 0, 0)
+            return scores.detach(), value.detach(), gradient
 
-    def _call(self, batch: Tensor) -> Tensor:
-        batch = self.prepare(batch)
+        parts = self.in_batches(len(rows), differentiate)
+        scores, value, gradient = (torch.cat(part) for part in zip(*parts))
+        return scores, value, gradient.contiguous().nan_to_num_(0, 0, 0)
+
+    def in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        """Do `work` on spans of rows. Running out of memory halves the batch size for good."""
+        results, start = [], 0
+        while start < count:
+            stop = min(start + self.batch_size, count)
+            try:
+                results.append(work(slice(start, stop)))
+                start = stop
+            except (RuntimeError, MemoryError) as error:
+                if stop - start == 1 or not _ran_out_of_memory(error.__cause__ or error):
+                    raise
+                self.batch_size = (stop - start) // 2
+        return results
+
+    def call(self, rows: Tensor) -> Tensor:
+        """One model call, on a copy: a model may write to its input."""
+        layout = torch.channels_last if self._channels_last else torch.contiguous_format
+        batch = self.prepare(torch.empty_like(rows, dtype=self.dtype, memory_format=layout).copy_(rows))
         try:
             reply = self.model(batch.cpu().numpy() if self.arrays else batch)
         except (InputError, ModelError):
             raise
         except Exception as error:
+            if self._channels_last and "view size is not compatible" in str(error):
+                self._channels_last = False
+                return self.call(rows)
             raise ModelError(self._explain(error, batch)) from error
         self._answered = True
         return unwrap(reply, len(batch)).to(batch.device)

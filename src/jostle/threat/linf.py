@@ -42,7 +42,4 @@ class LinfRegion(Region):
 
     def resize(self, offset: Tensor, size: Tensor) -> Tensor:
         limit = spread_over(size, offset)
-        return self._within_bounds((offset * GROW).clamp(-limit, limit))
-
-
-GROW = 1.003
+        return self._within_bounds(offset.clamp(-limit, limit))

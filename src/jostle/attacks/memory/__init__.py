@@ -1,5 +1,5 @@
 """SPSA with memory, the default attack. docs/method.md explains it."""
 
-from jostle.attacks.memory.search import Settings, method
+from jostle.attacks.memory.search import FEW_VALUES, Settings, method
 
-__all__ = ["Settings", "method"]
+__all__ = ["FEW_VALUES", "Settings", "method"]

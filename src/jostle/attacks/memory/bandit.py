@@ -24,10 +24,8 @@ class Bandit:
         s.base, s.tries, s.gains = base / base.sum(1, keepdim=True), torch.zeros_like(base), torch.zeros_like(base)
         self._tries, self._gains = torch.zeros_like(base[0]), torch.zeros_like(base[0])
 
-    def pick(self, uniform: Tensor, among: Tensor | None = None) -> Tensor:
+    def pick(self, uniform: Tensor) -> Tensor:
         s = self._state
-        if among is not None:
-            return choose((s.base > 0) * among.float(), uniform)
         usual = (self._gains.sum() + 1e-9) / (self._tries.sum() + 1e-9)
         pooled = (self._gains / usual + 1) / (self._tries + 1)
         own_usual = (s.gains.sum(1, keepdim=True) + 1e-9) / (s.tries.sum(1, keepdim=True) + 1e-9)

@@ -13,6 +13,7 @@ from jostle.attacks.protocol import Cohort
 from jostle.attacks.smoothness import Smoothness
 from jostle.streams import Streams
 
+_EXPLORATION = 0.15  # the noise in a draw around the gradient, against what the belief cannot explain
 _GUIDE_STEPS = 5
 
 
@@ -28,8 +29,8 @@ class Turn:
 class Sources:
     """Each public method is a source. It returns a direction for each input."""
 
-    def __init__(self, cohort: Cohort, layout: Layout, prior: Smoothness, exploration: float) -> None:
-        self._cohort, self._layout, self._prior, self._exploration = cohort, layout, prior, exploration
+    def __init__(self, cohort: Cohort, layout: Layout, prior: Smoothness) -> None:
+        self._cohort, self._layout, self._prior = cohort, layout, prior
         s = self._state = cohort.state
         # These outlast the inputs they came from, which is when they are of most use.
         self._clean, self._labels, self._classes = cohort.region.clean, cohort.labels, s.clean_scores.argmax(1)
@@ -52,7 +53,7 @@ class Sources:
     def belief(self, turn: Turn) -> Tensor:
         """A draw around the estimate of the gradient."""
         draw, doubt = self._prior.draw(turn.random).to(turn.gradient.dtype), self._state.doubt[turn.rows]
-        return torch.addcmul(turn.gradient, draw, spread_over(self._exploration * doubt + 1e-20, draw))
+        return torch.addcmul(turn.gradient, draw, spread_over(_EXPLORATION * doubt + 1e-20, draw))
 
     def flat(self, turn: Turn) -> Tensor:
         """One colour, as in Square. For a table, a random corner."""

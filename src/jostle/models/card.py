@@ -1,0 +1,29 @@
+"""What a model's file, hub or server says about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Card:
+    """Adapters carry one as `.card`. Whatever is unknown stays at its default."""
+
+    name: str = ""
+    identity: str = ""  # changes when the model does
+    arrays: bool = False  # it takes numpy arrays, and so has no gradient
+    output: str | None = None
+    batch_size: int | None = None
+    shape: tuple[int | None, ...] | None = None  # of one input; None for an axis of any size
+    takes_bytes: bool = False  # its inputs are uint8
+    columns: tuple[str, ...] = ()
+    classes: tuple[Any, ...] = ()  # the label value of each output column, where labels are not indices
+    names: tuple[str, ...] = ()  # of the classes, for people
+    synsets: tuple[str, ...] = ()
+    resize: Callable[[Any], Any] | None = None  # the model's own resize and crop, from one PIL image to another
+    note: str = ""  # for the report
+
+
+def card_of(model: Any) -> Card:
+    card = getattr(model, "card", None)
+    return card if isinstance(card, Card) else Card()
