@@ -67,12 +67,13 @@ def broken(counts, *budgets):
 
 
 def contest(setting, *others):
-    """Our counts, Square's at its best window, that window, and the inputs that some attack breaks."""
-    auto, squares = runs(ours, setting, "auto"), {p: runs(peers.square, setting, p) for p in WINDOWS}
+    """Our counts, Square's at the window that was best on the first seed, that window, and the breakable inputs."""
+    auto, squares = runs(ours, setting, "auto"), {p: peers.square(setting, p, 0)[None] for p in WINDOWS}
     white_box = ours(replace(setting, budget=110 if "resnet" in setting.model else 1000), "apgd", 0)[None]
     breakable = (torch.cat([auto, white_box, *squares.values(), *others]) < NEVER).any(0)
     window = min(WINDOWS, key=lambda p: cost(squares[p], breakable, setting))
-    return auto, squares[window], window, breakable
+    square = runs(peers.square, setting, window)
+    return auto, square, window, breakable | (square < NEVER).any(0)
 
 
 def against_square(title, settings):

@@ -72,7 +72,8 @@ def test_finds_what_a_linear_model_allows_and_no_more(method, norm):
     gain = eps * slope.norm(1 if norm == "linf" else 2, dim=2)
     gap = (model(x).gather(1, y[:, None]) - model(x)).scatter(1, y[:, None], math.inf)
     possible, easy = (gain > gap).any(1), (0.7 * gain > gap).any(1)
-    result = jostle.attack(model, x, y, eps=eps, norm=norm, method=method, budget=2000)
+    budget = 6000 if method == "labels" else 2000  # a label is one bit
+    result = jostle.attack(model, x, y, eps=eps, norm=norm, method=method, budget=budget)
     assert easy.sum() >= 10 and not possible.all()
     assert not result.success[~possible].any()
     assert result.success[easy].float().mean() >= 0.9

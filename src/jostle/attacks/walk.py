@@ -5,14 +5,12 @@ against it; and the point is drawn in after each wrong label and let out after e
 boundary. This is HopSkipJump's gradient estimate and its bisection, made one running process that wastes no query.
 """
 
-from collections.abc import Generator
-
 import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
-from jostle.attacks.protocol import Candidate, Cohort, Probe, Reply, Search, where
+from jostle.attacks.protocol import Candidate, Cohort, Probe, Search, where
 from jostle.attacks.smoothness import Smoothness
 from jostle.threat import Region
 from jostle.threat.l2 import L2Region, unit
@@ -26,13 +24,14 @@ def _ask(region: Region, offset: Tensor, only: Tensor | None = None) -> Probe:
     return Probe(torch.addcmul(region.clean, offset, region.radius)[:, None], only)
 
 
-def _start(cohort: Cohort, prior: Smoothness) -> Generator[Probe, Reply, None]:
+def _start(cohort: Cohort, prior: Smoothness, inputs: Tensor, classes: Tensor, tries: int) -> Search:
     """Find the nearest point on the boundary among a few directions: toward other inputs, or else noise."""
-    s, inputs, classes = cohort.state, cohort.region.clean, cohort.state.clean_scores.argmax(1)
-    s.offset, s.size = torch.zeros_like(inputs), torch.full_like(inputs.flatten(1)[:, 0], torch.inf)
+    s = cohort.state
+    s.offset = torch.zeros_like(cohort.region.clean)
+    s.size = torch.full_like(s.offset.flatten(1)[:, 0], torch.inf)
     for attempt in cohort.steps():
         region, lost = cohort.region, s.size.isinf()
-        if attempt >= _STARTS and not (lost & cohort.live).any():
+        if attempt >= tries and not (lost & cohort.live).any():
             return
         if attempt >= min(cohort.budget // 2, 200):
             return cohort.give_up(lost)
@@ -41,7 +40,7 @@ def _start(cohort: Cohort, prior: Smoothness) -> Generator[Probe, Reply, None]:
         noise = prior.draw(cohort.random).to(inputs) * region.share * 2 ** (attempt % 8 + 1)
         ray = region.in_radii(where((score >= 1) & (attempt < _STARTS), inputs[other] - region.clean, noise))
         ray = ray * spread_over((0.9 * s.size / region.norm(ray).clamp(min=1e-9)).clamp(max=1), ray)
-        better = (yield _ask(region, ray, None if attempt < _STARTS else lost)).margin[:, 0] > 0
+        better = (yield _ask(region, ray, None if attempt < tries else lost)).margin[:, 0] > 0
         low, high = torch.zeros_like(s.size), torch.ones_like(s.size)
         for _ in range(5 if better.any() else 0):
             middle = (low + high) / 2
@@ -52,13 +51,20 @@ def _start(cohort: Cohort, prior: Smoothness) -> Generator[Probe, Reply, None]:
 
 
 def walk(cohort: Cohort) -> Search:
-    s = cohort.state
+    """A walk stays on the boundary of the class it set out from, so once it has settled another begins."""
     prior = Smoothness(Layout(cohort.shape, cohort.rows.device), 1.5, cohort.rows.device)
-    yield from _start(cohort, prior)
+    inputs, classes = cohort.region.clean, cohort.state.clean_scores.argmax(1)
+    for lap in cohort.steps():
+        yield from _start(cohort, prior, inputs, classes, 1 if lap else _STARTS)
+        yield from _approach(cohort, prior, max(600, 6 * inputs[0].numel()))
+
+
+def _approach(cohort: Cohort, prior: Smoothness, steps: int) -> Search:
+    s = cohort.state
     s.size = s.size.nan_to_num(posinf=1)
     s.streak = torch.zeros_like(s.size)
 
-    for step in cohort.steps():
+    for step in cohort.steps(steps):
         region = cohort.region
         if step % 8 == 0 and (near := s.size < 1.03).any():
             outward = s.offset / spread_over(s.size.clamp(min=0.8 if step else 1), s.offset)

@@ -49,6 +49,8 @@ class _Question:
 
 
 class Engine:
+    EVERY_DRAW = verification.DRAWS
+
     def __init__(
         self, oracle: Oracle, threat: Threat, ledger: Ledger, *, seed: int, budget: int, early_stop: bool = True
     ) -> None:

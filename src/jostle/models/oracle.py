@@ -61,12 +61,13 @@ class Oracle:
         self.model, card = model, card_of(model)
         self.device = device_of(model) or example.device
         self.arrays = card.arrays or (arrays and not isinstance(model, nn.Module))
-        self.reader = ScoreReader(output or card.output)
-        self.reader.classes = max(self.reader.classes, len(card.classes))
+        self.output = output or card.output
+        self.reader = ScoreReader(self.output, len(card.classes))
         self.random = False  # set once two calls on the same point are seen to disagree
         self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
         self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch
-        self._answered = self._differentiated = False
+        self.differentiable: bool | None = None  # until a gradient is asked for
+        self._answered = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
 
         self.dtype = example.dtype
@@ -99,10 +100,11 @@ class Oracle:
                     value = loss(scores, torch.arange(span.start, span.stop, device=rows.device))
                     (gradient,) = torch.autograd.grad(value.sum(), batch)
                 except RuntimeError as error:
-                    if self._differentiated or _ran_out_of_memory(error.__cause__ or error):
+                    if self.differentiable or _ran_out_of_memory(error.__cause__ or error):
                         raise
+                    self.differentiable = False
                     raise NoGradient(str(error.__cause__ or error).partition("\n")[0], span.stop) from error
-            self._differentiated = True
+            self.differentiable = True
             return scores.detach(), value.detach(), gradient
 
         parts = self.in_batches(len(rows), differentiate)

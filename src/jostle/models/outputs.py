@@ -56,11 +56,11 @@ def unwrap(reply: Any, rows: int) -> Tensor:
 class ScoreReader:
     """Settles what the outputs mean from the first replies, unless it was told."""
 
-    def __init__(self, kind: str | None = None) -> None:
+    def __init__(self, kind: str | None = None, classes: int = 2) -> None:
         self.kind = kind and one_of("output", kind, KINDS)
         self.guessed = kind is None
         self.columns = 0
-        self.classes = 2  # for labels: as many as have been seen
+        self.classes = max(2, classes)  # for labels: as many as have been seen
         self.precision = torch.finfo(torch.float32).eps
 
     def read(self, raw: Tensor) -> Tensor:

@@ -1,0 +1,106 @@
+"""One shard at one radius, with the engine that attacks it and the record of what happens."""
+
+from collections.abc import Callable
+from dataclasses import fields
+
+from torch import Tensor
+
+from jostle.attacks.protocol import Method
+from jostle.engine import Engine, Ledger
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.shard import Shard
+from jostle.models.oracle import Oracle, Route
+from jostle.models.surrogates import Surrogates
+
+ATTACKS = ("pgd", "gradient", "through", "surrogate", "scores", "labels")  # in the order they are tried
+LEDGER_FIELDS = [part.name for part in fields(Ledger) if part.name not in ("x", "targeted")]
+JUDGING_DRAWS = 64  # for a random model
+_GRADIENT_DRAWS = 8
+
+
+class Bench:
+    def __init__(self, oracle: Oracle, surrogates: Surrogates, plan: Plan, shard: Shard, x: Tensor, radius: int):
+        self.oracle, self.surrogates, self.plan, self.shard, self.radius = oracle, surrogates, plan, shard, radius
+        self.threat, self.evidence = plan.threats[radius], shard.evidence[radius]
+        stored = {name: shard.tensors[name].to(oracle.device, copy=True) for name in LEDGER_FIELDS}
+        self.ledger = Ledger(x=x, targeted=plan.targeted, **stored)
+        self.stage = ""
+        self.on_queries: Callable[[int], None] = lambda count: None
+
+    @property
+    def ceiling(self) -> int:
+        """The queries an input may have had by the end of this radius. One is kept back, to check written files."""
+        return max(1, (self.plan.budget - 1) * (self.radius + 1) // len(self.plan.threats))
+
+    @property
+    def judging_draws(self) -> int:
+        return max(1, min(JUDGING_DRAWS, self.plan.budget // len(self.plan.threats) // 4)) if self.oracle.random else 0
+
+    @property
+    def survivors(self) -> Tensor:
+        return self.ledger.survivors
+
+    @property
+    def spare(self) -> int:
+        """The queries that a typical survivor has left."""
+        spent = self.ledger.queries[self.survivors]
+        return max(0, self.ceiling - self.judging_draws - int(spent.median())) if len(spent) else 0
+
+    def engine(self, route: Route | None = None, early_stop: bool = True) -> Engine:
+        budget = self.ceiling - self.judging_draws
+        engine = Engine(self.oracle, self.threat, self.ledger, seed=self.plan.seed, budget=budget, early_stop=early_stop)
+        engine.on_queries = self.on_queries
+        engine.guide = self.surrogates.guide if self.surrogates.models else None
+        if self.oracle.random:  # stopping at "mostly wrong" would overstate the expected accuracy
+            engine.needed = engine.EVERY_DRAW
+        if route is not None:
+            engine.gradient, engine.draws = route, _GRADIENT_DRAWS if self.oracle.random else 1
+        return engine
+
+    def attack(
+        self, name: str, method: Method, rows: Tensor, allowance: int, route: Route | None = None, **state: Tensor
+    ) -> Tensor:
+        """Run an attack, and credit its successes to `name`. Returns the queries that each of them took."""
+        ledger, before, spent = self.ledger, self.ledger.success.clone(), self.ledger.queries.clone()
+        if len(rows) and allowance > 0:
+            self.engine(route).run(method, rows, self.stage, allowance, **state)
+        won = (ledger.success & ~before).nonzero()[:, 0]
+        self.credit(name, won)
+        return (ledger.queries - spent)[won]
+
+    def credit(self, name: str, rows: Tensor) -> None:
+        own, stored = rows.cpu(), self.shard.tensors
+        stored["broken_at"][own], stored["broken_by"][own] = self.radius, ATTACKS.index(name)
+        stored["found_after"][own] = self.ledger.queries[rows].cpu()
+        self.note(f"won by {name}", rows, self.ledger.queries[rows])
+
+    def note(self, name: str, rows: Tensor, values: Tensor) -> None:
+        """Add a measurement of some inputs to the evidence."""
+        finite = values.isfinite()
+        indices = map(str, self.ledger.index[rows[finite]].tolist())
+        self.evidence.setdefault(name, {}).update(zip(indices, values[finite].tolist()))
+
+    def count(self, name: str, amount: int = 1) -> None:
+        self.evidence[name] = self.evidence.get(name, 0) + amount
+
+    def closest(self, share: float, least: int) -> Tensor:
+        """The survivors whose best points came nearest to the boundary."""
+        rows = self.survivors
+        order = self.ledger.margin[rows].argsort(descending=True, stable=True)
+        return rows[order[: max(least, round(share * len(rows)))]].sort().values
+
+    def settle(self) -> None:
+        """Bring the shard up to date with the ledger and the oracle."""
+        self.shard.tensors.update({name: getattr(self.ledger, name).to("cpu", copy=True) for name in LEDGER_FIELDS})
+        self.shard.tensors["clean"] = self.ledger.x[self.shard.broken.to(self.oracle.device)].cpu()
+        self.shard.model = remember(self.oracle)
+
+
+def remember(oracle: Oracle) -> dict[str, object]:
+    return {"random": oracle.random, "wobble": oracle.wobble, "reader": dict(vars(oracle.reader))}
+
+
+def recall(oracle: Oracle, shard: Shard) -> None:
+    """What one shard has shown of the model does not leak into another, so their order cannot matter."""
+    oracle.random, oracle.wobble = shard.model["random"], shard.model["wobble"]
+    vars(oracle.reader).update(shard.model["reader"])

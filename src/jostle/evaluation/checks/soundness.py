@@ -1,0 +1,81 @@
+"""Reasons not to rely on the figure."""
+
+import math
+from statistics import median
+
+from jostle.evaluation import symptoms
+from jostle.evaluation.evidence import measured
+from jostle.evaluation.findings import Facts, Finding
+
+_LEAST_FOR_GRADIENTS, _LEAST_FOR_SCORES, _LEAST_FOR_LABELS = 150, 500, 2000  # queries for an input, at one radius
+
+
+def unfinished(facts: Facts) -> Finding | None:
+    if not facts.unfinished:
+        return None
+    summary = f"The run stopped with {len(facts.unfinished)} inputs unfinished; none counts as robust. {facts.failure}"
+    advice = "Mend the cause and run the same command: with a run folder, it goes on from where it stopped."
+    return Finding("unfinished", "inconclusive", summary, advice, {"inputs": len(facts.unfinished)}, facts.unfinished)
+
+
+def non_finite(facts: Facts) -> Finding | None:
+    if not (spoilt := measured(facts.evidence, "unusable replies")):
+        return None
+    summary = f"The model returned NaN or infinity for {len(spoilt)} inputs that were not broken. None counts as robust."
+    advice = "Look for a division by zero, a logarithm of zero, or an overflow in half precision."
+    numbers = {"inputs": len(spoilt), "replies": sum(spoilt.values())}
+    return Finding("non_finite_outputs", "inconclusive", summary, advice, numbers, sorted(spoilt))
+
+
+def constant(facts: Facts) -> Finding | None:
+    evidence = facts.evidence
+    if evidence.get("varied") or evidence.get("moved") or not evidence.get("survivors") or not facts.movable:
+        return None
+    summary = "The model gave the same answer to every input and every probe."
+    advice = "Check that its weights are loaded and that it reads its input. Include inputs of more than one class."
+    return Finding("constant_outputs", "inconclusive", summary, advice, {"replies": evidence.get("replies", 0)})
+
+
+def near_chance(facts: Facts) -> Finding | None:
+    chance = 1 / facts.classes
+    threshold = chance + min(0.1, max(0.03, 2 * math.sqrt(chance * (1 - chance) / facts.count)))
+    if facts.clean_accuracy > threshold or facts.unfinished:
+        return None
+    summary = f"Clean accuracy is {facts.clean_accuracy:.1%}, and guessing would give {chance:.1%}."
+    advice = "Check the order of the classes, the normalisation, and the layout and range of the inputs."
+    numbers = {"clean_accuracy": facts.clean_accuracy, "chance": chance}
+    return Finding("near_chance", "inconclusive", summary, advice, numbers)
+
+
+def batch_dependence(facts: Facts) -> Finding | None:
+    if not (effect := measured(facts.evidence, "batch effect")):
+        return None
+    size = median(effect.values())
+    summary = f"An input's scores move by {size:.1%} of their range with what else is in its batch."
+    if size < 0.05:
+        advice = "Dynamic quantisation does this. An example very near the boundary may not repeat in another batch."
+        return Finding("batch_dependence", "remark", summary, advice, {"share_of_range": size}, sorted(effect))
+    advice = "BatchNorm in training mode does this: call model.eval(), or pass the module itself, not a wrapper."
+    return Finding("batch_dependence", "inconclusive", summary, advice, {"share_of_range": size}, sorted(effect))
+
+
+def not_converged(facts: Facts) -> Finding | None:
+    """Too few queries to find anything, or successes that were still coming when the queries ran out."""
+    evidence = facts.evidence
+    if not evidence.get("survivors") or not facts.movable:
+        return None
+    least = _LEAST_FOR_GRADIENTS * (8 if facts.model.get("random") else 1)
+    if symptoms.scores_needed(evidence):
+        blind = symptoms.labels_only(evidence) or symptoms.shaped(evidence)
+        least = max(least, min(_LEAST_FOR_LABELS if blind else _LEAST_FOR_SCORES, 20 * facts.values))
+    last = "labels" if "label budget" in evidence else "scores"
+    late = measured(evidence, f"won late by {last}")
+    if facts.budget < least * facts.radii:
+        wanted, summary = 4 * least * facts.radii, f"A budget of {facts.budget:,} queries is too small for this model."
+    elif len(late) >= max(3, 0.04 * facts.count):
+        wanted, summary = 4 * facts.budget, f"{len(late)} inputs fell in the last half of the search: more would follow."
+    else:
+        return None
+    numbers = {"budget": facts.budget, "late_successes": len(late), "budget_to_try": wanted}
+    advice = f"Run again with a budget of {wanted}."
+    return Finding("not_converged", "inconclusive", summary, advice, {**numbers}, sorted(late))

@@ -1,0 +1,99 @@
+"""Cheap measurements of whether a model's gradients and scores tell the truth."""
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search, labels_alone, margin
+from jostle.evaluation.bench import Bench
+from jostle.models.oracle import NoGradient
+from jostle.models.through import Through
+
+_SAMPLE = 8  # inputs of a shard that are followed to the decision boundary
+_HALVINGS = 12
+_ALONG = 12
+
+
+def slopes(bench: Bench) -> None:
+    """Compare the gradient with what a step along it really does, and with the gradient past any defence."""
+    rows, signs = bench.survivors[:32], {}
+
+    def lead_of(cohort: Cohort) -> Candidate:
+        def lead(scores: Tensor, own: Tensor) -> Tensor:
+            return margin(scores, cohort.labels[own], cohort.targeted)
+
+        # Not at the input itself, where flat backgrounds sit on the kinks of honest networks.
+        return Candidate(cohort.region.clean + cohort.region.random_offset(cohort.random) / 4, lead)
+
+    def direct(cohort: Cohort) -> Search:
+        reply = yield lead_of(cohort)
+        own, gradient = cohort.rows[reply.valid], reply.gradient * (cohort.region.radius > 0)
+        signs.update(zip(own.tolist(), gradient[reply.valid].sign()))
+        bench.note("gradient size", own, gradient.flatten(1).abs().amax(1)[reply.valid])
+        step = cohort.region.steepest(gradient) / 4
+        ends = yield Probe(torch.stack([reply.points + step, reply.points - step], 1))
+        promised = ((ends.points[:, 0] - ends.points[:, 1]) * gradient).flatten(1).sum(1)
+        bench.note("delivered", cohort.rows, (ends.margin[:, 0] - ends.margin[:, 1]) / promised)
+
+    def passed(cohort: Cohort) -> Search:
+        reply = yield lead_of(cohort)
+        gradient = (reply.gradient * (cohort.region.radius > 0)).sign()
+        theirs = torch.stack([signs.get(row, torch.zeros_like(gradient[0])) for row in cohort.rows.tolist()])
+        same = (gradient == theirs).flatten(1).float().mean(1)
+        bench.note("same past the defence", cohort.rows, torch.where(gradient.flatten(1).any(1), same, torch.nan))
+
+    try:
+        bench.attack("gradient", Method(direct), rows, bench.spare, bench.oracle.gradient)
+    except NoGradient as error:
+        bench.evidence["no gradient"] = str(error)
+    try:
+        rows = rows[~bench.ledger.success[rows]]
+        bench.attack("through", Method(passed), rows, bench.spare, Through(bench.oracle).gradient)
+    except NoGradient:
+        pass
+
+
+def boundary(bench: Bench) -> None:
+    """Follow the margin from an input to the decision boundary. An honest one falls, and ends at zero."""
+    ledger, scores = bench.ledger, bench.ledger.clean_scores[bench.ledger.usable]
+    if not len(scores):
+        return
+    top, every = scores.topk(2, 1).values, ledger.usable.nonzero()[:, 0]
+    bench.note("confidence", every, top[:, 0] - top[:, 1])
+    classes = ledger.clean_scores.nan_to_num().argmax(1)
+    seen = [scores]
+
+    def follow(cohort: Cohort) -> Search:
+        clean, own = cohort.region.clean, classes[cohort.rows]
+        unlike, other = (cohort.random.uniform(len(classes)) + (classes != own[:, None])).max(1)
+        noise = clean + cohort.region.random_offset(cohort.random) * 255
+        far = torch.where(spread_over(unlike >= 1, clean), ledger.x[other].to(clean).view_as(clean), noise)
+        far = cohort.region.limit_probes_(far[:, None])
+
+        def at(places: Tensor) -> Probe:
+            return Probe(torch.lerp(clean[:, None], far, spread_over(places, far).to(far)))
+
+        def confidence(replied: Tensor) -> Tensor:
+            seen.append(replied.flatten(0, 1)[:, : scores.shape[1]])
+            return -margin(replied, own, False)
+
+        low, high = torch.zeros_like(own[:, None]).float(), torch.ones_like(own[:, None]).float()
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            reply = yield at(middle)
+            crossed = confidence(reply.scores) <= 0
+            low, high = torch.where(crossed, low, middle), torch.where(crossed, middle, high)
+        shares = torch.cat([torch.linspace(0, 0.9, _ALONG), torch.tensor([0.98, 1.0])]).to(low)
+        reply = yield at(low * shares)
+        path, whole = confidence(reply.scores), reply.valid.all(1) & (high[:, 0] < 1)
+        rows, path = cohort.rows[whole], path[whole]
+        bench.note("left at the boundary", rows, torch.where(path[:, -1] != path[:, -2], path[:, -1] / path[:, 0], 0))
+        bench.note("zigzag", rows, path.diff(dim=1).abs().sum(1) / (path.amax(1) - path.amin(1) + 1e-30))
+
+    if not bench.threat.confined and bench.spare > 4 * (_HALVINGS + _ALONG):
+        rows = every[torch.linspace(0, len(every) - 1, min(_SAMPLE, len(every))).long()]
+        bench.engine(early_stop=False).run(Method(follow), rows, bench.stage)
+    replies = torch.cat(seen)
+    bench.count("replies", len(replies))
+    bench.count("graded", not labels_alone(replies))
+    bench.count("varied", bool((replies != replies[0]).any()))

@@ -1,0 +1,56 @@
+"""The order of the stages, and the evidence that calls for each."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from jostle.evaluation import blind_search, gradient_search, probes, symptoms
+from jostle.evaluation.bench import Bench
+from jostle.evaluation.evidence import Evidence
+from jostle.evaluation.judgement import judge
+
+Stage = tuple[str, Callable[[Bench], None]]
+
+
+def needs(evidence: Evidence) -> set[str]:
+    """The searches that this evidence calls for, beyond the model's own gradient."""
+    called = {
+        "through": symptoms.other_gradient_inside(evidence),
+        "scores": symptoms.scores_needed(evidence),
+        "labels": symptoms.labels_needed(evidence),
+    }
+    return {name for name, wanted in called.items() if wanted}
+
+
+def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
+    """Each is decided after the one before it has run. `forced` holds what other shards have shown a need for."""
+    evidence = bench.evidence
+
+    def needed(name: str) -> bool:
+        return name in forced or name in needs(evidence)
+
+    def heats(name: str) -> Iterator[Stage]:
+        for number, rules in enumerate((gradient_search.OPENING_HEAT, *bench.plan.effort.heats)):
+            yield f"{name} {number}", partial(gradient_search.heat, name=name, rules=rules)
+
+    yield "boundary probe", probes.boundary
+    yield "slope probe", probes.slopes
+    if "no gradient" not in evidence:
+        yield "pgd", gradient_search.plain_pgd
+    if not symptoms.gradient_is_useless(evidence):
+        yield from heats("gradient")
+    yield "count", lambda bench: bench.count("outlasted gradient", len(bench.survivors))
+    if needed("through") and "same past the defence" in evidence:
+        yield from heats("through")
+    if bench.surrogates.models:
+        yield from heats("surrogate")
+    if not needed("scores"):
+        yield "scores audit", blind_search.audit_scores
+    if needed("scores"):
+        for number in range(len(blind_search.SCORE_ROUNDS)):
+            yield f"scores {number}", partial(blind_search.search_scores, number=number)
+        if not bench.threat.confined:
+            if not needed("labels"):
+                yield "labels audit", blind_search.audit_labels
+            if needed("labels"):
+                yield "labels", blind_search.search_labels
+    yield "end", judge

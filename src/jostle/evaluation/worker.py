@@ -1,0 +1,77 @@
+"""Take shards through the schedule, on this machine."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jostle.evaluation.bench import Bench, recall
+from jostle.evaluation.opening import open_shard
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.schedule import stages
+from jostle.evaluation.shard import Batch, Shard
+from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.oracle import Oracle
+from jostle.models.surrogates import Surrogates
+from jostle.streams import digest
+
+
+@dataclass
+class Job:
+    batch: Batch
+    shard: Shard | None  # its state so far
+    radius: int
+    forced: set[str]
+
+
+class Worker:
+    def __init__(self, model: Any, surrogates: Any, plan: Plan) -> None:
+        self.model, self._surrogate_models, self._plan = model, surrogates, plan
+        self._oracle: Oracle | None = None
+        self.on_queries: Callable[[str, int], None] = lambda stage, count: None
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
+        """Each shard's number and state, after every stage."""
+        for job in jobs:
+            for shard in self.advance(job):
+                yield job.batch.number, shard
+
+    def oracle(self, batch: Batch) -> Oracle:
+        if self._oracle is None:
+            plan = self._plan
+            self._oracle = Oracle(self.model, batch.x, arrays=plan.arrays, batch_size=plan.batch_size, output=plan.output)
+            self._surrogates = Surrogates(self._surrogate_models, batch.x, self._oracle)
+        return self._oracle
+
+    def advance(self, job: Job) -> Iterator[Shard]:
+        oracle, radius = self.oracle(job.batch), job.radius
+        x = job.batch.x.to(oracle.device)
+        if job.shard is None:
+            shard = self._borrowed(job, "opening", lambda: open_shard(oracle, self._plan, job.batch, x))
+            yield shard.copy()
+        else:
+            shard = job.shard.copy()
+        recall(oracle, shard)
+        if len(shard.evidence) == radius:  # what the opening saw holds at every radius
+            shard.evidence.append({k: v for k, v in shard.evidence[0].items() if k in ("drift", "batch effect")})
+        if shard.finished(radius):
+            shard.done.remove(f"{radius} end")
+        bench = Bench(oracle, self._surrogates, self._plan, shard, x, radius)
+        bench.evidence["output"] = oracle.reader.kind
+        for name, work in stages(bench, job.forced):
+            bench.stage = f"{radius} {name}"
+            if bench.stage in shard.done:
+                continue
+            shard.done.append(bench.stage)
+            if len(bench.survivors) or name in ("boundary probe", "end"):
+                retried = getattr(self.model, "retried", 0)
+                bench.on_queries = lambda count, name=name: self.on_queries(name, count)  # type: ignore[misc]
+                self._borrowed(job, bench.stage, lambda work=work: work(bench))  # type: ignore[misc]
+                shard.retried += getattr(self.model, "retried", 0) - retried
+                bench.settle()
+                yield shard.copy()
+
+    def _borrowed(self, job: Job, stage: str, work: Callable[[], Any]) -> Any:
+        """A random model's draws depend on the shard and the stage, so a resumed run sees the same ones."""
+        seed, device = digest(self._plan.seed, job.batch.start, stage), self.oracle(job.batch).device
+        with own_autograd(), in_eval_mode(self.model, *self._surrogates.models), own_randomness(seed, device):
+            return work()
