@@ -67,7 +67,8 @@ def _approach(cohort: Cohort, prior: Smoothness, steps: int) -> Search:
     for step in cohort.steps(steps):
         region = cohort.region
         if step % 8 == 0 and (near := s.size < 1.03).any():
-            outward = s.offset / spread_over(s.size.clamp(min=0.8 if step else 1), s.offset)
+            # By turns at the edge of the ball, and just past the boundary, in case it curves back.
+            outward = s.offset / spread_over(s.size.clamp(min=0.8 if step % 16 else 1e-9), s.offset)
             yield Candidate(torch.addcmul(region.clean, outward, region.radius), only=near)
         nudge = unit(prior.draw(cohort.random).to(s.offset) * (region.radius > 0))
         nudge *= spread_over(L2Region.norm(s.offset), nudge)

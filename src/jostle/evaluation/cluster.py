@@ -14,7 +14,9 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Shard
 from jostle.evaluation.worker import Job, Worker
 from jostle.extras import require
+from jostle.models.card import unwrapped
 from jostle.models.loading import FILE_MODULES
+from jostle.models.served.endpoint import Endpoint
 
 _RETRIES = 2
 
@@ -26,8 +28,8 @@ class _Actor:
                 part.cuda()
         if not gpu:
             torch.set_num_threads(1)
-        if getattr(model, "rate", None):
-            model.rate /= workers
+        if isinstance(served := unwrapped(model), Endpoint):
+            served.share_rate(workers)
         self._worker = Worker(model, surrogates, plan)
 
     def finish(self, job: Job) -> tuple[int, Shard | None, Exception | None]:

@@ -10,7 +10,9 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.schedule import stages
 from jostle.evaluation.shard import Batch, Shard
 from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.card import unwrapped
 from jostle.models.oracle import Oracle
+from jostle.models.served.endpoint import Endpoint
 from jostle.models.surrogates import Surrogates
 from jostle.streams import digest
 
@@ -46,7 +48,9 @@ class Worker:
         oracle, radius = self.oracle(job.batch), job.radius
         x = job.batch.x.to(oracle.device)
         if job.shard is None:
+            retried = self._retried()
             shard = self._borrowed(job, "opening", lambda: open_shard(oracle, self._plan, job.batch, x))
+            shard.retried = self._retried() - retried
             yield shard.copy()
         else:
             shard = job.shard.copy()
@@ -63,12 +67,16 @@ class Worker:
                 continue
             shard.done.append(bench.stage)
             if len(bench.survivors) or name in ("boundary probe", "end"):
-                retried = getattr(self.model, "retried", 0)
+                retried = self._retried()
                 bench.on_queries = lambda count, name=name: self.on_queries(name, count)  # type: ignore[misc]
                 self._borrowed(job, bench.stage, lambda work=work: work(bench))  # type: ignore[misc]
-                shard.retried += getattr(self.model, "retried", 0) - retried
+                shard.retried += self._retried() - retried
                 bench.settle()
                 yield shard.copy()
+
+    def _retried(self) -> int:
+        served = unwrapped(self.model)
+        return served.retried if isinstance(served, Endpoint) else 0
 
     def _borrowed(self, job: Job, stage: str, work: Callable[[], Any]) -> Any:
         """A random model's draws depend on the shard and the stage, so a resumed run sees the same ones."""

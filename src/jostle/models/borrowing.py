@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from jostle.models.card import unwrapped
+
 
 @contextmanager
 def in_eval_mode(*models: Any) -> Iterator[None]:
     """Flags are set one by one: `train()` would lose a mixture, and exported modules refuse it."""
-    flags = {part: part.training for model in models if isinstance(model, nn.Module) for part in model.modules()}
+    modules = [model for model in map(unwrapped, models) if isinstance(model, nn.Module)]
+    flags = {part: part.training for model in modules for part in model.modules()}
     try:
         for part in flags:
             part.training = False

@@ -27,3 +27,14 @@ class Card:
 def card_of(model: Any) -> Card:
     card = getattr(model, "card", None)
     return card if isinstance(card, Card) else Card()
+
+
+class Wrapper:
+    """Changes the rows on their way to the user's model."""
+
+    def __init__(self, inner: Any, card: Card) -> None:
+        self.inner, self.card = inner, card
+
+
+def unwrapped(model: Any) -> Any:
+    return unwrapped(model.inner) if isinstance(model, Wrapper) else model

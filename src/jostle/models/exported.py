@@ -1,6 +1,7 @@
 """A `torch.export` file, whichever batch sizes it was exported for."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from jostle.models.outputs import unwrap
 class Exported(nn.Module):
     def __init__(self, path: Path) -> None:
         super().__init__()
+        self._path = path
         try:
             program = torch.export.load(path)
         except Exception as error:
@@ -28,6 +30,9 @@ class Exported(nn.Module):
         else:
             allowed = program.range_constraints[size.node.expr]
             self.least, self.most = int(allowed.lower), int(min(allowed.upper, 2**31))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exported, (self._path.resolve(),)
 
     def forward(self, rows: Tensor) -> Tensor:
         return in_fixed_batches(lambda batch: unwrap(self.graph(batch), len(batch)), rows, self.least, self.most)

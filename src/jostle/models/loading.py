@@ -11,15 +11,38 @@ from typing import Any
 from torch import nn
 
 from jostle.errors import InputError
+from jostle.models import hub
+from jostle.models.estimator import Estimator, is_estimator, load_estimator
 from jostle.models.exported import Exported
+from jostle.models.onnx import Onnx
+from jostle.models.served.endpoint import Endpoint
 
-FORMS = "file.py:name, package.module:name, or a torch.export file (.pt2)"
+FORMS = "file.py:name, package.module:name, timm:NAME, hf:NAME, a URL, or a .pt2, .onnx, .skops or .joblib file"
+FILE_MODULES: set[str] = set()  # the modules made from users' files
 
 
-def load_model(name: str) -> Any:
-    path = Path(name)
+def as_model(model: Any, output_name: str | None = None) -> Any:
+    """Something to call, from a name, an estimator, or what is already callable."""
+    if isinstance(model, str | Path):
+        model = _load(str(model), output_name)
+    return Estimator(model) if is_estimator(model) else model
+
+
+def _load(name: str, output_name: str | None) -> Any:
+    path, (scheme, _, rest) = Path(name), name.partition(":")
+    if scheme in ("http", "https"):
+        return Endpoint(name, output_name)
+    try:
+        if scheme in ("timm", "hf"):
+            return (hub.from_timm if scheme == "timm" else hub.from_transformers)(rest)
+        if path.is_file() and path.suffix.lower() in (".skops", ".joblib", ".pkl", ".pickle"):
+            return Estimator(load_estimator(path), path.name)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Loading {name} raised {type(error).__name__}: {error}") from error
     if path.is_file() and path.suffix != ".py":
-        return Exported(path)
+        return Onnx(path, output_name) if path.suffix.lower() == ".onnx" else Exported(path)
     source, colon, attribute = name.rpartition(":")
     if not colon or not attribute.replace(".", "_").isidentifier():
         problem = "names no object in the file" if path.is_file() else "is not a file"
@@ -63,4 +86,5 @@ def _import(source: str) -> Any:
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    FILE_MODULES.add(spec.name)
     return module

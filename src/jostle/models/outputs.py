@@ -16,6 +16,12 @@ MOST_CLASSES = 100_000
 _SCORE_NAMES = ("logits", "scores", "probabilities", "probs", "output", "out")
 
 
+def score_rank(name: str, floating: bool) -> int:
+    """How likely a named output is to hold the class scores. Labels are the last resort."""
+    words = ("output", "score", "softmax", "prob", "logit")
+    return floating * (1 + max((rank + 1 for rank, word in enumerate(words) if word in name.lower()), default=0))
+
+
 def unwrap(reply: Any, rows: int) -> Tensor:
     """The (rows, columns) tensor inside a reply."""
     if getattr(reply, "logits", None) is not None:
@@ -39,7 +45,7 @@ def unwrap(reply: Any, rows: int) -> Tensor:
         except (TypeError, ValueError, RuntimeError):
             raise InputError(
                 f"The model returned a {type(reply).__name__} that does not hold numbers. "
-                "Return class scores, or class indices."
+                "Return class scores or class indices, or list the names it answers with in --classes."
             ) from None
     if reply.ndim == 2 and len(reply) == rows:
         return reply

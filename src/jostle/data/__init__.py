@@ -1,0 +1,1 @@
+"""Inputs from wherever they are kept, read a shard at a time."""

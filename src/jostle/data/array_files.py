@@ -1,0 +1,75 @@
+""".npz, .npy and safetensors files."""
+
+import zipfile
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from jostle.arrays import as_inputs
+from jostle.data.source import Source
+from jostle.errors import InputError
+
+SUFFIXES = (".npz", ".npy", ".safetensors")
+MOST_UNPACKED = 4 * 2**30  # bytes in an .npz, which cannot be read in pieces
+_INPUTS = ("x", "x_test", "images", "inputs", "data", "features", "arr_0")
+_LABELS = ("y", "y_test", "labels", "label", "targets", "target", "arr_1")
+
+
+def open_arrays(path: Path) -> Source:
+    try:
+        return {".npz": _npz, ".npy": _npy, ".safetensors": _safetensors}[path.suffix.lower()](path)
+    except InputError:
+        raise
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{path} cannot be read as {path.suffix} ({error}). Save plain arrays of numbers; pickles are never loaded."
+        ) from error
+
+
+def _keys(path: Path, keys: Collection[str]) -> tuple[str, str | None]:
+    by_name = {key.lower(): key for key in keys}
+    inputs, labels = (next((by_name[n] for n in names if n in by_name), None) for names in (_INPUTS, _LABELS))
+    if len(keys) == 1:
+        return next(iter(keys)), None
+    if inputs is None or labels is None:
+        raise InputError(f"{path} holds the arrays {sorted(keys)}. Name the inputs x and the labels y.")
+    return inputs, labels
+
+
+def _source(count: int, read: Callable[[int, int], Any], labels: Any) -> Source:
+    return Source(count, lambda start, stop: as_inputs(read(start, stop)), labels)
+
+
+def _npz(path: Path) -> Source:
+    with zipfile.ZipFile(path) as archive:
+        sizes = {member.filename.removesuffix(".npy"): member.file_size for member in archive.infolist()}
+    inputs, labels = _keys(path, sizes)
+    if (size := sizes[inputs] + sizes.get(labels or "", 0)) > MOST_UNPACKED:
+        raise InputError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for .npz is {MOST_UNPACKED // 2**30}. "
+            "Save it as .npy or safetensors, which are read in pieces."
+        )
+    with np.load(path) as arrays:
+        x = as_inputs(arrays[inputs])
+        return _source(len(x), lambda start, stop: x[start:stop], labels and arrays[labels])
+
+
+def _npy(path: Path) -> Source:
+    # Mapped afresh for each piece, so that the pages that were read do not stay in this process.
+    count = len(np.atleast_1d(np.load(path, mmap_mode="r")))
+    return _source(count, lambda start, stop: np.array(np.load(path, mmap_mode="r")[start:stop]), None)
+
+
+def _safetensors(path: Path) -> Source:
+    with safetensors.safe_open(path, "pt") as file:
+        inputs, labels = _keys(path, file.keys())
+        count, y = file.get_slice(inputs).get_shape()[0], labels and file.get_tensor(labels).clone()
+
+    def read(start: int, stop: int) -> Any:
+        with safetensors.safe_open(path, "pt") as file:
+            return file.get_slice(inputs)[start:stop].clone()
+
+    return _source(count, read, y)

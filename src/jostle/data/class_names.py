@@ -1,0 +1,69 @@
+"""From labels as the data gives them to the model's class indices."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from jostle.data.delimited import plain
+from jostle.errors import InputError
+from jostle.models.card import Card
+
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+
+def class_indices(labels: Any, card: Card, what: str = "y") -> Any:
+    """By the model's own class values, names or synsets, or as indices; never by sort order."""
+    if labels is None or (isinstance(labels, Tensor) and not card.classes):
+        return labels
+    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if values.ndim == 2 and values.shape[1] > 1 or (values.dtype.kind in "biuf" and not card.classes):
+        return values
+    known = _vocabulary(card)
+    distinct = dict.fromkeys(values.flatten().tolist())
+    indices = {value: _index(value, known, card, what) for value in distinct}
+    return np.array([indices[value] for value in values.flatten().tolist()], dtype=np.int64).reshape(values.shape)
+
+
+def _key(value: Any) -> Any:
+    with suppress(ValueError, TypeError):
+        if not np.isnan(number := float(value)):
+            return number
+    return _TRUTH.get(plain(value), plain(value))
+
+
+def _vocabulary(card: Card) -> list[dict[Any, list[int]]]:
+    """Exact spellings come first, then loose ones, then the parts of a name such as "tench, Tinca tinca"."""
+    exact, loose, parts = (defaultdict[Any, list[int]](list) for _ in range(3))
+    spellings: Sequence[Sequence[Any]] = [card.classes] if card.classes else [card.synsets, card.names]
+    for names in spellings:
+        for index, name in enumerate(names):
+            exact[name].append(index)
+            loose[_key(name)].append(index)
+            for part in {_key(part) for part in str(name).split(",")}:
+                parts[part].append(index)
+    return [exact, loose, parts]
+
+
+def _index(value: Any, known: list[dict[Any, list[int]]], card: Card, what: str) -> int:
+    key = _key(value)
+    # A folder may join a synset and a name: n01440764_tench.
+    found = known[0].get(value) or known[1].get(key) or known[2].get(key) or (card.synsets and known[0].get(str(value)[:9]))
+    if found and len(found) > 1:
+        raise InputError(f"{what} {value!r} fits the model's classes {found}. Use the index of the one you mean.")
+    if found:
+        return int(found[0])
+    if not card.classes and isinstance(key, float) and key.is_integer():
+        return int(key)
+    if names := card.classes or card.names:
+        raise InputError(
+            f"{what} {value!r} is not a class of the model, whose classes are {', '.join(map(repr, names[:6]))}"
+            f"{'...' * (len(names) > 6)}. Rename it, or give the names in the model's order with --classes."
+        )
+    raise InputError(
+        f"{what} {value!r} is a name, and the model does not say what its classes are called. Sort order would be a "
+        "guess: use class indices, or give the names in the model's order with --classes (class_names= in Python)."
+    )

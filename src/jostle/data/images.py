@@ -1,0 +1,136 @@
+"""Image files: one folder for each class, or a CSV that lists files and labels."""
+
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, PngImagePlugin
+from torch import Tensor
+
+from jostle.data.delimited import Sheet, plain, read_sheet
+from jostle.data.source import Source
+from jostle.errors import InputError
+from jostle.fingerprint import Fingerprint
+from jostle.models.card import Card
+
+MOST_PIXELS = 80_000_000
+SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FINAL = "jostle-preprocessed"  # a PNG text key: the pixels are as the model takes them
+_LABEL_COLUMNS = ("label", "class", "y", "target", "category", "synset")
+
+
+def _is_image(name: str) -> bool:
+    return Path(name).suffix.lower() in SUFFIXES and not Path(name).name.startswith(".")
+
+
+def file_column(sheet: Sheet) -> int | None:
+    return next((n for n in range(len(sheet.header)) if all(_is_image(row[n]) for row in sheet.rows)), None)
+
+
+def open_folder(folder: Path, card: Card, label: str | None) -> Source:
+    listing = next((file for file in sorted(folder.iterdir()) if file.name.lower() == "labels.csv"), None)
+    if listing is not None:
+        return open_listed(read_sheet(listing), card, label)
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        files += [Path(parent, name).relative_to(folder) for name in names if _is_image(name)]
+    files.sort()
+    if not files:
+        raise InputError(f"{folder} holds no image files. Give it one folder for each class, or a labels.csv.")
+    loose = [file for file in files if len(file.parts) == 1]
+    if 0 < len(loose) < len(files):
+        raise InputError(f"{folder / loose[0]} is in no class's folder, so it has no label. Move it into one, or out.")
+    return _source(folder, [file.as_posix() for file in files], None if loose else [f.parts[0] for f in files], card)
+
+
+def open_listed(sheet: Sheet, card: Card, label: str | None) -> Source:
+    files = file_column(sheet)
+    if files is None:
+        raise InputError(f"{sheet.path} has no column in which every cell names an image file.")
+    if _is_image(sheet.header[files]):
+        raise InputError(f"{sheet.path} has no header. Add a first line such as: file,label")
+    others = {plain(name): n for n, name in enumerate(sheet.header) if n != files}
+    wanted = [plain(label)] if label else [*_LABEL_COLUMNS, *(others if len(others) == 1 else ())]
+    column = next((others[name] for name in wanted if name in others), None)
+    if column is None:
+        raise InputError(f"{sheet.path} has the columns {sheet.header}. Say which holds the labels, with --label.")
+    names = [row[files].replace("\\", "/") for row in sheet.rows]
+    return _source(sheet.path.parent, names, [row[column] for row in sheet.rows], card)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            opened = Image.open(path, formats=_FORMATS)
+        with opened as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError(f"it has {image.width} by {image.height} pixels")
+            yield image
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is past the limit of {MOST_PIXELS:,} pixels: {error}. Shrink it.") from None
+    except (OSError, SyntaxError) as error:
+        raise InputError(f"{path} cannot be read as an image: {error}. Replace or remove it.") from error
+
+
+def _source(root: Path, names: list[str], labels: list[str] | None, card: Card) -> Source:
+    """Every header is read now, so that a bad file stops the run before it starts. Pixels wait for their shard."""
+    identity, grey = Fingerprint(names), True
+    for name in names:
+        with _opened(root / name) as image:
+            grey &= image.mode in ("1", "L", "LA", "I", "I;16")
+        identity.add((root / name).read_bytes())
+    if card.shape is not None and len(card.shape) == 3:
+        grey = 1 in (card.shape[0], card.shape[-1])
+    mode = "L" if grey and card.resize is None else "RGB"
+    first = read_image(root / names[0], mode, card.resize).shape
+
+    def read(start: int, stop: int) -> Tensor:
+        images = [read_image(root / name, mode, card.resize) for name in names[start:stop]]
+        for name, pixels in zip(names[start:stop], images):
+            if pixels.shape != first:
+                raise InputError(
+                    f"{name} is {pixels.shape[2]} by {pixels.shape[1]} pixels and {names[0]} is {first[2]} by "
+                    f"{first[1]}. The model does not say how it resizes, so bring the images to its size first."
+                )
+        return torch.stack(images) / 255
+
+    return Source(len(names), read, labels, levels=256, identity=str(identity), names=names)
+
+
+def read_image(path: Path, mode: str, resize: Callable[[Any], Any] | None = None) -> Tensor:
+    """uint8, channels first."""
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened) or opened
+        if image.mode in ("I", "I;16"):  # Pillow would clip 16 bits, not scale them
+            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        image = (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
+        if resize is not None and _FINAL not in opened.info:
+            image = resize(image)
+        return torch.from_numpy(np.array(image)).view(image.height, image.width, -1).permute(2, 0, 1)
+
+
+def as_png(pixels: Tensor) -> bytes:
+    """`pixels` are uint8, channels first."""
+    file, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text(_FINAL, "1")
+    Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).contiguous().numpy()).save(file, "PNG", pnginfo=text)
+    return file.getvalue()
+
+
+def as_picture(values: Tensor) -> Tensor | None:
+    """One input with its channels first, if it has the shape of a picture."""
+    if values.ndim == 2 and min(values.shape) > 4:
+        return values[None]
+    if values.ndim == 3 and values.shape[0] in (1, 3) and min(values.shape[1:]) > 1:
+        return values
+    return values.permute(2, 0, 1) if values.ndim == 3 and values.shape[2] in (1, 3) and len(values) > 4 else None

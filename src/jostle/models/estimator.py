@@ -1,0 +1,79 @@
+"""scikit-learn estimators and pipelines, and whatever shares their interface."""
+
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from jostle.errors import InputError
+from jostle.extras import require
+from jostle.models.card import Card
+
+# A .skops file names the types it needs. These packages hold models; anything else could run any code.
+_MODEL_PACKAGES = ("sklearn.", "xgboost.core.Booster", "xgboost.sklearn.", "lightgbm.basic.Booster", "lightgbm.sklearn.")
+_PLAIN_TYPES = ("numpy.dtype", "collections.OrderedDict", "collections.defaultdict")
+
+
+def is_estimator(model: Any) -> bool:
+    return not callable(model) and hasattr(model, "predict")
+
+
+class Estimator:
+    def __init__(self, estimator: Any, name: str = "") -> None:
+        if not hasattr(estimator, "classes_") or np.ndim(estimator.classes_[0]):
+            raise InputError(
+                f"{type(estimator).__name__} is not a fitted classifier with one output. Fit it first; for XGBoost "
+                "or LightGBM, pass the scikit-learn class and not the Booster."
+            )
+        self._estimator, classes = estimator, tuple(np.asarray(estimator.classes_).tolist())
+        self._method, output = _best_method(estimator)
+        names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+        columns = () if names == tuple(f"Column_{n}" for n in range(len(names))) else names  # LightGBM makes these up
+        width = getattr(estimator, "n_features_in_", None)
+        self.card = Card(
+            name=name or type(estimator).__name__,
+            arrays=True,
+            output=output,
+            batch_size=4096,
+            shape=(int(width),) if width else None,
+            columns=columns,
+            classes=classes,
+        )
+
+    def __call__(self, batch: Any) -> Any:
+        if self.card.columns and isinstance(batch, np.ndarray):
+            batch = require("pandas", "tables").DataFrame(batch, columns=self.card.columns)
+        reply = np.asarray(getattr(self._estimator, self._method)(batch))
+        if self._method == "predict":
+            return (reply.reshape(-1, 1) == np.asarray(self._estimator.classes_)).astype(np.float32)
+        return reply
+
+
+def _best_method(estimator: Any) -> tuple[str, str]:
+    """The scores must lead to the class that `predict` gives. Where they may not, only `predict` is asked."""
+    last = estimator
+    while hasattr(last, "steps") or hasattr(last, "best_estimator_"):
+        last = last.steps[-1][1] if hasattr(last, "steps") else last.best_estimator_
+    if type(last).__name__ in ("SVC", "NuSVC"):  # they vote in pairs, and their probabilities are a separate fit
+        agrees = len(last.classes_) == 2 or (last.break_ties and last.decision_function_shape == "ovr")
+        return ("decision_function", "logits") if agrees else ("predict", "logits")
+    if "Threshold" not in type(last).__name__:
+        for method, output in (("predict_proba", "probabilities"), ("decision_function", "logits")):
+            if hasattr(estimator, method):
+                return method, output
+    return "predict", "logits"
+
+
+def load_estimator(path: Path) -> Any:
+    """joblib and pickle files run code as they load, so they are read only when the user names one."""
+    if path.suffix.lower() != ".skops":
+        return joblib.load(path)
+    skops = require("skops.io", "tables")
+    needed = skops.get_untrusted_types(file=path)
+    if unknown := [name for name in needed if not name.startswith(_MODEL_PACKAGES) and name not in _PLAIN_TYPES]:
+        raise InputError(
+            f"{path} needs {', '.join(unknown)}, which could run any code. If you trust the file, load it with "
+            "skops.io.load in a Python file, and name that as file.py:name."
+        )
+    return skops.load(path, trusted=needed)

@@ -1,0 +1,51 @@
+"""Tensors as the protocol writes them: JSON, or Triton's binary extension."""
+
+from typing import Any
+
+import numpy as np
+
+from jostle.extras import require
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+DTYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"} | {
+    f"{name}{8 * size}": f"<{code}{size}" for name, code in (("INT", "i"), ("UINT", "u")) for size in (1, 2, 4, 8)
+}
+
+
+def encode(batch: Any, name: str, datatype: str, output: str | None, binary: bool) -> tuple[bytes, dict[str, str]]:
+    orjson, values = require("orjson", "http"), np.ascontiguousarray(batch, DTYPES[datatype]).reshape(-1)
+    tensor: dict[str, Any] = {"name": name, "shape": batch.shape, "datatype": datatype}
+    request: dict[str, Any] = {"inputs": [tensor]} | ({"outputs": [{"name": output}]} if output else {})
+    if not binary:
+        tensor["data"] = values.astype(np.float32) if datatype == "FP16" else values
+        return orjson.dumps(request, option=orjson.OPT_SERIALIZE_NUMPY), {"Content-Type": "application/json"}
+    tensor["parameters"], request["parameters"] = {"binary_data_size": values.nbytes}, {"binary_data_output": True}
+    head = orjson.dumps(request)
+    return head + values.tobytes(), {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(head))}
+
+
+def decode(body: bytes, headers: Any) -> dict[str, Any]:
+    """Each output by name. Raises ValueError, KeyError or TypeError where the reply does not follow the protocol."""
+    position = int(headers.get(HEADER_LENGTH, len(body)))
+    outputs = {}
+    # Servers written in Python send a bare NaN, which is not JSON. As null, it becomes NaN again below.
+    head = body[:position].replace(b"-Infinity", b"null").replace(b"Infinity", b"null").replace(b"NaN", b"null")
+    for tensor in require("orjson", "http").loads(head)["outputs"]:
+        size, dtype = (tensor.get("parameters") or {}).get("binary_data_size"), DTYPES.get(tensor["datatype"], "O")
+        if size is None:
+            values = np.array(tensor["data"], dtype)
+        else:
+            raw, position = body[position : position + size], position + size
+            values = _strings(raw) if dtype == "O" else np.frombuffer(raw, dtype)
+        outputs[tensor["name"]] = values.reshape(tensor["shape"])
+    return outputs
+
+
+def _strings(raw: bytes) -> Any:
+    """Each has its length before it, in four bytes."""
+    strings, position = [], 0
+    while position < len(raw):
+        end = position + 4 + int.from_bytes(raw[position : position + 4], "little")
+        strings.append(raw[position + 4 : end].decode())
+        position = end
+    return np.array(strings, object)
