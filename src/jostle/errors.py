@@ -12,6 +12,8 @@ class InputError(ValueError):
 class ModelError(RuntimeError):
     """The model raised, or its reply cannot be used. Any original exception is the cause."""
 
+    report: Any = None  # from `evaluate`: the work that was done, with the verdict "inconclusive"
+
 
 def whole_number(name: str, value: Any, least: int) -> int:
     try:

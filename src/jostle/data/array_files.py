@@ -29,6 +29,13 @@ def open_arrays(path: Path) -> Source:
         ) from error
 
 
+def read_labels(path: Path) -> Any:
+    try:
+        return np.lib.format.open_memmap(path, "r").copy()
+    except ValueError as error:
+        raise InputError(f"{path} is not an .npy file of labels ({error}). Write one with numpy.save.") from error
+
+
 def _keys(path: Path, keys: Collection[str]) -> tuple[str, str | None]:
     by_name = {key.lower(): key for key in keys}
     inputs, labels = (next((by_name[n] for n in names if n in by_name), None) for names in (_INPUTS, _LABELS))

@@ -18,7 +18,6 @@ class Source:
     levels: int | None = None  # the grid that the values were stored on
     identity: str = ""  # if it is known without reading; the values are then known to be in range, too
     names: list[str] = field(default_factory=list)  # of the inputs' files
-    class_names: tuple[str, ...] = ()
     note: str = ""  # for the report
 
     def mapped(self, change: Callable[[Tensor], Tensor], **facts: Any) -> "Source":

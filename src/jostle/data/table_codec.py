@@ -45,6 +45,14 @@ class TableCodec:
             matrix[:, position] = cells.astype(float).fillna(column.missing)
         return matrix
 
+    def parse(self, rows: list[list[str]]) -> Any:
+        """Cells as text, each read by what its column is known to hold."""
+        matrix = np.empty((len(rows), len(self.columns)))
+        for position, (column, cells) in enumerate(zip(self.columns, zip(*rows))):
+            codes = {str(value).strip(): code for code, value in enumerate(column.categories or ())}
+            matrix[:, position] = [codes.get(c, math.nan) if c and codes else c or column.missing for c in cells]
+        return matrix
+
     def decode(self, matrix: Any) -> Any:
         pandas, frame = require("pandas", "tables"), {}
         for column, cells in zip(self.columns, np.asarray(matrix).T):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 from jostle.evaluation.evidence import pool
@@ -12,16 +11,6 @@ from jostle.evaluation.store import Store
 from jostle.evaluation.worker import Job
 
 _SAVE_EVERY = 2.0  # seconds, for shards that are not finished
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What a `progress=` callback is given. With several radii, an input counts once for each."""
-
-    done: int
-    total: int
-    stage: str
-    queries: int  # since this call of `evaluate` began
 
 
 class Crew(Protocol):
@@ -34,7 +23,9 @@ def drive(
     """Masking that only shows over the whole data, or in some shards, is followed up in all of them."""
     for radius in range(radii):
         forced: set[str] = set()
-        if shards and len(store.summary(0).evidence) > radius + 1:
+        if any(len(store.summary(n).evidence) > radius + 1 for n in range(shards)):  # a resumed run is past it
+            for number in range(shards):
+                on_done(radius, number)
             continue
         while True:
             todo = [n for n in range(shards) if _wanting(store.summary(n), radius, forced)]

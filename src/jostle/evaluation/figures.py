@@ -29,7 +29,7 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
     right, clean = joined("right", 0.0, len(radii)).double() * finished, float(each["correct"].double().mean())
     begun = [shard for shard in shards if shard.model]
     classes = max((shard.model["reader"]["classes"] for shard in begun), default=2)
-    known = replace(given, clean_accuracy=clean, classes=classes, model={"random": any(s.model["random"] for s in begun)})
+    known = replace(given, clean_accuracy=clean, classes=classes, random=any(s.model["random"] for s in begun))
     facts = [
         replace(
             known,

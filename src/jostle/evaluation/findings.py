@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from jostle.evaluation.evidence import Evidence
 
@@ -48,7 +48,7 @@ class Facts:
     movable: bool  # eps is above zero
     unfinished: list[int]
     failure: str
-    model: dict[str, Any]
+    random: bool
 
 
 def verdict(findings: Iterable[Finding]) -> str:

@@ -1,5 +1,6 @@
 """Where shards are kept when there is no run folder."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from jostle.evaluation.shard import Shard
@@ -16,6 +17,10 @@ class Store:
 
     def get(self, number: int) -> Shard | None:
         return self._shards.get(number)
+
+    def all(self, count: int) -> Iterator[Shard]:
+        """Those that were begun, one at a time."""
+        return filter(None, map(self.get, range(count)))
 
     def summary(self, number: int) -> Shard:
         """A shard without its bulky tensors. It is empty if the shard was never begun."""

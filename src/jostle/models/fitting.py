@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from jostle.errors import InputError
 from jostle.models.card import Wrapper, card_of
@@ -14,7 +15,13 @@ def _fits(have: tuple[int, ...], want: tuple[int | None, ...]) -> bool:
     return len(have) == len(want) and all(size in (None, given) for given, size in zip(have, want))
 
 
-class Fitted(Wrapper):
+def fitted(model: Any, shape: tuple[int, ...], dtype: torch.dtype, wide: bool) -> Any:
+    """`wide` says that the bounds reach past 1, so that the values are already on the scale the model takes."""
+    given, taken = dtype == torch.uint8, card_of(model).takes_bytes
+    return _Fitted(model, shape, 1 if wide or given == taken else 255 if taken else 1 / 255)
+
+
+class _Fitted(Wrapper):
     """Moves the channel axis, reshapes, and scales to or from bytes. Values are never resampled."""
 
     def __init__(self, model: Any, shape: tuple[int, ...], scale: float) -> None:

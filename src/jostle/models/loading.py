@@ -28,9 +28,18 @@ def as_model(model: Any, output_name: str | None = None) -> Any:
     return Estimator(model) if is_estimator(model) else model
 
 
+def as_models(models: Any) -> list[Any]:
+    several = isinstance(models, list | tuple | nn.ModuleList)
+    return [as_model(model) for model in (models if several else [] if models is None else [models])]
+
+
+def is_address(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
 def _load(name: str, output_name: str | None) -> Any:
     path, (scheme, _, rest) = Path(name), name.partition(":")
-    if scheme in ("http", "https"):
+    if is_address(name):
         return Endpoint(name, output_name)
     try:
         if scheme in ("timm", "hf"):

@@ -1,4 +1,4 @@
-"""A model that answers with the names or values of classes, not their indices."""
+"""Class names that the user gives, for a model that does not know them or that answers with them."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,20 +6,28 @@ from typing import Any
 import numpy as np
 
 from jostle.errors import InputError
-from jostle.models.card import Wrapper, card_of
+from jostle.models.card import Card, Wrapper, card_of
 
 
-class Named(Wrapper):
-    def __init__(self, model: Any, names: tuple[str, ...]) -> None:
-        super().__init__(model, replace(card_of(model), classes=names, names=names))
+def with_names(card: Card, given: Any) -> Card:
+    """Names that are all numbers are the values that labels have."""
+    if given is None:
+        return card
+    names = tuple(map(str, given))
+    return replace(card, names=names, synsets=(), classes=names if all(map(str.isdecimal, names)) else ())
 
+
+def named(model: Any, given: Any) -> Any:
+    card = card_of(model)
+    return _Named(model, with_names(card, given)) if given is not None and card.arrays and not card.classes else model
+
+
+class _Named(Wrapper):
     def __call__(self, batch: Any) -> Any:
         reply = np.asarray(self.inner(batch))
-        if reply.dtype.kind == "f" or reply.size != len(batch):
+        if reply.dtype.kind == "f" or reply.size != len(batch) or (reply.dtype.kind in "iu" and not self.card.classes):
             return reply
         hits = reply.astype(str).reshape(-1, 1) == np.array(self.card.names)
-        if hits.any(1).all():
-            return hits.astype(np.float32)
-        if reply.dtype.kind in "iu" and not any(name.isdecimal() for name in self.card.names):
-            return reply
-        raise InputError(f"The model answered {reply.flatten()[~hits.any(1)][0]!r}, which is not among the classes given.")
+        if not hits.any(1).all():
+            raise InputError(f"The model answered {reply.flatten()[~hits.any(1)][0]!r}, which is not among the classes.")
+        return hits.astype(np.float32)

@@ -62,7 +62,7 @@ class Oracle:
         self.device = device_of(model) or example.device
         self.arrays = card.arrays or (arrays and not isinstance(model, nn.Module))
         self.output = output or card.output
-        self.reader = ScoreReader(self.output, len(card.classes))
+        self.reader = ScoreReader(self.output, len(card.classes or card.names))
         self.random = False  # set once two calls on the same point are seen to disagree
         self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
         self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch

@@ -3,16 +3,15 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from jostle.errors import InputError, ModelError
 from jostle.models.oracle import Loss, NoGradient, Oracle
 
 
 class Surrogates:
-    def __init__(self, models: Any, example: Tensor, victim: Oracle) -> None:
-        several = isinstance(models, list | tuple | nn.ModuleList)
-        self.models = [] if models is None else list(models) if several else [models]
+    def __init__(self, models: list[Any], example: Tensor, victim: Oracle) -> None:
+        self.models = models
         if not all(map(callable, self.models)):
             raise InputError("surrogate must be a differentiable module or function, or a list of them.")
         self._victim = victim

@@ -86,7 +86,7 @@ def shaped_scores(facts: Facts) -> Finding | None:
 
 
 def random_outputs(facts: Facts) -> Finding | None:
-    if not facts.model.get("random"):
+    if not facts.random:
         return None
     drift, draws = measured(facts.evidence, "drift"), int(facts.evidence.get("judging draws", 0))
     severity: Severity = "masked" if draws >= 16 or not facts.evidence.get("survivors") else "inconclusive"

@@ -64,7 +64,7 @@ def not_converged(facts: Facts) -> Finding | None:
     evidence = facts.evidence
     if not evidence.get("survivors") or not facts.movable:
         return None
-    least = _LEAST_FOR_GRADIENTS * (8 if facts.model.get("random") else 1)
+    least = _LEAST_FOR_GRADIENTS * (8 if facts.random else 1)
     if symptoms.scores_needed(evidence):
         blind = symptoms.labels_only(evidence) or symptoms.shaped(evidence)
         least = max(least, min(_LEAST_FOR_LABELS if blind else _LEAST_FOR_SCORES, 20 * facts.values))

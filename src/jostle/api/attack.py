@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from jostle.arrays import as_inputs, as_labels, as_targets, as_tensor, like
+from jostle.api.posing import pose
+from jostle.api.problem import Question
+from jostle.api.table_posing import is_frame
+from jostle.arrays import as_tensor, like
 from jostle.attacks import METHODS
 from jostle.engine import Engine, Ledger
 from jostle.engine.blocks import blocks
 from jostle.errors import InputError, one_of, whole_number
 from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.loading import as_models
 from jostle.models.oracle import NoGradient, Oracle
 from jostle.models.surrogates import Surrogates
 from jostle.streams import digest
-from jostle.threat import Threat
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def attack(
     x: Any,
     y: Any = None,
     *,
-    eps: Any,
+    eps: Any = None,
     norm: str = "linf",
     bounds: Any = None,
     mask: Any = None,
@@ -67,45 +69,52 @@ def attack(
     levels: int | None = None,
     output: str | None = None,
     surrogate: Any = None,
+    features: Any = None,
+    label: str | None = None,
+    class_names: Any = None,
 ) -> Result:
     """Search near each input for a point that the model gets wrong.
 
     Args:
-        model: A module, or any function from a batch to logits, probabilities or labels.
-        x: A tensor or array with inputs on the first axis.
-        y: Class indices. Without them, the model's own predictions serve.
+        model: A module, any function from a batch to logits, probabilities or labels, a scikit-learn estimator, or
+            a name as on the command line.
+        x: A tensor or array with inputs on the first axis, a Dataset, DataLoader or DataFrame, or a path.
+        y: Class indices, or the model's own class values. Without them, the model's own predictions serve.
         eps: The radius: a number, or anything that broadcasts against x.
         norm: "linf" or "l2".
         bounds: The valid range, broadcastable. (0, 1) by default, or (0, 255) for uint8.
         mask: True where a value may change.
         target: The classes to reach. Without it, any wrong class will do.
         budget: The most model rows for one input, the clean check and the final check included.
-        method: "auto", which needs no gradients, or "spsa", "square", "rays", "walk", "apgd", "pgd".
+        method: "auto", which needs no gradients, or "spsa", "square", "labels", "apgd", "pgd".
         batch_size: The most rows in one model call.
         seed: Fixes every draw.
         mean, std: The statistics that x was standardised with. eps and bounds stay in the original units.
         levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
         output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
         surrogate: One or more differentiable models that resemble `model`, to guide "auto". Their calls are free.
+        features: For a table, what may change in each column: a TOML file, or a dict of the same form.
+        label: The column of a table that holds the labels.
+        class_names: The names of the classes in the model's order, if labels are given as names.
 
     Raises:
         InputError: An argument cannot be used.
         ModelError: The model raised, or gave no finite reply.
     """
     with own_autograd():
-        inputs = as_inputs(x)
-        threat = Threat.of(inputs.shape, inputs.dtype, eps, norm, bounds, mask, mean, std, levels)
+        question = Question([eps], norm, bounds, mask, target, mean, std, levels, features, label, class_names)
+        problem = pose(model, x, y, question)
+        model, inputs, (threat,) = problem.model, problem.source.read(0, problem.source.count), problem.threats
         threat.check(inputs)
         threat.check_statistics_fit(inputs)
-        labels = None if y is None else as_labels("y", y, len(inputs))
-        labels = labels if target is None else as_targets(target, labels, len(inputs))
+        labels = problem.labels if target is None else problem.targets
         chosen = METHODS[one_of("method", method, METHODS)][threat.norm]
         budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
-        oracle = Oracle(model, inputs, arrays=not isinstance(x, Tensor), batch_size=batch_size, output=output)
+        oracle = Oracle(model, inputs, arrays=problem.source.arrays, batch_size=batch_size, output=output)
 
         if surrogate is not None and method.lower() != "auto":
             raise InputError(f"method={method!r} has no use for a surrogate. Use method='auto'.")
-        surrogates = Surrogates(surrogate, inputs, oracle)
+        surrogates = Surrogates(as_models(surrogate), inputs, oracle)
 
         adversarial, distance = inputs.clone(), torch.zeros(len(inputs), dtype=torch.float64)
         success = torch.zeros(len(inputs), dtype=torch.bool)
@@ -130,7 +139,13 @@ def attack(
             "robustness: see result.errors.",
             stacklevel=2,
         )
-    return Result(*(like(x, part) for part in (adversarial, success, queries, distance, errors)))
+    kind = None if problem.source.arrays else inputs
+    found, *rest = (like(kind, part) for part in (adversarial, success, queries, distance, errors))
+    return Result(problem.table.decode(found).set_axis(_row_names(x, len(found))) if problem.table else found, *rest)
+
+
+def _row_names(x: Any, count: int) -> Any:
+    return x.index if is_frame(x) else range(count)
 
 
 def _recheck_clean_mistakes(engine: Engine, ledger: Ledger) -> None:

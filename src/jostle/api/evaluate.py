@@ -1,0 +1,143 @@
+"""`jostle.evaluate`: the worst case for each input over every attack that helps, and a verdict."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jostle.api import manifest
+from jostle.api.posing import pose
+from jostle.api.problem import Problem, Question
+from jostle.api.results import conclude
+from jostle.api.table_posing import is_frame
+from jostle.data.features import share
+from jostle.errors import InputError, ModelError, one_of, whole_number
+from jostle.evaluation.cluster import cluster
+from jostle.evaluation.driver import Crew, drive
+from jostle.evaluation.plan import EFFORTS, Plan
+from jostle.evaluation.progress import Progress, Tally
+from jostle.evaluation.run_folder import RunFolder
+from jostle.evaluation.shard import Batch, shard_starts
+from jostle.evaluation.store import Store
+from jostle.evaluation.worker import Worker
+from jostle.models.borrowing import own_autograd
+from jostle.models.loading import as_models
+from jostle.models.oracle import device_of
+from jostle.report import Report
+
+
+def evaluate(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    eps: Any = None,
+    radii: Any = None,
+    norm: str = "linf",
+    bounds: Any = None,
+    mask: Any = None,
+    target: Any = None,
+    effort: str = "standard",
+    budget: int | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    mean: Any = None,
+    std: Any = None,
+    levels: int | None = None,
+    output: str | None = None,
+    surrogate: Any = None,
+    features: Any = None,
+    label: str | None = None,
+    class_names: Any = None,
+    name: str | None = None,
+    ray: str | bool | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Report:
+    """Measure robust accuracy, and check that the figure can be trusted.
+
+    Keywords that are not listed here are as for `jostle.attack`.
+
+    Args:
+        radii: Several values of eps to evaluate in one run. The report's main figure is for the largest.
+        effort: "quick", "standard" or "thorough".
+        budget: The most model rows for one input, over all radii. By default it follows the effort.
+        out: A folder for the reports and the examples. The same call goes on from where a run there stopped.
+        name: What the report calls the model.
+        ray: The address of a Ray cluster to spread the work over, or True if Ray is already connected.
+        progress: Called now and then with a `Progress`.
+
+    Raises:
+        InputError: An argument cannot be used.
+        ModelError: The model raised. If work had begun, the error's `report` holds it, as inconclusive.
+    """
+    question = Question(_radii(eps, radii, x), norm, bounds, mask, target, mean, std, levels, features, label, class_names)
+    effort = one_of("effort", effort, EFFORTS)
+    with own_autograd(), ExitStack() as stack:
+        problem, surrogates = pose(model, x, y, question), as_models(surrogate)
+        source = problem.source
+        if not source.count:
+            raise InputError("x holds no inputs, so there is no accuracy to measure.")
+        if any((small.eps > large.eps).any() for small, large in zip(problem.threats, problem.threats[1:])):
+            raise InputError("Each of the radii must be at least as large as the one before it, in every value.")
+        budget = EFFORTS[effort].budget * len(problem.threats) if budget is None else whole_number("budget", budget, 1)
+        seed, targeted = whole_number("seed", seed, 0), target is not None
+        plan = Plan(problem.threats, EFFORTS[effort], budget, seed, targeted, source.arrays, batch_size, output)
+        example, worker = source.read(0, 1), Worker(problem.model, surrogates, plan)
+        starts = shard_starts(source.count, example.numel(), device_of(problem.model) or example.device)
+        run = manifest.describe(problem, plan, effort, surrogates, name) | {"starts": starts}
+        run["identity"]["the data"] = manifest.survey(problem, starts)
+
+        store = Store() if out is None else RunFolder(Path(out))
+        if isinstance(store, RunFolder):
+            _resume_or_begin(store, stack.enter_context(store.claimed()), run, problem, worker, plan)
+        starts, tally = run["starts"], Tally(run["starts"], len(plan.threats), progress)
+        crew: Crew = worker
+        worker.on_queries = tally.spend
+        if ray:
+            crew = stack.enter_context(cluster(ray, problem.model, surrogates, plan, len(starts) - 1))
+        finish = partial(conclude, store, run, plan, worker.oracle(_batch(problem, [0, 1], 0)), x)
+        try:
+            tally.begin(plan.budget)
+            drive(crew, store, partial(_batch, problem, starts), len(starts) - 1, len(plan.threats), tally.finish)
+        except ModelError as error:
+            if store.summary(0).tensors:
+                error.report = finish(failure=str(error))
+            raise
+        return finish()
+
+
+def _radii(eps: Any, radii: Any, x: Any) -> list[Any]:
+    """A plain list given as eps means radii too, unless it has one entry for each value along the last axis."""
+    if eps is not None and radii is not None:
+        raise InputError("eps and radii were both given. Pass one of them.")
+    flat = isinstance(eps, list | tuple) and all(isinstance(one, int | float | str) for one in eps)
+    if flat and (is_frame(x) or getattr(x, "shape", ())[-1:] != (len(eps),)):
+        radii = eps
+    if radii is None:
+        return [eps]
+    if not len(radii):
+        raise InputError("There are no radii in the list. Pass at least one.")
+    if all(isinstance(one, str) for one in radii) or all(isinstance(one, int | float) for one in radii):
+        return sorted(set(radii), key=lambda one: share(one) or 0 if isinstance(one, str) else one)
+    return list(radii)
+
+
+def _batch(problem: Problem, starts: list[int], number: int) -> Batch:
+    span = slice(starts[number], starts[number + 1])
+    y, targets = (None if part is None else part[span].clone() for part in (problem.labels, problem.targets))
+    return Batch(number, span.start, problem.source.read(span.start, span.stop).clone(), y, targets)
+
+
+def _resume_or_begin(
+    folder: RunFolder, earlier: dict[str, Any] | None, run: dict[str, Any], problem: Problem, worker: Worker, plan: Plan
+) -> None:
+    begun = (n for n in range(len(earlier["starts"]) - 1 if earlier else 0) if folder.summary(n).tensors)
+    if earlier is not None and (number := next(begun, None)) is not None:
+        manifest.require_same_run(folder.path, earlier, run)
+        run["starts"], shard = earlier["starts"], folder.get(number)
+        assert shard is not None
+        batch = _batch(problem, run["starts"], number)
+        manifest.require_same_answers(folder.path, worker.oracle(batch), shard, batch.x, plan.targeted)
+    folder.begin(run, plan.threats)

@@ -1,0 +1,103 @@
+"""What a run was asked to do, so that it can be repeated, and resumed only if nothing has changed."""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import jostle
+from jostle.api.problem import Problem
+from jostle.attacks.protocol import margin
+from jostle.engine.verification import rounding_noise
+from jostle.errors import InputError
+from jostle.evaluation.bench import recall
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.shard import Shard
+from jostle.fingerprint import Fingerprint
+from jostle.models.borrowing import in_eval_mode, own_randomness
+from jostle.models.identity import identity_of, name_of
+from jostle.models.oracle import Oracle
+
+_CHANGED = "{} holds a run with other settings. What changed: {}. Restore them to go on with it, or choose another folder."
+
+
+def survey(problem: Problem, starts: list[int]) -> str:
+    """Refuse data outside the bounds before any query is spent. Returns its fingerprint."""
+    source, threat = problem.source, problem.threats[0]
+    if source.identity:
+        threat.check(source.read(0, 1))
+        return source.identity
+    fingerprint = Fingerprint(problem.table)
+    for start, stop in zip(starts, starts[1:]):
+        x = source.read(start, stop)
+        threat.check(x, start)
+        if not start:
+            threat.check_statistics_fit(x)
+            fingerprint.add(x.shape[1:], x.dtype)
+        fingerprint.add(x)
+    return str(fingerprint)
+
+
+def describe(problem: Problem, plan: Plan, effort: str, surrogates: list[Any], name: str | None) -> dict[str, Any]:
+    threat, example = plan.threats[0], problem.source.read(0, 1)
+    ends = [float(threat.lower.min()), float(threat.upper.max())]
+    settings = {
+        "model": name or name_of(problem.model),
+        "inputs": problem.source.count,
+        "shape": list(example.shape[1:]),
+        "norm": threat.norm,
+        "eps": problem.radius_names,
+        "bounds": "set for each column" if problem.table else "{:g} to {:g}".format(*ends),
+        "grid": bool((threat.density > 0).any()),
+        "targeted": plan.targeted,
+        "effort": effort,
+        "budget": plan.budget,
+        "seed": plan.seed,
+        "batch_size": plan.batch_size,
+        "surrogates": [name_of(surrogate) for surrogate in surrogates],
+        "versions": {"jostle": jostle.__version__, "torch": str(torch.__version__), "python": platform.python_version()},
+    }
+    identity = {
+        "the model": identity_of(problem.model),
+        "the surrogates": [identity_of(surrogate) for surrogate in surrogates],
+        "the labels": str(Fingerprint(problem.labels)),
+        "the targets": str(Fingerprint(problem.targets)),
+        "the threat (eps, norm, bounds, mask or grid)": str(Fingerprint(*(v for t in plan.threats for v in vars(t).values()))),
+        "the kind of output": plan.output,
+        **{f"the {key}": settings[key] for key in ("effort", "budget", "seed")},
+    }
+    return {
+        "settings": settings,
+        "identity": identity,
+        "radii": [min(radius, 1e308) for radius in problem.radii],  # JSON has no infinity
+        "arrays": plan.arrays,
+        "wide": problem.wide,
+        "notes": problem.notes,
+        "class_names": problem.class_names,
+        "class_values": problem.class_values,
+        "label": problem.label,
+        "files": problem.source.names,
+        "table": problem.table and problem.table.to_json(),
+    }
+
+
+def require_same_run(folder: object, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+    if changed := [key for key, value in now["identity"].items() if earlier["identity"].get(key) != value]:
+        raise InputError(_CHANGED.format(folder, ", ".join(changed)))
+
+
+def require_same_answers(folder: object, oracle: Oracle, shard: Shard, x: Tensor, targeted: bool) -> None:
+    """A function or a server has no weights to compare, so it is asked about a few stored points."""
+    if shard.model["random"]:
+        return
+    recall(oracle, shard)
+    stored, count = shard.tensors, min(8, len(shard.tensors["labels"]))
+    with torch.no_grad(), in_eval_mode(oracle.model), own_randomness(0, oracle.device):
+        scores = oracle.scores(torch.cat([x[:count].cpu(), stored["best"][:count]]).to(oracle.device))
+    noise = 10 * rounding_noise(oracle, scores).cpu() + 1e-12
+    labels, before = stored["labels"][:count], stored["clean_scores"][:count]
+    margins = torch.cat([margin(before, labels, targeted), stored["margin"][:count]])
+    gap = (margin(scores.cpu(), labels.repeat(2), targeted) - margins).abs()
+    if (gap.nan_to_num(0, posinf=0) > noise).any():
+        raise InputError(_CHANGED.format(folder, "the model, whose answers differ"))

@@ -1,0 +1,26 @@
+"""The command line. torch is imported only once the arguments are understood."""
+
+import sys
+import traceback
+
+from jostle.cli.arguments import BAD_INPUT, INCONCLUSIVE, INTERRUPTED, parser
+from jostle.errors import InputError, ModelError
+
+
+def main(argv: list[str] | None = None) -> int:
+    options = parser().parse_args(argv)
+    again = " Finished work is kept: run the same command to go on." if getattr(options, "out", None) else ""
+    try:
+        from jostle.cli import commands
+
+        return int(getattr(commands, options.command)(options))
+    except KeyboardInterrupt:
+        print(f"jostle: stopped.{again}", file=sys.stderr)
+        return INTERRUPTED
+    except (InputError, ModelError, OSError) as error:
+        begun = getattr(error, "report", None) is not None
+        print(f"jostle: {error}{again * (begun or getattr(error, 'errno', None) == 28)}", file=sys.stderr)
+        return INCONCLUSIVE if begun else BAD_INPUT
+    except Exception:  # Python's own status for a crash, 1, would read as a model below the gate
+        traceback.print_exc()
+        return INCONCLUSIVE

@@ -1,0 +1,121 @@
+"""What each command does. It returns the exit status."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rich.console
+import rich.progress
+from torch import nn
+
+import jostle
+from jostle.api.table_posing import split_label
+from jostle.cli.arguments import BELOW_GATE, DONE, INCONCLUSIVE
+from jostle.data.delimited import read_text
+from jostle.data.features import MOST_BYTES, starting_file
+from jostle.data.tables import read_table
+from jostle.errors import InputError
+from jostle.evaluation.progress import Progress
+from jostle.models.loading import as_model, is_address
+from jostle.models.served.transport import RETRIES
+
+_PASSED_ON = "norm bounds levels target features label mean std effort budget seed surrogate output ray batch_size out"
+
+
+def demo(options: Namespace) -> int:
+    from jostle.demo import EPS, defended_classifier
+
+    print("Training a small network on digits, and hiding it behind a defence that rounds its inputs.\n")
+    with _progress_bar(served=False) as progress:
+        report = jostle.evaluate(*defended_classifier(), eps=EPS, budget=5000, out=options.out, progress=progress)
+    return _show(report, options.out)
+
+
+def evaluate(options: Namespace) -> int:
+    if options.eps is None and options.features is None:
+        raise InputError("Say how far an input may move, as in --eps 8/255.")
+    if not Path(options.data).exists():
+        raise InputError(f"There is no file or folder {options.data}.")
+    model, served = _model(options), is_address(options.model)
+    keywords = {name: getattr(options, name) for name in _PASSED_ON.split()}
+    keywords |= {"radii": options.eps, "class_names": _class_names(options.classes), "name": _short_name(options.model)}
+    with _progress_bar(served) as progress:
+        report = jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
+    status, gate = _show(report, options.out), options.min_robust_accuracy
+    if status == DONE and gate is not None:
+        print(f"Gate: {'passed' if report.passes(gate) else 'failed'}. At least {gate:.1%} was asked for.")
+        return DONE if report.passes(gate) else BELOW_GATE
+    return status
+
+
+def verify(options: Namespace) -> int:
+    recount = jostle.verify(options.folder, _model(options), batch_size=options.batch_size)
+    print(recount)
+    return DONE if recount.passed else BELOW_GATE
+
+
+def features(options: Namespace) -> int:
+    frame, _ = split_label(read_table(Path(options.data)), options.label)
+    if Path(options.file).exists():
+        raise InputError(f"{options.file} exists, and may hold your edits. Remove it, or name another with --out.")
+    Path(options.file).write_text(starting_file(frame), encoding="utf-8")
+    print(f"Wrote {options.file}, with {len(frame.columns)} columns. Edit it to say what an attacker may change.")
+    return DONE
+
+
+def _model(options: Namespace) -> Any:
+    if is_address(options.model):
+        return jostle.Endpoint(options.model, options.output_name, options.rate, options.in_flight, options.timeout)
+    if options.rate is not None:
+        raise InputError("--rate limits the requests to a served model, and this model is not a URL.")
+    model = as_model(options.model, options.output_name)
+    if options.device is None:
+        return model
+    if not isinstance(model, nn.Module):
+        raise InputError("--device moves a torch module, and this model is not one.")
+    try:
+        return model.to(options.device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The model cannot be moved to {options.device}: {error}") from error
+
+
+def _short_name(model: str) -> str | None:
+    """Without the folders, which mean nothing to a reader elsewhere. Hub models and servers name themselves."""
+    return None if is_address(model) or model.startswith(("timm:", "hf:")) else Path(model).name
+
+
+def _class_names(given: str | None) -> list[str] | None:
+    if given is None:
+        return None
+    names = given.split(",") if "," in given else read_text(Path(given), MOST_BYTES).splitlines()
+    return [name.strip() for name in names if name.strip()]
+
+
+def _show(report: jostle.Report, out: str | None) -> int:
+    print(report)
+    if out is not None:
+        print(f"\nReport: {Path(out, 'report.html')}")
+    if out is not None and report.examples:
+        print(f"Examples: {report.examples['written']} in {Path(out, report.examples['path'])}")
+    return INCONCLUSIVE if report.verdict == "inconclusive" else DONE
+
+
+@contextmanager
+def _progress_bar(served: bool) -> Iterator[Callable[[Progress], None]]:
+    console = rich.console.Console(stderr=True)
+    columns = "{task.description:<16}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
+    clock = "{task.fields[queries]:,} queries", rich.progress.TimeElapsedColumn()
+    with rich.progress.Progress(*columns, *clock, console=console, transient=True, disable=not console.is_terminal) as bars:
+        bar = bars.add_task("reading", total=None, queries=0)
+
+        def show(progress: Progress) -> None:
+            if progress.stage == "start" and served:
+                cost = f"This run can cost at most {progress.most_queries:,} queries."
+                print(f"{cost} A request that fails is sent again up to {RETRIES} times.", file=sys.stderr)
+            stage = progress.stage.rstrip(" 0123456789")
+            bars.update(bar, description=stage, completed=progress.done, total=progress.total, queries=progress.queries)
+
+        yield show

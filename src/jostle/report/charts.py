@@ -1,0 +1,43 @@
+"""Where the marks of a chart go. The template draws them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+LEFT, RIGHT, TOP, BOTTOM = 46, 392, 12, 188
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    axis: str
+    points: list[tuple[float, float]]
+    ticks: list[tuple[float, str]]
+    whiskers: list[tuple[float, float, float]]  # a place, and the two ends of an interval
+
+
+def height(share: float) -> float:
+    return round(BOTTOM - share * (BOTTOM - TOP), 1)
+
+
+def _across(share: float) -> float:
+    return round(LEFT + share * (RIGHT - LEFT), 1)
+
+
+def against_queries(report: Any) -> Chart:
+    span = math.log10(report.curve[-1][0])
+    points = [(_across(math.log10(queries) / span), height(accuracy)) for queries, accuracy in report.curve]
+    ticks = [(_across(power / span), f"{10**power:,}") for power in range(int(span) + 1)]
+    return Chart("Accuracy against queries", "Queries for each input", points, ticks, [])
+
+
+def against_eps(report: Any) -> Chart:
+    largest = report.by_radius[-1]["eps"] or 1
+    places = [_across(0.94 * entry["eps"] / largest) for entry in report.by_radius]
+    points = [(place, height(entry["robust_accuracy"])) for place, entry in zip(places, report.by_radius)]
+    ticks = [(_across(0), "0")]
+    for place, name in zip(places, report.settings["eps"]):
+        if place - ticks[-1][0] > 36:
+            ticks.append((place, name.removesuffix(" of the range").replace("set for each column", "as set")))
+    whiskers = [(p, height(e["interval"][0]), height(e["interval"][1])) for p, e in zip(places, report.by_radius)]
+    return Chart("Accuracy against eps", "eps", [(_across(0), height(report.clean_accuracy)), *points], ticks, whiskers)
