@@ -72,7 +72,9 @@ def evaluate(
         InputError: An argument cannot be used.
         ModelError: The model raised. If work had begun, the error's `report` holds it, as inconclusive.
     """
-    question = Question(_radii(eps, radii, x), norm, bounds, mask, target, mean, std, levels, features, label, class_names)
+    question = Question(
+        _radii(eps, radii, x), norm, bounds, mask, target, mean, std, levels, features, label, class_names
+    )
     effort = one_of("effort", effort, EFFORTS)
     with own_autograd(), ExitStack() as stack:
         problem, surrogates = pose(model, x, y, question), as_models(surrogate)

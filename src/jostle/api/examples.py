@@ -62,7 +62,11 @@ def _with_successes(folder: RunFolder, shards: int) -> Iterator[Shard]:
 
 def _are_pictures(threat: Threat, shape: list[int]) -> bool:
     eight_bits = ((threat.upper - threat.lower) * threat.density - 255).abs().max() < 1e-6
-    return bool(eight_bits) and len(threat.lower) == len(threat.upper) == 1 and images.as_picture(torch.empty(shape)) is not None
+    return (
+        bool(eight_bits)
+        and len(threat.lower) == len(threat.upper) == 1
+        and images.as_picture(torch.empty(shape)) is not None
+    )
 
 
 def _file_name(run: dict[str, Any], index: int) -> str:

@@ -19,7 +19,9 @@ from jostle.models.borrowing import in_eval_mode, own_randomness
 from jostle.models.identity import identity_of, name_of
 from jostle.models.oracle import Oracle
 
-_CHANGED = "{} holds a run with other settings. What changed: {}. Restore them to go on with it, or choose another folder."
+_CHANGED = (
+    "{} holds a run with other settings. What changed: {}. Restore them to go on with it, or choose another folder."
+)
 
 
 def survey(problem: Problem, starts: list[int]) -> str:
@@ -56,14 +58,20 @@ def describe(problem: Problem, plan: Plan, effort: str, surrogates: list[Any], n
         "seed": plan.seed,
         "batch_size": plan.batch_size,
         "surrogates": [name_of(surrogate) for surrogate in surrogates],
-        "versions": {"jostle": jostle.__version__, "torch": str(torch.__version__), "python": platform.python_version()},
+        "versions": {
+            "jostle": jostle.__version__,
+            "torch": str(torch.__version__),
+            "python": platform.python_version(),
+        },
     }
     identity = {
         "the model": identity_of(problem.model),
         "the surrogates": [identity_of(surrogate) for surrogate in surrogates],
         "the labels": str(Fingerprint(problem.labels)),
         "the targets": str(Fingerprint(problem.targets)),
-        "the threat (eps, norm, bounds, mask or grid)": str(Fingerprint(*(v for t in plan.threats for v in vars(t).values()))),
+        "the threat (eps, norm, bounds, mask or grid)": str(
+            Fingerprint(*(v for t in plan.threats for v in vars(t).values()))
+        ),
         "the kind of output": plan.output,
         **{f"the {key}": settings[key] for key in ("effort", "budget", "seed")},
     }

@@ -72,7 +72,9 @@ def _open(x: Any, card: Card, question: Question) -> Any:
 
 def _pose_arrays(model: Any, source: Source, x: Any, question: Question) -> Problem:
     if question.features is not None or any(isinstance(eps, str) for eps in question.radii):
-        raise InputError("features, and eps as text such as '10%', are for tables. For this data, give eps as a number.")
+        raise InputError(
+            "features, and eps as text such as '10%', are for tables. For this data, give eps as a number."
+        )
     if any(eps is None for eps in question.radii):
         raise InputError("eps is missing. Say how far an input may move, as in eps=8/255.")
     card, stored = card_of(model), isinstance(x, str | Path)
@@ -93,7 +95,15 @@ def _pose_arrays(model: Any, source: Source, x: Any, question: Question) -> Prob
     shape = (source.count, *example.shape[1:])
     threats = tuple(
         Threat.of(
-            shape, example.dtype, eps, question.norm, question.bounds, question.mask, question.mean, question.std, levels
+            shape,
+            example.dtype,
+            eps,
+            question.norm,
+            question.bounds,
+            question.mask,
+            question.mean,
+            question.std,
+            levels,
         )
         for eps in question.radii
     )

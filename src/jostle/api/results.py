@@ -30,7 +30,9 @@ def conclude(store: Store, run: dict[str, Any], plan: Plan, oracle: Oracle, x: A
         entry["name"] = _class_name(run, entry["index"])
     if run["table"]:
         changes = sum((s.tensors["best"][s.broken] != s.tensors["clean"]).sum(0) for s in store.all(len(starts) - 1))
-        fields["changed_columns"] = {column["name"]: int(n) for column, n in zip(run["table"], torch.as_tensor(changes))}
+        fields["changed_columns"] = {
+            column["name"]: int(n) for column, n in zip(run["table"], torch.as_tensor(changes))
+        }
     if isinstance(store, RunFolder) and not failure:
         fields["examples"] = write_examples(store, run, plan, oracle, fields["queries"])
     report = as_report(fields, store, run, x)

@@ -37,7 +37,9 @@ def _fraction(text: str) -> float:
 
 def _model_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the model").add_argument
-    add("--batch-size", type=int, metavar="N", help="the most rows in one call (default: chosen, and halved if need be)")
+    add(
+        "--batch-size", type=int, metavar="N", help="the most rows in one call (default: chosen, and halved if need be)"
+    )
     add("--device", help="move a torch model here, such as cuda")
     add("--output-name", metavar="NAME", help="the output of an ONNX or served model that holds the scores")
     add("--rate", type=float, metavar="N", help="the most requests a second to a served model")

@@ -108,7 +108,9 @@ def _progress_bar(served: bool) -> Iterator[Callable[[Progress], None]]:
     console = rich.console.Console(stderr=True)
     columns = "{task.description:<16}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
     clock = "{task.fields[queries]:,} queries", rich.progress.TimeElapsedColumn()
-    with rich.progress.Progress(*columns, *clock, console=console, transient=True, disable=not console.is_terminal) as bars:
+    with rich.progress.Progress(
+        *columns, *clock, console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
         bar = bars.add_task("reading", total=None, queries=0)
 
         def show(progress: Progress) -> None:

@@ -20,7 +20,7 @@ def class_indices(labels: Any, card: Card, what: str = "y") -> Any:
     if labels is None or (isinstance(labels, Tensor) and not card.classes):
         return labels
     values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
-    if values.ndim == 2 and values.shape[1] > 1 or (values.dtype.kind in "biuf" and not card.classes):
+    if (values.ndim == 2 and values.shape[1] > 1) or (values.dtype.kind in "biuf" and not card.classes):
         return values
     known = _vocabulary(card)
     distinct = dict.fromkeys(values.flatten().tolist())
@@ -51,7 +51,9 @@ def _vocabulary(card: Card) -> list[dict[Any, list[int]]]:
 def _index(value: Any, known: list[dict[Any, list[int]]], card: Card, what: str) -> int:
     key = _key(value)
     # A folder may join a synset and a name: n01440764_tench.
-    found = known[0].get(value) or known[1].get(key) or known[2].get(key) or (card.synsets and known[0].get(str(value)[:9]))
+    found = (
+        known[0].get(value) or known[1].get(key) or known[2].get(key) or (card.synsets and known[0].get(str(value)[:9]))
+    )
     if found and len(found) > 1:
         raise InputError(f"{what} {value!r} fits the model's classes {found}. Use the index of the one you mean.")
     if found:

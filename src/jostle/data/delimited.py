@@ -50,7 +50,9 @@ def read_sheet(path: Path) -> Sheet:
         separator = max(_SEPARATORS, key=lambda candidate: _fit(_records(text[:65536], candidate)))
         records = _records(text, separator)
     except csv.Error as error:
-        raise InputError(f"{path} cannot be read as CSV: {error}. Look for a quotation mark that is not closed.") from None
+        raise InputError(
+            f"{path} cannot be read as CSV: {error}. Look for a quotation mark that is not closed."
+        ) from None
     filled = [sum(map(bool, cells)) for _, cells in records]
     usual = Counter(filled).most_common(1)[0][0] if records else 0
     # A header names nearly every column; one may be blank, above an index.
@@ -90,5 +92,7 @@ def _restored(cell: str) -> str:
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_sheet` takes off again."""
     text = io.StringIO()
-    csv.writer(text).writerows([f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows)
+    csv.writer(text).writerows(
+        [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows
+    )
     return text.getvalue().encode()

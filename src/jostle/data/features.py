@@ -57,7 +57,9 @@ def read_features(given: Any, columns: list[str], ignored: list[str]) -> dict[st
     parts = {plain(key): value for key, value in content.items()}
     if not isinstance(version := parts.pop("formatversion", FORMAT_VERSION), int) or version > FORMAT_VERSION:
         raise InputError(f"{where} has format_version {version!r}, and this jostle reads {FORMAT_VERSION}. Upgrade it.")
-    if stray := [key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)]:
+    if stray := [
+        key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)
+    ]:
         raise InputError(f"{where} has {stray[0]!r} at its top. Put settings under [defaults] or [columns.NAME].")
     defaults, own = _settings(f"{where}, [defaults]", parts.get("defaults", {})), {}
     for name, entry in parts.get("columns", {}).items():
@@ -81,10 +83,16 @@ def _settings(where: str, entry: Any) -> dict[str, Any]:
         if (name := find(key, names)) is None:
             raise InputError(f"{where} has the unknown setting {key!r}.{_suggestion(key, names)}")
         if name == "eps":
-            wanted, good = 'a number from 0 up, or a share such as "10%"', isinstance(value, str) or _is_number(value, 0)
+            wanted, good = (
+                'a number from 0 up, or a share such as "10%"',
+                isinstance(value, str) or _is_number(value, 0),
+            )
         elif name == "bounds":
             pair = isinstance(value, list | tuple) and len(value) == 2
-            wanted, good = "[lowest, highest]", pair and _is_number(value[0], -math.inf) and _is_number(value[1], value[0])
+            wanted, good = (
+                "[lowest, highest]",
+                pair and _is_number(value[0], -math.inf) and _is_number(value[1], value[0]),
+            )
         else:
             wanted, good = "true or false", isinstance(value, bool | list if name == "categorical" else bool)
         if not good:

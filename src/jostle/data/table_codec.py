@@ -60,7 +60,9 @@ class TableCodec:
                 frame[column.name] = np.where(cells == column.missing, math.nan, cells).astype(column.dtype)
             else:
                 values = np.array([*column.categories, math.nan], dtype=object)[cells.round().astype(int)]
-                frame[column.name] = pandas.Series(values, dtype=pandas.CategoricalDtype(column.order) if column.order else column.dtype)
+                frame[column.name] = pandas.Series(
+                    values, dtype=pandas.CategoricalDtype(column.order) if column.order else column.dtype
+                )
         return pandas.DataFrame(frame)
 
 

@@ -38,7 +38,10 @@ def from_sheet(sheet: Sheet) -> Any:
     if all(_PLAIN.fullmatch(name) for name in columns) and list(columns) != list(map(str, range(len(columns)))):
         raise InputError(f"{sheet.path} starts with numbers, not a header. Add a first line that names the columns.")
     digits = {name: [_digits(cell) for cell in cells] for name, cells in columns.items()}
-    fits = {name: [s for s in _STYLES if all(s[0].fullmatch(cell) for cell in cells if cell)] for name, cells in digits.items()}
+    fits = {
+        name: [s for s in _STYLES if all(s[0].fullmatch(cell) for cell in cells if cell)]
+        for name, cells in digits.items()
+    }
     # A column that can be read only one way shows how the file writes its numbers.
     shown = {styles[0] for styles in fits.values() if len(styles) == 1}
     frame = {}
@@ -76,7 +79,9 @@ def _text(sheet: Sheet, name: str, cells: tuple[str, ...]) -> list[Any]:
     odd = [(line, cell) for line, cell in present if not any(style[0].fullmatch(_digits(cell)) for style in _STYLES)]
     if len(odd) <= 0.1 * len(present) and len(set(cells)) > 12:
         line, cell = (odd or [pair for pair in present if "," in pair[1]])[0]
-        raise InputError(f"{sheet.path}, line {line}: column {name!r} holds numbers, but {cell!r} is not like the rest.")
+        raise InputError(
+            f"{sheet.path}, line {line}: column {name!r} holds numbers, but {cell!r} is not like the rest."
+        )
     if {cell.lower() for cell in cells} <= {"true", "false"}:
         return [cell.lower() == "true" for cell in cells]
     return [cell or math.nan for cell in cells]

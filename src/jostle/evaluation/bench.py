@@ -48,7 +48,9 @@ class Bench:
 
     def engine(self, route: Route | None = None, early_stop: bool = True) -> Engine:
         budget = self.ceiling - self.judging_draws
-        engine = Engine(self.oracle, self.threat, self.ledger, seed=self.plan.seed, budget=budget, early_stop=early_stop)
+        engine = Engine(
+            self.oracle, self.threat, self.ledger, seed=self.plan.seed, budget=budget, early_stop=early_stop
+        )
         engine.on_queries = self.on_queries
         engine.guide = self.surrogates.guide if self.surrogates.models else None
         if self.oracle.random:  # stopping at "mostly wrong" would overstate the expected accuracy

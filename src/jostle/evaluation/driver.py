@@ -18,7 +18,12 @@ class Crew(Protocol):
 
 
 def drive(
-    crew: Crew, store: Store, batch: Callable[[int], Batch], shards: int, radii: int, on_done: Callable[[int, int], None]
+    crew: Crew,
+    store: Store,
+    batch: Callable[[int], Batch],
+    shards: int,
+    radii: int,
+    on_done: Callable[[int, int], None],
 ) -> None:
     """Masking that only shows over the whole data, or in some shards, is followed up in all of them."""
     for radius in range(radii):

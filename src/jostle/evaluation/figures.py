@@ -13,7 +13,15 @@ from jostle.evaluation.findings import Facts, verdict
 from jostle.evaluation.shard import UNBROKEN, Shard
 from jostle.evaluation.statistics import wilson_interval
 
-_BLANK = {"truth": -1, "correct": 0.0, "broken_at": UNBROKEN, "broken_by": -1, "found_after": 0, "queries": 0, "errors": 0}
+_BLANK = {
+    "truth": -1,
+    "correct": 0.0,
+    "broken_at": UNBROKEN,
+    "broken_by": -1,
+    "found_after": 0,
+    "queries": 0,
+    "errors": 0,
+}
 
 
 def figures(shards: list[Shard], starts: list[int], radii: list[float], given: Facts) -> dict[str, Any]:

@@ -72,7 +72,9 @@ def _look_again(oracle: Oracle, ledger: Ledger, evidence: Evidence) -> None:
         evidence["drift"] = {name: gap / spread for name, gap in zip(names, drift.tolist()) if gap}
     elif len(every) > 1 and oracle.batch_size > 1:
         some = every[ledger.usable][:4]
-        alone = torch.cat([_apart(first[row, None], _ask(oracle, ledger, row.repeat(2))[:1]) for row in some] or [drift[:0]])
+        alone = torch.cat(
+            [_apart(first[row, None], _ask(oracle, ledger, row.repeat(2))[:1]) for row in some] or [drift[:0]]
+        )
         if (alone > noise[some]).any():
             oracle.wobble = float(alone.max())
             evidence["batch effect"] = {names[row]: gap / spread for row, gap in zip(some.tolist(), alone.tolist())}

@@ -29,7 +29,10 @@ class Recount:
 
     def __str__(self) -> str:
         lines = [f"{len(self.confirmed)} of {sum(map(len, vars(self).values()))} stored examples confirmed."]
-        for inputs, fault in ((self.not_fooling, "no longer fool the model"), (self.outside_threat, "break the threat")):
+        for inputs, fault in (
+            (self.not_fooling, "no longer fool the model"),
+            (self.outside_threat, "break the threat"),
+        ):
             if inputs:
                 lines.append(f"{len(inputs)} {fault}: inputs {str(inputs[:20])[1:-1]}{'...' * (len(inputs) > 20)}")
         return "\n".join(lines)

@@ -79,7 +79,11 @@ class RunFolder(Store):
         (self.path / "shards").mkdir(exist_ok=True)
         for number, threat in enumerate(threats):
             tensors = {name: value for name, value in vars(threat).items() if isinstance(value, Tensor)}
-            facts = {"norm": threat.norm, "dtype": str(threat.dtype).removeprefix("torch."), "confined": threat.confined}
+            facts = {
+                "norm": threat.norm,
+                "dtype": str(threat.dtype).removeprefix("torch."),
+                "confined": threat.confined,
+            }
             self._write(f"threat-{number}", tensors, facts)
 
     def threat(self, number: int) -> Threat:
@@ -89,7 +93,9 @@ class RunFolder(Store):
     def put(self, number: int, shard: Shard) -> None:
         tensors = dict(shard.tensors)
         for name in ("best", "clean"):  # 8-bit images take a quarter of the room
-            levels = (tensors[name] * 255).round().clamp(0, 255).byte() if tensors[name].dtype == torch.float32 else None
+            levels = (
+                (tensors[name] * 255).round().clamp(0, 255).byte() if tensors[name].dtype == torch.float32 else None
+            )
             if levels is not None and torch.equal(levels / 255, tensors[name]):
                 tensors[f"{name}/255"] = levels
                 del tensors[name]

@@ -40,7 +40,9 @@ class Worker:
     def oracle(self, batch: Batch) -> Oracle:
         if self._oracle is None:
             plan = self._plan
-            self._oracle = Oracle(self.model, batch.x, arrays=plan.arrays, batch_size=plan.batch_size, output=plan.output)
+            self._oracle = Oracle(
+                self.model, batch.x, arrays=plan.arrays, batch_size=plan.batch_size, output=plan.output
+            )
             self._surrogates = Surrogates(self._surrogate_models, batch.x, self._oracle)
         return self._oracle
 

@@ -11,7 +11,13 @@ from jostle.extras import require
 from jostle.models.card import Card
 
 # A .skops file names the types it needs. These packages hold models; anything else could run any code.
-_MODEL_PACKAGES = ("sklearn.", "xgboost.core.Booster", "xgboost.sklearn.", "lightgbm.basic.Booster", "lightgbm.sklearn.")
+_MODEL_PACKAGES = (
+    "sklearn.",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.",
+)
 _PLAIN_TYPES = ("numpy.dtype", "collections.OrderedDict", "collections.defaultdict")
 
 

@@ -29,5 +29,7 @@ class _Named(Wrapper):
             return reply
         hits = reply.astype(str).reshape(-1, 1) == np.array(self.card.names)
         if not hits.any(1).all():
-            raise InputError(f"The model answered {reply.flatten()[~hits.any(1)][0]!r}, which is not among the classes.")
+            raise InputError(
+                f"The model answered {reply.flatten()[~hits.any(1)][0]!r}, which is not among the classes."
+            )
         return hits.astype(np.float32)

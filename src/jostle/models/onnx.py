@@ -13,7 +13,14 @@ from jostle.fingerprint import Fingerprint
 from jostle.models.card import Card
 from jostle.models.outputs import score_rank
 
-_DTYPES = {"float": "float32", "double": "float64", "float16": "float16", "uint8": "uint8", "int64": "int64", "string": "object"}
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "float16": "float16",
+    "uint8": "uint8",
+    "int64": "int64",
+    "string": "object",
+}
 
 
 class Onnx:
@@ -24,7 +31,9 @@ class Onnx:
         self._path, self._output_name, options = path, output_name, runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the search needs the cores too
-        providers = [p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in runtime.get_available_providers()]
+        providers = [
+            p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in runtime.get_available_providers()
+        ]
         try:
             self._session = runtime.InferenceSession(str(path), options, providers)
         except Exception as error:
@@ -32,7 +41,9 @@ class Onnx:
         self._inputs = inputs = self._session.get_inputs()
         self._dtypes = [_DTYPES.get(re.sub(r"tensor\((.*)\)", r"\1", entry.type), "") for entry in inputs]
         by_column = len(inputs) > 1 and all(entry.shape[1:] in ([], [1]) for entry in inputs)
-        if not all(self._dtypes) or not (by_column or (len(inputs) == 1 and self._dtypes[0] not in ("int64", "object"))):
+        if not all(self._dtypes) or not (
+            by_column or (len(inputs) == 1 and self._dtypes[0] not in ("int64", "object"))
+        ):
             raise InputError(
                 f"{path} takes {[(entry.name, entry.type) for entry in inputs]}. jostle feeds one float or uint8 "
                 "tensor, or one input for each column of a table. Wrap it in a function: file.py:name."
@@ -58,7 +69,9 @@ class Onnx:
         ranks = {name: score_rank(name, "float" in e.type or "double" in e.type) for name, e in outputs.items()}
         best = [name for name in outputs if (name == wanted if wanted else ranks[name] == max(ranks.values()))]
         if len(best) != 1:
-            raise InputError(f"{self._path} has the outputs {list(outputs)}. Say which holds the scores: --output-name.")
+            raise InputError(
+                f"{self._path} has the outputs {list(outputs)}. Say which holds the scores: --output-name."
+            )
         return str(best[0])
 
     def __call__(self, batch: Any) -> Any:

@@ -18,7 +18,10 @@ def render(report: Any, gallery: list[Example]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": "{:.1%}".format, "number": lambda value: f"{value:,.{0 if value % 1 == 0 else 3}f}"}
+    templates.filters |= {
+        "percent": "{:.1%}".format,
+        "number": lambda value: f"{value:,.{0 if value % 1 == 0 else 3}f}",
+    }
     classes = report.by_class
     if len(classes) > _MOST_ROWS:
         classes = sorted(classes, key=lambda entry: (entry["robust_accuracy"], -entry["clean_accuracy"]))[:_MOST_ROWS]

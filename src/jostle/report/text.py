@@ -20,7 +20,9 @@ ATTACKS = {
 
 def threat(report: Any) -> str:
     settings = report.settings
-    return f"{'L2' if settings['norm'] == 'l2' else 'Linf'} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}"
+    return (
+        f"{'L2' if settings['norm'] == 'l2' else 'Linf'} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}"
+    )
 
 
 def rows(report: Any) -> list[tuple[str, str]]:

@@ -29,7 +29,10 @@ class Moves:
         self._share = torch.tensor([share for _, share, _ in kinds], device=cohort.rows.device)
         self.weights = torch.stack([sources.usable(name) * float(weight) for name, _, weight in kinds], 1)
         openers = (
-            arm for best in ("guide", "wave") for arm, kind in enumerate(kinds) if kind[0] == best and self.weights[0, arm]
+            arm
+            for best in ("guide", "wave")
+            for arm, kind in enumerate(kinds)
+            if kind[0] == best and self.weights[0, arm]
         )
         self.opener = next(openers, 0)
 

@@ -106,7 +106,7 @@ def _patience(cohort: Cohort) -> float:
     return 0 if len(cohort) >= 4 and labels_alone(cohort.state.clean_scores) else 20
 
 
-def method(then: Method | None = None, settings: Settings = Settings()) -> Method:  # noqa: B008
+def method(then: Method | None = None, settings: Settings = Settings()) -> Method:
     """Cohorts are large, since their inputs teach each other."""
     search = partial(memory_search, settings=settings, hand_over=then is not None)
     return Method(search, lambda features: 0.2, most_inputs=256, then=then)

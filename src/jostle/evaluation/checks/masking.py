@@ -63,7 +63,9 @@ def labels_only(facts: Facts) -> Finding | None:
 def saturated_scores(facts: Facts) -> Finding | None:
     if not (sure := symptoms.saturated(facts.evidence)):
         return None
-    summary = f"The top probability rounds to exactly 1 on {len(sure)} of {facts.count} inputs, which blinds most attacks."
+    summary = (
+        f"The top probability rounds to exactly 1 on {len(sure)} of {facts.count} inputs, which blinds most attacks."
+    )
     advice = "Return logits, with no temperature or scaling, and any attack can see what this one found."
     numbers = {"saturated": len(sure), "median_margin": median(sure.values())}
     return Finding("saturated_scores", "masked", summary, advice, numbers, sorted(sure))

@@ -21,7 +21,9 @@ def unfinished(facts: Facts) -> Finding | None:
 def non_finite(facts: Facts) -> Finding | None:
     if not (spoilt := measured(facts.evidence, "unusable replies")):
         return None
-    summary = f"The model returned NaN or infinity for {len(spoilt)} inputs that were not broken. None counts as robust."
+    summary = (
+        f"The model returned NaN or infinity for {len(spoilt)} inputs that were not broken. None counts as robust."
+    )
     advice = "Look for a division by zero, a logarithm of zero, or an overflow in half precision."
     numbers = {"inputs": len(spoilt), "replies": sum(spoilt.values())}
     return Finding("non_finite_outputs", "inconclusive", summary, advice, numbers, sorted(spoilt))
@@ -73,7 +75,10 @@ def not_converged(facts: Facts) -> Finding | None:
     if facts.budget < least * facts.radii:
         wanted, summary = 4 * least * facts.radii, f"A budget of {facts.budget:,} queries is too small for this model."
     elif len(late) >= max(3, 0.04 * facts.count):
-        wanted, summary = 4 * facts.budget, f"{len(late)} inputs fell in the last half of the search: more would follow."
+        wanted, summary = (
+            4 * facts.budget,
+            f"{len(late)} inputs fell in the last half of the search: more would follow.",
+        )
     else:
         return None
     numbers = {"budget": facts.budget, "late_successes": len(late), "budget_to_try": wanted}

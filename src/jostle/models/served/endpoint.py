@@ -41,14 +41,19 @@ class Endpoint:
     ) -> None:
         address = urlsplit(url)
         if "@" in address.netloc or address.query:
-            raise InputError(f"The address holds a password or a query, which reports would show. Use {TOKEN_VARIABLE}.")
+            raise InputError(
+                f"The address holds a password or a query, which reports would show. Use {TOKEN_VARIABLE}."
+            )
         parts = re.fullmatch(r"(https?://.+/v2)(/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?/?", url)
         if parts is None:
             raise InputError(f"{url} is not a model's address. It has the form http://host:port/v2/models/NAME.")
         if not timeout > 0 or (rate is not None and not rate > 0):
             raise InputError(f"rate is {rate} and timeout is {timeout}. Both must be above 0.")
         self._url, self._output, self._transport = parts[1] + parts[2], output_name, Transport(timeout, rate)
-        self._in_flight, self._most_bytes = whole_number("in_flight", in_flight, 1), whole_number("max_bytes", max_bytes, 1)
+        self._in_flight, self._most_bytes = (
+            whole_number("in_flight", in_flight, 1),
+            whole_number("max_bytes", max_bytes, 1),
+        )
         self._pool, self._settled = ThreadPoolExecutor(self._in_flight), False
         self._arguments = url, output_name, rate, in_flight, timeout, max_bytes
 
@@ -105,7 +110,9 @@ class Endpoint:
         self._output, self._settled = output, True
         try:
             outputs = wire.decode(answer.body, answer.headers)
-            scores = outputs[output if output in outputs else max(outputs, key=lambda n: score_rank(n, outputs[n].dtype.kind == "f"))]
+            scores = outputs[
+                output if output in outputs else max(outputs, key=lambda n: score_rank(n, outputs[n].dtype.kind == "f"))
+            ]
             return scores.reshape(len(sent), -1)[: len(rows)]
         except (ValueError, KeyError, TypeError):
             raise ModelError(f"{self._url} sent no tensor for these rows: {self._transport.describe(answer)}") from None

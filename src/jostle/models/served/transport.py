@@ -31,12 +31,16 @@ class Transport:
         self.retried = 0  # rows
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
-            raise InputError(f"{TOKEN_VARIABLE} holds characters that a header cannot carry. Set it to the token alone.")
+            raise InputError(
+                f"{TOKEN_VARIABLE} holds characters that a header cannot carry. Set it to the token alone."
+            )
         self._httpx, self._lock, self._next_start = require("httpx", "http"), threading.Lock(), 0.0
         headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {self._token}"} if self._token else {})
         self._client = self._httpx.Client(headers=headers, timeout=timeout, follow_redirects=False)
 
-    def request(self, url: str, body: bytes | None = None, headers: dict[str, str] | None = None, rows: int = 0) -> Answer:
+    def request(
+        self, url: str, body: bytes | None = None, headers: dict[str, str] | None = None, rows: int = 0
+    ) -> Answer:
         """A GET, or with a body a POST. Faults that may pass are retried; other statuses are the caller's to judge."""
         for attempt in range(RETRIES + 1):
             self._wait_for_turn()
