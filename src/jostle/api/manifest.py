@@ -1,6 +1,7 @@
 """What a run was asked to do, so that it can be repeated, and resumed only if nothing has changed."""
 
 import platform
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ def survey(problem: Problem, starts: list[int]) -> str:
         threat.check(source.read(0, 1))
         return source.identity
     fingerprint = Fingerprint(problem.table)
-    for start, stop in zip(starts, starts[1:]):
+    for start, stop in pairwise(starts):
         x = source.read(start, stop)
         threat.check(x, start)
         if not start:

@@ -52,20 +52,22 @@ def _start(cohort: Cohort, prior: Smoothness, inputs: Tensor, classes: Tensor, t
 
 def walk(cohort: Cohort) -> Search:
     """A walk stays on the boundary of the class it set out from, so once it has settled another begins."""
-    prior = Smoothness(Layout(cohort.shape, cohort.rows.device), 1.5, cohort.rows.device)
+    layout = Layout(cohort.shape, cohort.rows.device)
+    priors = [Smoothness(layout, power, cohort.rows.device) for power in (1.5, 0.6, 0)]
     inputs, classes = cohort.region.clean, cohort.state.clean_scores.argmax(1)
     for lap in cohort.steps():
-        yield from _start(cohort, prior, inputs, classes, 1 if lap else _STARTS)
-        yield from _approach(cohort, prior, max(600, 6 * inputs[0].numel()))
+        yield from _start(cohort, priors[0], inputs, classes, 1 if lap else _STARTS)
+        yield from _approach(cohort, priors, max(200, 2 * inputs[0].numel()))
 
 
-def _approach(cohort: Cohort, prior: Smoothness, steps: int) -> Search:
+def _approach(cohort: Cohort, priors: list[Smoothness], steps: int) -> Search:
+    """Smooth nudges gain fastest at first, but settle on a blurred answer. Each prior has `steps` steps."""
     s = cohort.state
     s.size = s.size.nan_to_num(posinf=1)
     s.streak = torch.zeros_like(s.size)
 
-    for step in cohort.steps(steps):
-        region = cohort.region
+    for step in cohort.steps(steps * len(priors)):
+        region, prior = cohort.region, priors[step // steps]
         if step % 8 == 0 and (near := s.size < 1.03).any():
             # By turns at the edge of the ball, and just past the boundary, in case it curves back.
             outward = s.offset / spread_over(s.size.clamp(min=0.8 if step % 16 else 1e-9), s.offset)

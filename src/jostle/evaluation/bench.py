@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 
+import torch
 from torch import Tensor
 
 from jostle.attacks.protocol import Method
@@ -62,13 +63,13 @@ class Bench:
     def attack(
         self, name: str, method: Method, rows: Tensor, allowance: int, route: Route | None = None, **state: Tensor
     ) -> Tensor:
-        """Run an attack, and credit its successes to `name`. Returns the queries that each of them took."""
-        ledger, before, spent = self.ledger, self.ledger.success.clone(), self.ledger.queries.clone()
+        """Run an attack, and credit its successes to `name`. Returns their rows."""
+        ledger, before = self.ledger, self.ledger.success.clone()
         if len(rows) and allowance > 0:
             self.engine(route).run(method, rows, self.stage, allowance, **state)
         won = (ledger.success & ~before).nonzero()[:, 0]
         self.credit(name, won)
-        return (ledger.queries - spent)[won]
+        return won
 
     def credit(self, name: str, rows: Tensor) -> None:
         own, stored = rows.cpu(), self.shard.tensors
@@ -85,11 +86,11 @@ class Bench:
     def count(self, name: str, amount: int = 1) -> None:
         self.evidence[name] = self.evidence.get(name, 0) + amount
 
-    def closest(self, share: float, least: int) -> Tensor:
-        """The survivors whose best points came nearest to the boundary."""
-        rows = self.survivors
-        order = self.ledger.margin[rows].argsort(descending=True, stable=True)
-        return rows[order[: max(least, round(share * len(rows)))]].sort().values
+    def audited(self, least: int = 4) -> Tensor:
+        """Half are the survivors that came closest. Half are spread over the rest, since margins may mislead."""
+        rows, count = self.survivors, max(least, round(self.plan.effort.audited * len(self.survivors) / 2))
+        ranked = rows[self.ledger.margin[rows].argsort(descending=True, stable=True)]
+        return torch.cat([ranked[:count], ranked[count :: max(1, len(rows) // count - 1)][:count]]).sort().values
 
     def settle(self) -> None:
         """Bring the shard up to date with the ledger and the oracle."""

@@ -23,7 +23,7 @@ def _few_values(bench: Bench) -> bool:
 
 
 def audit_scores(bench: Bench) -> None:
-    rows = bench.closest(bench.plan.effort.audited, 4)
+    rows = bench.audited()
     bench.attack("scores", _method(False), rows, min(bench.plan.effort.audit, bench.spare))
     _note_wins(bench, "won by audit", rows)
 
@@ -49,8 +49,8 @@ def search_scores(bench: Bench, number: int) -> None:
 def audit_labels(bench: Bench) -> None:
     """Scores can be shaped in ways that no probe knows. Then an attack that ignores them does better."""
     bench.count("outlasted scores", len(bench.survivors))
-    rows = bench.survivors[: max(4, round(bench.plan.effort.audited * len(bench.survivors)))]
-    bench.attack("labels", METHODS["labels"][bench.threat.norm], rows, min(2 * bench.plan.effort.audit, bench.spare))
+    rows = bench.audited()
+    bench.attack("labels", METHODS["labels"][bench.threat.norm], rows, min(8 * bench.plan.effort.audit, bench.spare))
     _note_wins(bench, "won by label audit", rows)
 
 

@@ -14,9 +14,9 @@ from jostle.evaluation.plan import Heat
 from jostle.models.oracle import Route
 from jostle.models.through import Through
 
-OPENING_HEAT = Heat(math.inf, 9, 2)
+OPENING_HEAT = Heat(math.inf, 9, 2, (sprint.CLEAN,))
 _GRADIENT_SHARE = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
-_PGD_STEPS = 10
+_PGD_STEPS, _WIDE_STEPS = 10, 25
 
 
 def plain_pgd(bench: Bench) -> None:
@@ -30,11 +30,34 @@ def heat(bench: Bench, name: str, rules: Heat) -> None:
     opening = rules is OPENING_HEAT
     rows, rivals = _qualifiers(bench, rules, by_clean_scores=opening and name == "gradient")
     allowance, draws = int(_GRADIENT_SHARE * bench.spare), bench.engine(bench.oracle.gradient).draws
-    runs = max(1, min(1 + rules.restarts, allowance // (draws * rules.rivals * (rules.steps + 3))))
-    starts = [sprint.CLEAN if opening else sprint.BEST, *[sprint.DIVERSE, sprint.RANDOM] * runs][:runs]
-    state = {"rival": rivals.repeat_interleave(runs), "start": rows.new_tensor(starts).repeat(len(rows))}
+    runs = max(1, min(len(rules.starts), allowance // (draws * rules.rivals * (rules.steps + 3))))
+    state = {"rival": rivals.repeat_interleave(runs), "start": rows.new_tensor(rules.starts[:runs]).repeat(len(rows))}
     method = Method(partial(sprint.sprint, steps=rules.steps), lambda features: 2)
     bench.attack(name, method, rows.repeat_interleave(runs), allowance, _route(bench, name), **state)
+
+
+def wide_heat(bench: Bench, name: str, number: int) -> None:
+    """Fresh starts for inputs however far they seem: on a plateau, the margin shows nothing until the edge.
+
+    The first is a trial on some survivors. Later ones take all survivors, and go through the rivals in turn.
+    """
+    rows = bench.survivors if number else bench.audited(least=8)
+    ranked = bench.ledger.lead[rows].scatter(1, bench.ledger.labels[rows, None], -math.inf).argsort(1, True)
+    places = [(3 * (number - 1) + run) % min(9, ranked.shape[1] - 1) for run in range(3)] if number else [0]
+    rivals = torch.cat([torch.full_like(ranked[:, :1], sprint.ANY), ranked[:, places]], 1)
+    state = {"rival": rivals.flatten(), "start": torch.full_like(rivals.flatten(), sprint.DIVERSE)}
+    method, listed = Method(partial(sprint.sprint, steps=_WIDE_STEPS), lambda features: 2), rows.repeat_interleave(rivals.shape[1])
+    ledger, before = bench.ledger, bench.ledger.margin[rows]
+    bench.attack(name, method, listed, int(_GRADIENT_SHARE * bench.spare), _route(bench, name), **state)
+    start = margin(ledger.clean_scores[rows], ledger.labels[rows], ledger.targeted)
+    leap = (0.5 if number else 0.3) * (before - start).clamp(min=0.3 * -start)
+    upsets = ledger.success[rows] | (ledger.margin[rows] - before > leap)
+    bench.count(f"{name} wide {number}", int(upsets.sum()))
+
+
+def is_rugged(bench: Bench, name: str, number: int) -> bool:
+    """Whether wide heat `number` is worth running: the last turn through the rivals came much closer somewhere."""
+    return not number or any(bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number))
 
 
 def _route(bench: Bench, name: str) -> Route:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jostle.attacks.sprint import BEST, DIVERSE, KICKED, RANDOM
 from jostle.threat import Threat
 
 
@@ -12,24 +13,36 @@ class Heat(NamedTuple):
     reach: float  # a pair qualifies if the margin left is under this share of the margin already gained
     rivals: int  # the most for one input
     steps: int
-    restarts: int = 0  # beside the run that goes on from the best point
+    starts: tuple[int, ...] = (BEST,)  # one for each run
 
 
 @dataclass(frozen=True)
 class Effort:
     budget: int  # for each radius, unless the user gives one
     heats: tuple[Heat, ...]
-    audit: int  # queries without gradients, for the closest survivors
-    audited: float  # their share of the survivors
+    wide_heats: int  # the most, for a model on which coming close foretells little
+    audit: int  # queries without gradients, for some of the survivors
+    audited: float  # their share
 
 
+_EARLY = Heat(1.5, 4, 8), Heat(0.4, 3, 20, (BEST, DIVERSE, RANDOM))
 EFFORTS = {
-    "quick": Effort(3_000, (Heat(0.6, 3, 8), Heat(0.15, 2, 24, 1)), 100, 0.1),
+    "quick": Effort(3_000, (Heat(0.6, 3, 8), Heat(0.15, 2, 20, (BEST, DIVERSE, RANDOM))), 1, 30, 0.2),
     "standard": Effort(
-        20_000, (Heat(1.5, 4, 8), Heat(0.4, 3, 20, 2), Heat(0.15, 2, 50, 5), Heat(0.05, 2, 100, 12)), 500, 0.15
+        20_000,
+        (*_EARLY, Heat(0.15, 2, 25, (DIVERSE, RANDOM) * 3), *[Heat(0.06, 1, 30, (KICKED,) * 8)] * 2),
+        6,
+        120,
+        0.3,
     ),
     "thorough": Effort(
-        100_000, (Heat(4, 9, 15, 1), Heat(1, 5, 30, 6), Heat(0.3, 3, 80, 20), Heat(0.1, 2, 150, 80)), 4_000, 0.25
+        100_000,
+        (*_EARLY, Heat(1, 4, 25, (DIVERSE, RANDOM)), Heat(0.25, 3, 25, (DIVERSE, RANDOM) * 6))
+        + (Heat(0.15, 2, 30, (KICKED,) * 4),) * 4
+        + (Heat(0.05, 1, 30, (KICKED,) * 6),) * 20,
+        15,
+        600,
+        0.5,
     ),
 }
 

@@ -31,6 +31,9 @@ def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
     def heats(name: str) -> Iterator[Stage]:
         for number, rules in enumerate((gradient_search.OPENING_HEAT, *bench.plan.effort.heats)):
             yield f"{name} {number}", partial(gradient_search.heat, name=name, rules=rules)
+        for number in range(1 + bench.plan.effort.wide_heats):
+            if gradient_search.is_rugged(bench, name, number):
+                yield f"{name} wide {number}", partial(gradient_search.wide_heat, name=name, number=number)
 
     yield "boundary probe", probes.boundary
     yield "slope probe", probes.slopes
