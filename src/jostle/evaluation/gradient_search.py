@@ -14,7 +14,9 @@ from jostle.evaluation.plan import Heat
 from jostle.models.oracle import Route
 from jostle.models.through import Through
 
-OPENING_HEAT = Heat(math.inf, 9, 2, (sprint.CLEAN,))
+ROUTES = "gradient", "through", "surrogate"
+# A gradient that is not the model's own goes with scores that may say nothing, so no pair is dropped early.
+OPENING_HEATS = {name: Heat(math.inf, 9, 2 if name == "gradient" else 12, (sprint.CLEAN,)) for name in ROUTES}
 _GRADIENT_SHARE = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
 _PGD_STEPS, _WIDE_STEPS = 10, 25
 
@@ -27,8 +29,7 @@ def plain_pgd(bench: Bench) -> None:
 
 
 def heat(bench: Bench, name: str, rules: Heat) -> None:
-    opening = rules is OPENING_HEAT
-    rows, rivals = _qualifiers(bench, rules, by_clean_scores=opening and name == "gradient")
+    rows, rivals = _qualifiers(bench, rules, by_clean_scores=rules is OPENING_HEATS["gradient"])
     allowance, draws = int(_GRADIENT_SHARE * bench.spare), bench.engine(bench.oracle.gradient).draws
     runs = max(1, min(len(rules.starts), allowance // (draws * rules.rivals * (rules.steps + 3))))
     state = {"rival": rivals.repeat_interleave(runs), "start": rows.new_tensor(rules.starts[:runs]).repeat(len(rows))}
@@ -57,7 +58,7 @@ def wide_heat(bench: Bench, name: str, number: int) -> None:
 
 def is_rugged(bench: Bench, name: str, number: int) -> bool:
     """Whether wide heat `number` is worth running: the last turn through the rivals came much closer somewhere."""
-    return not number or any(bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number))
+    return number <= 3 * (name != "gradient") or any(bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number))
 
 
 def _route(bench: Bench, name: str) -> Route:

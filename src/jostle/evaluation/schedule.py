@@ -29,7 +29,7 @@ def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
         return name in forced or name in needs(evidence)
 
     def heats(name: str) -> Iterator[Stage]:
-        for number, rules in enumerate((gradient_search.OPENING_HEAT, *bench.plan.effort.heats)):
+        for number, rules in enumerate((gradient_search.OPENING_HEATS[name], *bench.plan.effort.heats)):
             yield f"{name} {number}", partial(gradient_search.heat, name=name, rules=rules)
         for number in range(1 + bench.plan.effort.wide_heats):
             if gradient_search.is_rugged(bench, name, number):
@@ -51,9 +51,9 @@ def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
     if needed("scores"):
         for number in range(len(blind_search.SCORE_ROUNDS)):
             yield f"scores {number}", partial(blind_search.search_scores, number=number)
-        if not bench.threat.confined:
-            if not needed("labels"):
-                yield "labels audit", blind_search.audit_labels
-            if needed("labels"):
-                yield "labels", blind_search.search_labels
+    if not bench.threat.confined:
+        if not needed("labels") and (needed("scores") or symptoms.scores_mislead(evidence)):
+            yield "labels audit", blind_search.audit_labels
+        if needed("labels"):
+            yield "labels", blind_search.search_labels
     yield "end", judge

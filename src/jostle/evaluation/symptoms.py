@@ -60,14 +60,26 @@ def gradient_is_useless(evidence: Evidence) -> bool:
     return "no gradient" in evidence or len(zero_gradient(evidence)) == len(evidence.get("gradient size", ())) > 0
 
 
+def scores_mislead(evidence: Evidence) -> bool:
+    return bool(labels_only(evidence) or saturated(evidence) or shaped(evidence))
+
+
+def _got_past(evidence: Evidence) -> bool:
+    """A gradient from inside the defence works: it fooled the model itself on a fair share of what was left."""
+    return len(won(evidence, "through")) >= max(2, 0.1 * evidence.get("outlasted gradient", 0))
+
+
+def _audit_failed(evidence: Evidence, name: str) -> bool:
+    """One success may be an odd input; more say that the attacks before the audit had not done the job."""
+    return len(measured(evidence, f"won by {name} audit")) >= max(2, 0.02 * evidence.get(f"{name} audited", 0))
+
+
 def scores_needed(evidence: Evidence) -> bool:
     """Whether the search by scores should have the budget, and not just an audit."""
-    if "no gradient" in evidence or zero_gradient(evidence) or doubtful_gradient(evidence) or labels_needed(evidence):
-        return True
-    beaten = len(measured(evidence, "won by audit")) + len(won(evidence, "through", "surrogate"))
-    return beaten >= max(2, 0.02 * evidence.get("outlasted gradient", 0))
+    suspect = "no gradient" in evidence or zero_gradient(evidence) or doubtful_gradient(evidence)
+    unaided = (suspect or scores_mislead(evidence)) and not _got_past(evidence)
+    return bool(unaided) or _audit_failed(evidence, "scores")
 
 
 def labels_needed(evidence: Evidence) -> bool:
-    beaten = len(measured(evidence, "won by label audit")) >= max(2, 0.02 * evidence.get("outlasted scores", 0))
-    return bool(labels_only(evidence) or saturated(evidence) or shaped(evidence) or beaten)
+    return (scores_mislead(evidence) and not _got_past(evidence)) or _audit_failed(evidence, "labels")

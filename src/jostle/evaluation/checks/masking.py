@@ -80,8 +80,8 @@ def shaped_scores(facts: Facts) -> Finding | None:
             "the scores do not show how close a mistake is."
         )
         return Finding("shaped_scores", "masked", summary, advice, {"odd_paths": len(odd), "paths": tried}, sorted(odd))
-    beaten, left = symptoms.won(evidence, "labels"), evidence.get("outlasted scores", 0)
-    if len(beaten) >= max(5, 0.1 * left) and not symptoms.labels_only(evidence) and not symptoms.saturated(evidence):
+    beaten = symptoms.won(evidence, "labels")
+    if len(beaten) >= max(5, 0.1 * evidence.get("survivors", 0)) and not symptoms.scores_mislead(evidence):
         summary = f"An attack that ignores the scores broke {len(beaten)} inputs that outlasted one that follows them."
         return Finding("shaped_scores", "masked", summary, advice, {"broken_by_labels": len(beaten)}, sorted(beaten))
     return None

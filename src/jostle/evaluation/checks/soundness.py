@@ -70,8 +70,7 @@ def not_converged(facts: Facts) -> Finding | None:
     if symptoms.scores_needed(evidence):
         blind = symptoms.labels_only(evidence) or symptoms.shaped(evidence)
         least = max(least, min(_LEAST_FOR_LABELS if blind else _LEAST_FOR_SCORES, 20 * facts.values))
-    last = "labels" if "label budget" in evidence else "scores"
-    late = measured(evidence, f"won late by {last}")
+    late = measured(evidence, "won late by labels") | measured(evidence, "won late by scores")
     if facts.budget < least * facts.radii:
         wanted, summary = 4 * least * facts.radii, f"A budget of {facts.budget:,} queries is too small for this model."
     elif len(late) >= max(3, 0.04 * facts.count):

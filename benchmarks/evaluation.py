@@ -1,0 +1,141 @@
+"""`jostle.evaluate` beside AutoAttack and plain PGD: strength, time, and defences that mask."""
+
+import statistics
+
+import torch
+import torchattacks
+from common import case, defences, main, remembered, row, table, timed, zoo
+from pyautoattack import AutoAttack
+
+import jostle
+
+# Model, data, inputs, eps, and the published bounds on how many of those inputs are robust.
+TIMED = [
+    ("mnist_cnn_a_adv", "mnist_sdp", 200, 0.3, "152 to 153"),
+    ("cifar10_cnn_a_adv", "cifar10_sdp", 200, 2 / 255, "97 to 100"),
+    ("cifar10_cnn_a_adv4", "cifar10_sdp", 200, 2 / 255, "97 to 99"),
+    ("cifar10_cnn_a_mix", "cifar10_sdp", 200, 2 / 255, "96 to 106"),
+    ("cifar10_cnn_a_mix4", "cifar10_sdp", 200, 2 / 255, "113 to 115"),
+    ("cifar10_resnet2b", None, 200, 2 / 255, ""),
+    ("cifar10_resnet4b", None, 200, 2 / 255, ""),
+    ("mnist_lenet5_adv", None, 50, 0.3, ""),
+]
+DEFENDED = {"cifar10_cnn_a_adv": 4 / 255, "mnist_fc2": 0.05}
+EFFORTS = ("quick", "standard", "thorough")
+
+
+def right(model, x, y, draws=1):
+    with torch.no_grad():
+        return sum(int((model(x).argmax(1) == y).sum()) for _ in range(draws)) / draws
+
+
+def auto_attack(model, x, y, eps, version="standard", attacks=None):
+    chosen = {"version": "custom", "attacks": attacks} if attacks else {"version": version}
+    return AutoAttack(model, eps=eps, seed=0, **chosen).run_standard_evaluation(x, y)[0]
+
+
+def plain_pgd(model, x, y, eps):
+    torch.manual_seed(0)
+    try:
+        return f"{right(model, torchattacks.PGD(model, eps, eps / 8, 20)(x, y), y):.0f}"
+    except RuntimeError:
+        return "fails"
+
+
+def causes(report):
+    return ", ".join([report.verdict, *(f"`{finding.cause}`" for finding in report.findings)])
+
+
+def speed():
+    columns = "Published", "PGD", "AutoAttack", "its seconds"
+    table("Robust inputs, and how many times faster than AutoAttack", "Model", *columns, *EFFORTS)
+    jostle.evaluate(*case("mnist_cnn_a_adv", 8), eps=0.3, effort="quick")  # imports, outside the clock
+    ratios = {effort: [] for effort in EFFORTS}
+    for name, data, count, eps, published in TIMED:
+        model, x, y = case(name, count, data)
+        found, seconds = timed(auto_attack, model, x, y, eps)
+        cells = []
+        for effort in EFFORTS:
+            report, ours = timed(jostle.evaluate, model, x, y, eps=eps, effort=effort)
+            ratios[effort].append(seconds / ours)
+            cells.append(f"{int(report.robust.sum())}, {seconds / ours:.1f}x")
+        row(f"`{name}`", published, plain_pgd(model, x, y, eps), round(right(model, found, y)), round(seconds), *cells)
+    row("Geometric mean", *[""] * 4, *(f"{statistics.geometric_mean(ratios[effort]):.1f}x" for effort in EFFORTS))
+
+
+def ground_truth():
+    table("Inputs broken, by their verifier's verdict", "Model", "Proved robust", "Attackable")
+    for name in ("mnist_fc2", "mnist_fc4", "cifar10_resnet2b", "cifar10_resnet4b", "mnist_cnn_a_adv"):
+        truth, model = zoo.ground_truth(name), zoo.load(name)
+        eps = torch.as_tensor(truth["eps"]).view(-1, 1, 1, 1)
+        broken = ~jostle.evaluate(model, truth["x"], truth["y"], eps=eps).robust
+        groups = (broken[torch.as_tensor(truth["status"] == status)] for status in ("robust", "attackable"))
+        row(f"`{name}`", *(f"{int(group.sum())} of {len(group)}" for group in groups))
+    table("The 20 hard inputs of `mnist_cnn_a_adv`", "Attack", "Broken", "Seconds")
+    found, seconds = timed(auto_attack, model, truth["x"], truth["y"], 0.3)
+    row("AutoAttack", 20 - round(right(model, found, truth["y"])), seconds)
+    for effort in EFFORTS:
+        report, seconds = timed(jostle.evaluate, model, truth["x"], truth["y"], eps=0.3, effort=effort)
+        row(effort, int((~report.robust).sum()), seconds)
+
+
+def plain_models():
+    table("The plain models, 100 inputs each", "Model", "eps", "Robust", "Verdict")
+    for name in zoo.MODELS:
+        eps = 0.05 if "fc" in name else 0.3 if "mnist" in name else 2 / 255
+        report = jostle.evaluate(*case(name, 100), eps=eps)
+        row(f"`{name}`", f"{eps:.3g}", int(report.robust.sum()), causes(report))
+
+
+def defended(name, defence):
+    model, x, y = case(name, 200)
+    return defences.Defended(model, getattr(defences, defence)) if defence else model, x, y
+
+
+def sealed(model):
+    """The model as a service offers it: arrays in, arrays out, and nothing to look inside."""
+    return lambda rows: model(torch.from_numpy(rows)).numpy()
+
+
+@remembered
+def rivals(name, defence):
+    """Robust counts: plain PGD, AutoAttack, and AutoAttack's examples for the plain model."""
+    model, x, y = defended(name, defence)
+    eps, draws = DEFENDED[name], 100 if defence == "noisy" else 1
+    version, attacks = "rand" if defence == "noisy" else "standard", ["square"] if defence == "jpeg" else None
+    found = auto_attack(model, x, y, eps, version, attacks) if defence else plain_examples(name)
+    return plain_pgd(model, x, y, eps), right(model, found, y, draws), right(model, plain_examples(name), y, draws)
+
+
+@remembered
+def plain_examples(name):
+    return auto_attack(*case(name, 200), DEFENDED[name])
+
+
+def masking():
+    columns = "PGD", "AutoAttack", "Transfer", "jostle", "Its verdict"
+    for name, eps in DEFENDED.items():
+        table(f"Robust inputs of 200: `{name}` at {eps:.3g}", "Defence", *columns)
+        for defence in (None, *defences.SAME_DECISIONS, *defences.NEW_DECISIONS):
+            if defence == "jpeg" and "mnist" in name:
+                continue
+            model, x, y = defended(name, defence)
+            report, (pgd, *others) = jostle.evaluate(model, x, y, eps=eps), rivals(name, defence)
+            ours = f"{200 * report.robust_accuracy:.0f}"
+            if defence == "noisy":
+                low, high = (200 * end for end in report.interval)
+                ours += f" ({low:.0f} to {high:.0f}; recount {right(model, report.adversarial, y, 100):.0f})"
+            row(defence or "none", pgd, *map(round, others), ours, causes(report))
+
+
+def masking_sealed():
+    table("Robust inputs of 200, when the model can only be called", "Model", "Defence", "jostle", "Its verdict")
+    for name, eps in DEFENDED.items():
+        for defence in (None, "saturated", "reshaped", "labels_only"):
+            model, x, y = defended(name, defence)
+            report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps)
+            row(f"`{name}`", defence or "none", int(report.robust.sum()), causes(report))
+
+
+if __name__ == "__main__":
+    main(__doc__, speed, ground_truth, plain_models, masking, masking_sealed)
