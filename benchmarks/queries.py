@@ -126,9 +126,9 @@ def surrogate():
 
 
 def parts():
-    settings = [replace(MAIN[number], budget=min(MAIN[number].budget, 2000)) for number in (0, 2, 3, 4)]
-    table("Cost without one part, over the cost with it; 2,000 queries at most", "Part", *settings)
-    found = [{part: runs(ours, setting, part) for part in ("auto", *map(str.lower, PARTS))} for setting in settings]
+    settings = [replace(MAIN[number], budget=1000) for number in (0, 2, 3, 4)]
+    table("Cost without one part, over the cost with it; 1,000 queries, one seed", "Part", *settings)
+    found = [{part: ours(setting, part, 0)[None] for part in ("auto", *map(str.lower, PARTS))} for setting in settings]
     for part in PARTS:
         cells = []
         for setting, counts in zip(settings, found):

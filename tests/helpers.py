@@ -46,3 +46,36 @@ class Recorder(nn.Module):
 
 def accuracy(model, x, y):
     return (model(x).argmax(1) == y).float().mean().item()
+
+
+def causes(report):
+    return {finding.cause for finding in report.findings}
+
+
+def sealed(model):
+    """Arrays in and arrays out, with nothing to look inside."""
+    return lambda rows: model(torch.from_numpy(rows)).numpy()
+
+
+class Around(nn.Module):
+    """A defence: a function of the network and a batch."""
+
+    def __init__(self, net, defence):
+        super().__init__()
+        self.net, self.defence = net, defence
+
+    def forward(self, x):
+        return self.defence(self.net, x)
+
+
+class Failing:
+    """Raises once it has answered so many rows."""
+
+    def __init__(self, model, rows=math.inf, error=RuntimeError):
+        self.model, self.left, self.error, self.rows = model, rows, error, 0
+
+    def __call__(self, x):
+        if self.rows + len(x) > self.left:
+            raise self.error("the model went away")
+        self.rows += len(x)
+        return self.model(x)

@@ -9,6 +9,7 @@ from jostle.evaluation.bench import Bench
 
 SCORE_ROUNDS = (0.15, 0.35, 0.5)  # shares of the budget for the search by scores
 _SCORE_BUDGET = 0.4  # of the effort's own; attacks on labels need the rest
+_WORTH_SPLITTING = 4000  # queries. Each round has to learn the slopes again
 _AFRESH, _ONWARD = (memory.method(settings=memory.Settings(onward=onward)) for onward in (False, True))
 
 
@@ -35,15 +36,17 @@ def search_scores(bench: Bench, number: int) -> None:
     if not number:
         usual = _SCORE_BUDGET * max(bench.plan.effort.budget, bench.ceiling / (bench.radius + 1))
         share = 1 if bench.threat.confined else 0.3 if symptoms.labels_needed(evidence) else 0.9
-        evidence["score budget"] = int(min(usual, share * bench.spare))
-    rows = bench.survivors
+        evidence["score budget"] = total = int(min(usual, share * bench.spare))
+        evidence["score halfway"] = bench.ceiling - bench.spare + total // 2
+    rows, total = bench.survivors, evidence["score budget"]
+    shares = SCORE_ROUNDS if total >= _WORTH_SPLITTING else (1, 0, 0)
     if last and not few_values:
         gained = _gained(bench, rows)
         rows = rows[(gained > -bench.ledger.margin[rows]) | (gained <= 0)]
     method = _ONWARD if number == 1 and not few_values else _AFRESH
-    won = bench.attack("scores", method, rows, int(SCORE_ROUNDS[number] * evidence["score budget"]))
-    if last:
-        _note_wins(bench, "won late by scores", won)
+    won = bench.attack("scores", method, rows, int(shares[number] * total))
+    if not symptoms.labels_needed(evidence):
+        _note_wins(bench, "won late by scores", won[bench.ledger.queries[won] > evidence["score halfway"]])
 
 
 def search_labels(bench: Bench) -> None:

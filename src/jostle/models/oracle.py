@@ -66,8 +66,7 @@ class Oracle:
         self.random = False  # set once two calls on the same point are seen to disagree
         self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
         self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch
-        self.differentiable: bool | None = None  # until a gradient is asked for
-        self._answered = False
+        self._answered = self._differentiated = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
 
         self.dtype = example.dtype
@@ -100,11 +99,10 @@ class Oracle:
                     value = loss(scores, torch.arange(span.start, span.stop, device=rows.device))
                     (gradient,) = torch.autograd.grad(value.sum(), batch)
                 except RuntimeError as error:
-                    if self.differentiable or _ran_out_of_memory(error.__cause__ or error):
+                    if self._differentiated or _ran_out_of_memory(error.__cause__ or error):
                         raise
-                    self.differentiable = False
                     raise NoGradient(str(error.__cause__ or error).partition("\n")[0], span.stop) from error
-            self.differentiable = True
+            self._differentiated = True
             return scores.detach(), value.detach(), gradient
 
         parts = self.in_batches(len(rows), differentiate)
@@ -143,6 +141,8 @@ class Oracle:
 
     def _explain(self, error: Exception, batch: Tensor) -> str:
         message = f"The model raised {type(error).__name__}: {error}"
+        if "when training" in str(error):
+            return f"{message}\nIt is in training mode. Call model.eval(), or pass the module itself, not a wrapper."
         if self._answered:
             return message
         fix = "Check that x has a batch axis, and the shape, layout and dtype that the model takes."

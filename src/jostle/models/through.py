@@ -34,8 +34,11 @@ class _Ramps(TorchFunctionMode):
     used = False
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("numpy", "__array__"):  # these would raise on a tensor that wants a gradient
+            args = (args[0].detach(), *args[1:])
         result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _STAIRS and _tracked(args):
+        if name in _STAIRS and _tracked(args):
             self.used = True
             return _straight(result, args[0])
         return result
@@ -88,9 +91,7 @@ class Through:
                 stack.enter_context(register_module_forward_hook(note))
             elif self._inner is not None:
                 stack.enter_context(self._inner.register_forward_hook(note))
-            # The outer steps get no gradient once an inner classifier is known: some would raise.
-            tracked = self._inner is None and (self._looked or self._oracle.differentiable is not False)
-            scores = self._oracle.reader.read(self._oracle.call(batch if tracked else batch.detach()))
+            scores = self._oracle.reader.read(self._oracle.call(batch if self._inner is None else batch.detach()))
         if not self._looked:  # hooks fire as modules finish, so the innermost comes first
             self._inner = next((module for module, (_, output) in seen.items() if _agrees(output, scores)), None)
         if self._inner not in seen:
@@ -103,11 +104,11 @@ class Through:
         """A submodule that returns something of its input's shape, cut off from it, counts as the identity."""
 
         def bridge(module: nn.Module, args: tuple[Any, ...], output: Any) -> Tensor | None:
-            if _tracked(args) and isinstance(output, Tensor) and output.shape == args[0].shape:
-                if output.is_floating_point() and not output.requires_grad:
-                    self._filters.add(module)
-                    return _straight(output, args[0])
-            return None
+            cut = isinstance(output, Tensor) and output.is_floating_point() and not output.requires_grad
+            if not (cut and _tracked(args) and output.shape == args[0].shape):
+                return None
+            self._filters.add(module)
+            return _straight(output, args[0])
 
         model = self._oracle.model
         parts = self._filters if self._looked else model.modules() if isinstance(model, nn.Module) else ()
