@@ -18,7 +18,8 @@ from jostle.attacks.square import RESCORE_EVERY
 
 FEW_VALUES = 100  # in an input, up to which blind tries can find what the scores do not point to
 _MANY_VALUES = 2**15  # above which fewer rivals and measurements are kept
-_SOFTNESS = 0.8  # of the maximum over rivals, as a share of the margin that is left
+# Of the maximum over rivals, as a share of the margin that is left. A target must beat them all, so it is harder.
+_SOFTNESS = {1: 0.8, -1: 0.3}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search
 
     for step in cohort.steps():
         region, draws = cohort.region, cohort.random.uniform(1 + len(layout.spatial))
-        temperature = _SOFTNESS * s.leads.amax(1, keepdim=True).abs() + 1e-12
+        temperature = _SOFTNESS[sign] * s.leads.amax(1, keepdim=True).abs() + 1e-12
         weights = sign * (s.leads / temperature).softmax(1)
         arm = bandit.pick(draws[:, 0]) if step else torch.full_like(cohort.rows, moves.opener)
         if settings.onward and not step:

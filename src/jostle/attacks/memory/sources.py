@@ -14,7 +14,7 @@ from jostle.attacks.smoothness import Smoothness
 from jostle.streams import Streams
 
 _EXPLORATION = 0.15  # the noise in a draw around the gradient, against what the belief cannot explain
-_GUIDE_STEPS = 5
+_GUIDE_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,14 @@ class Sources:
         self._bearings, self._worth = torch.zeros_like(self._clean), torch.zeros_like(s.clean_scores[:, 0]).float()
         s.slot = torch.arange(len(cohort), device=self._clean.device)
         s.wanted = cohort.labels if cohort.targeted else s.rivals[:, 0]
-        if cohort.guide:
+        self._guided = self._guide_knows_the_task()
+        if self._guided:
             s.guided, s.drift = s.point.clone(), torch.zeros_like(s.point)
 
     def usable(self, name: str) -> Tensor:
         if name in ("peer", "kin", "example"):
             return self._relatives(name, torch.arange(len(self._cohort), device=self._clean.device)).any(1)
-        usable = {"wave": self._layout.ordered, "scatter": not self._layout.ordered, "guide": bool(self._cohort.guide)}
+        usable = {"wave": self._layout.ordered, "scatter": not self._layout.ordered, "guide": self._guided}
         return torch.full_like(self._cohort.live, usable.get(name, True))
 
     def publish(self, rows: Tensor, bearings: Tensor, gain: Tensor) -> None:
@@ -103,12 +104,25 @@ class Sources:
             return -value if cohort.targeted else value
 
         for _ in range(_GUIDE_STEPS):
-            blurred = region.limit_probes_((point + region.random_offset(turn.random) / 2)[:, None])[:, 0]
-            gradient = self._prior.times(cohort.guide(blurred, odds))
+            blurred = region.limit_probes_((point + region.random_offset(turn.random))[:, None])[:, 0]
+            gradient = cohort.guide(blurred, odds)
             drift = 0.7 * drift + gradient / spread_over(gradient.flatten(1).abs().mean(1) + 1e-30, gradient)
             point = region.pull_in(point + region.steepest(drift) / 2)
         s.guided[turn.rows], s.drift[turn.rows] = point, drift
         return region.bearing(point)
+
+    def _guide_knows_the_task(self) -> bool:
+        """Surrogates that agree with the model on clean inputs no more than chance would only waste queries."""
+        agreeing, classes = [], self._state.clean_scores.shape[1]
+
+        def compare(scores: Tensor, positions: Tensor) -> Tensor:
+            agreeing.append(scores.argmax(1) == self._classes[positions])
+            return scores[:, 0]
+
+        if self._cohort.guide is None:
+            return False
+        self._cohort.guide(self._clean[:32], compare)
+        return bool(torch.cat(agreeing).float().mean() > 0.25 + 0.75 / classes)
 
     def _relatives(self, name: str, rows: Tensor) -> Tensor:
         if name == "example":
