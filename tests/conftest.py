@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+import mlserver_process
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -44,3 +45,11 @@ def digits():
     """A plain 64-64-10 net, and 60 images of shape (1, 8, 8) with their labels."""
     defended, x, y = defended_classifier()
     return defended.net.requires_grad_(False), x[:60], y[:60]
+
+
+@pytest.fixture(scope="session")
+def mlserver(tmp_path_factory):
+    if not mlserver_process.PROGRAM.exists():
+        pytest.skip("needs MLServer, which `make test` installs: or set JOSTLE_MLSERVER to the program")
+    with mlserver_process.serving_digits(tmp_path_factory.mktemp("mlserver")) as served:
+        yield served

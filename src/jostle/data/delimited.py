@@ -55,8 +55,9 @@ def read_sheet(path: Path) -> Sheet:
         ) from None
     filled = [sum(map(bool, cells)) for _, cells in records]
     usual = Counter(filled).most_common(1)[0][0] if records else 0
-    # A header names nearly every column; one may be blank, above an index.
-    top = next((n for n, count in enumerate(filled) if count >= max(min(2, usual), usual - 1)), len(records))
+    # A header is as full as the usual row, but for the blank above an index.
+    full = (n for n, (_, cells) in enumerate(records) if filled[n] + (not cells[0]) >= usual)
+    top = next(full, len(records))
     if top + 1 >= len(records):
         raise InputError(f"{path} has no rows under a header.")
     header, body = records[top][1], [record for record in records[top + 1 :] if record[1] != records[top][1]]
