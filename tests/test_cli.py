@@ -20,6 +20,9 @@ def build():
 def constant(x):
     return torch.eye(10)[[0] * len(x)]
 
+def other(x):
+    return net(x).roll(1, 0)
+
 def mortal(x):
     calls.append(1)
     assert len(calls) < 20
@@ -47,7 +50,7 @@ def test_every_way_to_name_a_torch_model_gives_one_figure(digits, tmp_path):
         assert run(f"evaluate {model} test.npz --eps 20/255 --effort quick --out run{number}") == 0
         figures.add(json.loads((tmp_path / f"run{number}/report.json").read_text())["robust_accuracy"])
     assert len(figures) == 1 and 0.2 < figures.pop() < 0.8
-    assert run("verify run0 net.pt2") == 0 and run("verify run0 models.py:constant") == 1
+    assert run("verify run0 net.pt2") == 0 and run("verify run0 models.py:other") == 1
 
 
 @pytest.mark.parametrize(

@@ -30,11 +30,10 @@ def plain_pgd(bench: Bench) -> None:
 
 def heat(bench: Bench, name: str, rules: Heat) -> None:
     rows, rivals = _qualifiers(bench, rules, by_clean_scores=rules is OPENING_HEATS["gradient"])
-    allowance, draws = int(_GRADIENT_SHARE * bench.spare), bench.engine(bench.oracle.gradient).draws
-    runs = max(1, min(len(rules.starts), allowance // (draws * rules.rivals * (rules.steps + 3))))
-    state = {"rival": rivals.repeat_interleave(runs), "start": rows.new_tensor(rules.starts[:runs]).repeat(len(rows))}
-    method = Method(partial(sprint.sprint, steps=rules.steps), lambda features: 2)
-    bench.attack(name, method, rows.repeat_interleave(runs), allowance, _route(bench, name), **state)
+    cost = bench.engine(bench.oracle.gradient).draws * rules.rivals * (rules.steps + 3)
+    starts = rows.new_tensor(rules.starts[: max(1, int(_GRADIENT_SHARE * bench.spare) // cost)])
+    listed, aims = rows.repeat_interleave(len(starts)), rivals.repeat_interleave(len(starts))
+    _run(bench, name, rules.steps, listed, aims, starts.repeat(len(rows)))
 
 
 def wide_heat(bench: Bench, name: str, number: int) -> None:
@@ -43,13 +42,14 @@ def wide_heat(bench: Bench, name: str, number: int) -> None:
     The first is a trial on some survivors. Later ones take all survivors, and go through the rivals in turn.
     """
     rows = bench.survivors if number else bench.audited(least=8)
-    ranked = bench.ledger.lead[rows].scatter(1, bench.ledger.labels[rows, None], -math.inf).argsort(1, True)
+    ranked = bench.ledger.clean_scores[rows].scatter(1, bench.ledger.labels[rows, None], -math.inf).argsort(1, True)
     places = [(3 * (number - 1) + run) % min(9, ranked.shape[1] - 1) for run in range(3)] if number else [0]
     rivals = torch.cat([torch.full_like(ranked[:, :1], sprint.ANY), ranked[:, places]], 1)
-    state = {"rival": rivals.flatten(), "start": torch.full_like(rivals.flatten(), sprint.DIVERSE)}
-    method, listed = Method(partial(sprint.sprint, steps=_WIDE_STEPS), lambda features: 2), rows.repeat_interleave(rivals.shape[1])
+    starts = torch.full_like(rivals, sprint.DIVERSE)
+    if number <= 3:  # each rival gets one run from the input itself: noise can push a start onto the plateau
+        starts[:, 1:] = sprint.CLEAN
     ledger, before = bench.ledger, bench.ledger.margin[rows]
-    bench.attack(name, method, listed, int(_GRADIENT_SHARE * bench.spare), _route(bench, name), **state)
+    _run(bench, name, _WIDE_STEPS, rows.repeat_interleave(rivals.shape[1]), rivals.flatten(), starts.flatten())
     start = margin(ledger.clean_scores[rows], ledger.labels[rows], ledger.targeted)
     leap = (0.5 if number else 0.3) * (before - start).clamp(min=0.3 * -start)
     upsets = ledger.success[rows] | (ledger.margin[rows] - before > leap)
@@ -59,6 +59,11 @@ def wide_heat(bench: Bench, name: str, number: int) -> None:
 def is_rugged(bench: Bench, name: str, number: int) -> bool:
     """Whether wide heat `number` is worth running: the last turn through the rivals came much closer somewhere."""
     return number <= 3 * (name != "gradient") or any(bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number))
+
+
+def _run(bench: Bench, name: str, steps: int, rows: Tensor, rivals: Tensor, starts: Tensor) -> None:
+    method = Method(partial(sprint.sprint, steps=steps), lambda features: 2)
+    bench.attack(name, method, rows, int(_GRADIENT_SHARE * bench.spare), _route(bench, name), rival=rivals, start=starts)
 
 
 def _route(bench: Bench, name: str) -> Route:

@@ -31,7 +31,7 @@ EFFORTS = {
     "standard": Effort(
         20_000,
         (*_EARLY, Heat(0.15, 2, 25, (DIVERSE, RANDOM) * 3), *[Heat(0.06, 1, 30, (KICKED,) * 8)] * 2),
-        6,
+        9,
         120,
         0.3,
     ),
