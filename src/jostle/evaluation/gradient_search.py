@@ -48,6 +48,8 @@ def wide_heat(bench: Bench, name: str, number: int) -> None:
     starts = torch.full_like(rivals, sprint.DIVERSE)
     if number <= 3:  # each rival gets one run from the input itself: noise can push a start onto the plateau
         starts[:, 1:] = sprint.CLEAN
+    else:
+        starts[:, number % 2 :: 2] = sprint.KICKED
     ledger, before = bench.ledger, bench.ledger.margin[rows]
     _run(bench, name, _WIDE_STEPS, rows.repeat_interleave(rivals.shape[1]), rivals.flatten(), starts.flatten())
     start = margin(ledger.clean_scores[rows], ledger.labels[rows], ledger.targeted)

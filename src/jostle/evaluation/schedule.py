@@ -34,6 +34,9 @@ def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
         for number in range(1 + bench.plan.effort.wide_heats):
             if gradient_search.is_rugged(bench, name, number):
                 yield f"{name} wide {number}", partial(gradient_search.wide_heat, name=name, number=number)
+        if evidence.get(f"{name} wide 0"):  # other pairs may be close now
+            for number, rules in enumerate(bench.plan.effort.heats[1:4]):
+                yield f"{name} again {number}", partial(gradient_search.heat, name=name, rules=rules)
 
     yield "boundary probe", probes.boundary
     yield "slope probe", probes.slopes
