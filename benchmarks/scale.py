@@ -1,0 +1,128 @@
+"""Where the time goes, and how a run grows with its inputs and its workers."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from common import Stopwatch, case, main, row, table, timed, zoo
+
+import jostle
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+import ray_cluster
+
+
+def share_in_model():
+    table("`cifar10_resnet20` at 1/255, 64 inputs", "Attack", "Share of the time inside the model")
+    model, x, y = case("cifar10_resnet20", 64)
+    for method, budget in (("apgd", 60), ("spsa", 140), ("square", 140)):
+        watch = Stopwatch(model)
+        _, seconds = timed(jostle.attack, watch, x, y, eps=1 / 255, method=method, budget=budget)
+        row(method, watch.seconds / seconds)
+
+
+def accelerators():
+    table("A forward and backward pass, against plain float32: how many times faster", "Model", *_VARIANTS)
+    for name, rows in (("cifar10_cnn_a_adv", 64), ("mnist_lenet5_adv", 64), ("cifar10_resnet20", 64)):
+        model, x, _ = case(name, rows)
+        plain = _pass_time(model, x)
+        row(f"`{name}`", *(plain / _pass_time(*variant(model, x)) for variant in _VARIANTS.values()))
+    model, x, _ = case("cifar10_cnn_a_mix", 64)
+    _, seconds = timed(_pass_time, torch.compile(model), x[:33], 1)
+    print(f"\nCompiling for one more model and batch size takes {seconds:.0f} s.")
+
+
+_VARIANTS = {
+    "`channels_last`": lambda model, x: (model, torch.empty_like(x, memory_format=torch.channels_last).copy_(x)),
+    "`torch.compile`": lambda model, x: (torch.compile(model), x),
+    "bfloat16": lambda model, x: (torch.autocast("cpu", torch.bfloat16)(model), x),
+}
+
+
+def _pass_time(model, x, repeats=8):
+    x = x.detach().requires_grad_()
+    return min(timed(lambda: torch.autograd.grad(model(x).sum(), x))[1] for _ in range(repeats))
+
+
+def _grow(count):
+    """In a process of its own, for the peak memory."""
+    model, x, y = case("mnist_cnn_a_adv", int(count))
+    jostle.evaluate(model, x[:8], y[:8], eps=0.3, effort="quick")
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak that loading the data set made
+    with tempfile.TemporaryDirectory() as out:
+        _, seconds = timed(jostle.evaluate, model, x, y, eps=0.3, effort="quick", out=out)
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    print(json.dumps([seconds, int(peak.split()[1]) / 1024 - x.nbytes / 2**20]))
+
+
+def growth():
+    table("`mnist_cnn_a_adv` at 0.3, quick, with a run folder", "Inputs", "Seconds", "Peak MB above the data")
+    runs = [json.loads(subprocess.check_output([sys.executable, __file__, "_grow", n])) for n in ("1000", "10000")]
+    row("1,000", *map(round, runs[0]))
+    row("10,000", *map(round, runs[1]))
+    row("Ratio", *(large / small for small, large in zip(*runs)))
+
+
+def _on_cluster(workers):
+    """The clock starts when two shards have finished, so that start-up is left out."""
+    ray_cluster.start(int(workers))
+    marks, (model, x, y) = {}, case("mnist_cnn_a_adv", 1536)
+    report = jostle.evaluate(
+        model, x, y, eps=0.3, ray=True, progress=lambda p: marks.setdefault(p.done, time.perf_counter())
+    )
+    first, last = sorted(marks)[2], max(marks)
+    print(json.dumps([(last - first) / (marks[last] - marks[first]), report.robust.tolist()]))
+
+
+def ray_workers():
+    table("`mnist_cnn_a_adv` at 0.3, 1,536 inputs, one thread a worker", "Workers", "Inputs a second", "Ratio", "Same")
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo.ROOT), os.environ.get("PYTHONPATH", "")])
+    runs = [json.loads(ray_cluster.run_isolated(__file__, "_on_cluster", n).splitlines()[-1]) for n in (1, 2)]
+    for workers, (rate, robust) in enumerate(runs, 1):
+        row(workers, rate, rate / runs[0][0], robust == runs[0][1])
+
+
+def driver():
+    """What one process must do for every ImageNet input, however many workers there are."""
+    from jostle.data.images import open_folder
+    from jostle.evaluation.run_folder import RunFolder
+    from jostle.models.loading import as_model
+
+    table("Costs for the ImageNet estimate", "What", "Measured")
+    model = as_model("timm:resnet18.a1_in1k")
+    source = open_folder(zoo.ROOT / "imagenet", model.card, None)
+    x, seconds = timed(source.read, 0, 64)
+    row("Reading and resizing, ms an input", 1000 * seconds / 64)
+    with tempfile.TemporaryDirectory() as out:
+        jostle.evaluate(model, x[:16], eps=8 / 255, levels=256, effort="quick", out=out)
+        folder = RunFolder(Path(out))
+        row("Storing, ms an input", 1000 * timed(folder.put, 0, folder.get(0))[1] / 16)
+    report = jostle.evaluate(*case("cifar10_resnet4b", 200), eps=2 / 255)
+    row("Queries an input, standard effort, `cifar10_resnet4b`", round(int(report.queries.sum()) / 200))
+
+
+def gpu():
+    if not torch.cuda.is_available():
+        return print("\nThere is no GPU, so its benchmark is skipped.")
+    from jostle.models.loading import as_model
+
+    table("ResNet-50 at 224x224: rows a second", "Attack", "Share of the bare model's")
+    model, x = as_model("timm:resnet50.a1_in1k"), torch.rand(222, 3, 224, 224, device="cuda")
+    with torch.no_grad():
+        model(x).cpu()
+        bare = 5 * len(x) / timed(lambda: [model(x).cpu() for _ in range(5)])[1]
+    for method in ("square", "spsa", "auto"):
+        result, seconds = timed(jostle.attack, model, x, eps=1e-5, method=method, budget=140)
+        row(method, int(result.queries.sum()) / seconds / bare)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] and sys.argv[1].startswith("_"):
+        globals()[sys.argv[1]](*sys.argv[2:])
+    else:
+        main(__doc__, share_in_model, accelerators, growth, ray_workers, driver, gpu)
