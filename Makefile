@@ -1,18 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmarks
 
 demo: .venv/core
 	$(BIN)/jostle demo
 
-test: .venv/test
-	$(BIN)/pytest
+test: .venv/test .venv-mlserver/ready
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/test .venv-mlserver/ready
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	set -e; for name in attacks queries evaluation adapters scale; do $(BIN)/python benchmarks/$$name.py; done
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -21,6 +26,14 @@ lint: .venv/test
 
 # torchattacks is a peer that some tests compare with. Its own pins break current packages.
 .venv/test: .venv/core
-	$(BIN)/pip install --quiet --editable '.[test,lint]' torchvision
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	$(BIN)/pip install --quiet --no-deps torchattacks
+	touch $@
+
+# MLServer's pins would hold back everything else. It needs Python 3.12 or older; without it, its tests skip.
+.venv-mlserver/ready: | .venv/test
+	$(PYTHON) -m venv .venv-mlserver
+	if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then \
+		.venv-mlserver/bin/pip install --quiet mlserver mlserver-sklearn "$$($(BIN)/pip freeze | grep ^scikit-learn=)"; \
+	fi
 	touch $@
