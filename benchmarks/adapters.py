@@ -65,10 +65,15 @@ def trees():
             asked.append(frame.to_numpy())
             return model.predict_proba(asked[-1])
 
-        result = jostle.attack(watched, data.data.iloc[rows], y[rows], eps="10%", features={"columns": limits}, budget=QUERIES)
+        result = jostle.attack(
+            watched, data.data.iloc[rows], y[rows], eps="10%", features={"columns": limits}, budget=QUERIES
+        )
         queries = np.concatenate(asked)[:, None]
         stray = int((~((queries >= low - 1e-9) & (queries <= high + 1e-9)).all(2).any(1)).sum())
-        peers = _corner_search(model, x[rows], y[rows], low, high), _hop_skip_jump(model, x[rows], y[rows], least, most - least)
+        peers = (
+            _corner_search(model, x[rows], y[rows], low, high),
+            _hop_skip_jump(model, x[rows], y[rows], least, most - least),
+        )
         row(kind.__name__, int(result.success.sum()), *peers, stray)
 
 
@@ -87,7 +92,10 @@ def served():
             result, seconds = timed(jostle.attack, url, many, eps=1e-4, budget=60, batch_size=size)
             rows = result.adversarial[:size]
             peer = 60 * size / timed(lambda rows=rows: [bare(rows) for _ in range(60)])[1]
-            row(f"Rows a second in an attack, over a bare client's, at batch {size}", result.queries.sum() / seconds / peer)
+            row(
+                f"Rows a second in an attack, over a bare client's, at batch {size}",
+                result.queries.sum() / seconds / peer,
+            )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ METHODS |= {part.lower(): any_norm(memory.method(settings=memory.Settings(**off)
 
 
 def seeds(setting):
-    return (0,) if "imagenet" in setting.model or setting.targeted else (0, 1, 2)
+    return (0, 1, 2) if setting.model != "imagenet_resnet18" and setting not in OTHER_THREATS else (0,)
 
 
 @remembered

@@ -32,9 +32,14 @@ def serving_digits(folder):
     joblib.dump(estimator, folder / "digits/model.joblib")
     model = {"name": "digits", "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
     (folder / "digits/model-settings.json").write_text(json.dumps(model))
-    (folder / "settings.json").write_text(json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False} | ports))
+    (folder / "settings.json").write_text(
+        json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False} | ports)
+    )
     url = f"http://127.0.0.1:{ports['http_port']}/v2/models/digits"
-    with open(folder / "log", "w") as log, subprocess.Popen([PROGRAM, "start", "."], cwd=folder, stdout=log, stderr=log) as process:
+    with (
+        open(folder / "log", "w") as log,
+        subprocess.Popen([PROGRAM, "start", "."], cwd=folder, stdout=log, stderr=log) as process,
+    ):
         try:
             deadline = time.monotonic() + 120
             while not _ready(url):

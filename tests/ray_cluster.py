@@ -22,7 +22,9 @@ def run_isolated(program, *arguments):
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "OMP_NUM_THREADS": "1"}
-        path = os.pathsep.join([str(Path(__file__).parent), str(Path(program).parent), os.environ.get("PYTHONPATH", "")])
+        path = os.pathsep.join(
+            [str(Path(__file__).parent), str(Path(program).parent), os.environ.get("PYTHONPATH", "")]
+        )
         environment = os.environ | settings | {"HOME": home, "PYTHONPATH": path}
         command = [*_ISOLATED, sys.executable, str(program), *map(str, arguments)]
         return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout

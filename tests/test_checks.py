@@ -88,9 +88,30 @@ def test_a_step_among_the_layers_is_passed_through(digits, plain, step):
     assert report.pgd_accuracy is None or report.pgd_accuracy > report.robust_accuracy + 0.2
 
 
+def test_a_gradient_that_fails_on_a_few_inputs_only(digits, plain):
+    net, x, y = digits
+    weak = (~jostle.evaluate(net, x, y, eps=0.7 * EPS).robust & (net(x).argmax(1) == y)).nonzero()[-4:, 0]
+
+    def patchy(batch):  # with no modules to look into
+        near = torch.cdist(batch.flatten(1), x[weak].flatten(1), p=math.inf).amin(1) <= EPS + 1e-3
+        batch = torch.where(near.view(-1, 1, 1, 1), batch.detach(), batch).flatten(1)
+        return F.linear(F.linear(batch, net[1].weight, net[1].bias).relu(), net[3].weight, net[3].bias)
+
+    assert len(weak) == 4 and not jostle.evaluate(patchy, x, y, eps=EPS, budget=1500).robust[weak].any()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_network_inside_a_defence(digits, plain):
+    net, x, y = digits
+    report = jostle.evaluate(Around(torch.jit.script(net), under_no_grad), x, y, eps=EPS, budget=2500)
+    assert report.broken_by["through"] >= 10 and report.robust.sum() <= plain + 1
+
+
 def test_a_surrogate_gives_its_gradient(digits, plain):
     net, x, y = digits
-    report = jostle.evaluate(sealed(lambda rows: net(rows).argmax(1)), x.numpy(), y, eps=EPS, surrogate=net, budget=2000)
+    report = jostle.evaluate(
+        sealed(lambda rows: net(rows).argmax(1)), x.numpy(), y, eps=EPS, surrogate=net, budget=2000
+    )
     assert report.broken_by["surrogate"] >= 10 and report.robust.sum() <= plain + 1
 
 

@@ -87,5 +87,7 @@ def test_the_demo_breaks_what_pgd_calls_robust(tmp_path):
 
 
 def test_help_does_not_import_torch():
-    shown = subprocess.run([sys.executable, "-X", "importtime", "-m", "jostle", "--help"], capture_output=True, text=True)
+    shown = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jostle", "--help"], capture_output=True, text=True
+    )
     assert "evaluate" in shown.stdout and "jostle.cli" in shown.stderr and "torch" not in shown.stderr

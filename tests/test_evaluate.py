@@ -69,7 +69,11 @@ def test_several_radii(keyword):
 @pytest.mark.parametrize("budget", [1, 3, 9, 40, 200, 1500])
 @pytest.mark.parametrize("kind", ["gradient", "detached", "random"])
 def test_every_row_is_counted_and_the_budget_is_hard(budget, kind):
-    forms = {"gradient": MODEL, "detached": lambda x: MODEL(x.detach()), "random": lambda x: MODEL(x + torch.randn_like(x) / 99)}
+    forms = {
+        "gradient": MODEL,
+        "detached": lambda x: MODEL(x.detach()),
+        "random": lambda x: MODEL(x + torch.randn_like(x) / 99),
+    }
     model = Recorder(lambda x: forms[kind](x))
     report = jostle.evaluate(model, X[:20], Y[:20], eps=EPS, budget=budget, batch_size=7, effort="quick")
     assert len(model.rows) == report.queries.sum() and report.queries.max() <= budget

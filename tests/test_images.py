@@ -43,9 +43,21 @@ def test_a_subset_of_the_classes_keeps_its_labels(digits, tmp_path, by_name):
     rows, files = listed(tmp_path / "run/examples"), sorted(folder.glob("*/[0-9]*.PNG"))
     assert len(rows) == sum(report.broken_by.values()) >= 5
     for row in rows:
-        found, clean = (np.array(Image.open(f), int) for f in (tmp_path / "run/examples" / row["file"], files[int(row["input"])]))
+        found, clean = (
+            np.array(Image.open(f), int) for f in (tmp_path / "run/examples" / row["file"], files[int(row["input"])])
+        )
         assert 0 < np.abs(found - clean).max() <= 24
         assert net(torch.tensor(found / 255).float()[None]).argmax() != int(row["label"])
+
+
+def test_standardised_floats_are_written_when_levels_asks(digits, tmp_path):
+    net, x, y = digits
+    x = ((x * 255).round() / 255 - 0.3) / 0.4
+    report = jostle.evaluate(
+        lambda z: net(z * 0.4 + 0.3), x, y, eps=0.1, mean=[0.3], std=[0.4], levels=256, effort="quick", out=tmp_path
+    )
+    assert report.examples["written"] == sum(report.broken_by.values()) > 20
+    assert jostle.evaluate(net, tmp_path / "examples", eps=0).clean_accuracy == 0
 
 
 def test_names_are_never_mapped_by_sort_order(digits, tmp_path):
@@ -108,7 +120,9 @@ def test_hub_models_agree_with_their_own_pipelines(zoo, tmp_path, name, pipeline
         (tmp_path / "data" / row["file"][:9]).mkdir(parents=True)
         shutil.copy(zoo.ROOT / "imagenet" / row["file"], tmp_path / "data" / row["file"][:9])
     report = jostle.evaluate(name, tmp_path / "data", eps=8 / 255, effort="quick", budget=100, out=tmp_path / "run")
-    right = [predict(Image.open(zoo.ROOT / "imagenet" / r["file"]).convert("RGB"), False) == int(r["label"]) for r in rows]
+    right = [
+        predict(Image.open(zoo.ROOT / "imagenet" / r["file"]).convert("RGB"), False) == int(r["label"]) for r in rows
+    ]
     assert report.clean_accuracy == pytest.approx(np.mean(right)) and "after the model's own resize" in str(report)
 
     examples = listed(tmp_path / "run/examples")

@@ -27,7 +27,9 @@ def test_no_proved_input_is_broken(zoo, name, method):
     assert (result.distance > 0).float().mean() > 0.5
 
 
-@pytest.mark.parametrize(("name", "proved", "published"), [("cifar10_cnn_a_adv", 97, 100), ("cifar10_cnn_a_mix4", 113, 115)])
+@pytest.mark.parametrize(
+    ("name", "proved", "published"), [("cifar10_cnn_a_adv", 97, 100), ("cifar10_cnn_a_mix4", 113, 115)]
+)
 def test_the_figure_lies_between_the_published_bounds(zoo, name, proved, published):
     report = jostle.evaluate(zoo.load(name), *zoo.data("cifar10_sdp"), eps=2 / 255)
     assert report.verdict == "consistent" and proved <= report.robust.sum() <= published
@@ -36,7 +38,9 @@ def test_the_figure_lies_between_the_published_bounds(zoo, name, proved, publish
 @pytest.mark.parametrize("name", ["mnist_fc2", "mnist_fc4"])
 def test_the_evaluation_agrees_with_the_verifiers(zoo, name):
     truth = zoo.ground_truth(name)
-    report = jostle.evaluate(zoo.load(name), truth["x"], truth["y"], eps=torch.as_tensor(truth["eps"]).view(-1, 1, 1, 1))
+    report = jostle.evaluate(
+        zoo.load(name), truth["x"], truth["y"], eps=torch.as_tensor(truth["eps"]).view(-1, 1, 1, 1)
+    )
     assert report.robust[truth["status"] == "robust"].all() and not report.robust[truth["status"] == "attackable"].any()
 
 

@@ -88,8 +88,8 @@ def evaluate(
         plan = Plan(problem.threats, EFFORTS[effort], budget, seed, targeted, source.arrays, batch_size, output)
         example, worker = source.read(0, 1), Worker(problem.model, surrogates, plan)
         starts = shard_starts(source.count, example.numel(), device_of(problem.model) or example.device)
-        run = manifest.describe(problem, plan, effort, surrogates, name) | {"starts": starts}
-        run["identity"]["the data"] = manifest.survey(problem, starts)
+        run = manifest.describe(problem, plan, effort, surrogates, name, x)
+        run["starts"], run["identity"]["the data"] = starts, manifest.survey(problem, starts)
 
         store = Store() if out is None else RunFolder(Path(out))
         if isinstance(store, RunFolder):

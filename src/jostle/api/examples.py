@@ -83,7 +83,8 @@ def _through_png(folder: Path, names: list[str], points: Tensor, threat: Threat)
         write_atomically(folder / name, images.as_png(picture))
         picture.copy_(images.read_image(folder / name, "L" if len(picture) == 1 else "RGB"))
     again = (levels / threat.density + threat.lower - threat.mean) / threat.std
-    return [[name] for name in names], again.to(points.dtype)
+    rounding = (again - points).abs() * threat.std * threat.density < 1e-3  # of the same level, in another order
+    return [[name] for name in names], torch.where(rounding, points, again.to(points.dtype))
 
 
 def _through_csv(path: Path, table: TableCodec, points: Tensor) -> tuple[list[list[Any]], Tensor]:

@@ -2,6 +2,7 @@
 
 import platform
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,16 +43,21 @@ def survey(problem: Problem, starts: list[int]) -> str:
     return str(fingerprint)
 
 
-def describe(problem: Problem, plan: Plan, effort: str, surrogates: list[Any], name: str | None) -> dict[str, Any]:
+def describe(
+    problem: Problem, plan: Plan, effort: str, surrogates: list[Any], name: str | None, x: Any
+) -> dict[str, Any]:
     threat, example = plan.threats[0], problem.source.read(0, 1)
     ends = [float(threat.lower.min()), float(threat.upper.max())]
     settings = {
         "model": name or name_of(problem.model),
+        "data": Path(x).name if isinstance(x, str | Path) else None,
         "inputs": problem.source.count,
         "shape": list(example.shape[1:]),
         "norm": threat.norm,
         "eps": problem.radius_names,
         "bounds": "set for each column" if problem.table else "{:g} to {:g}".format(*ends),
+        "mean": threat.mean.flatten().tolist() if threat.standardised else None,
+        "std": threat.std.flatten().tolist() if threat.standardised else None,
         "grid": bool((threat.density > 0).any()),
         "targeted": plan.targeted,
         "effort": effort,

@@ -64,9 +64,10 @@ def as_report(fields: dict[str, Any], store: Store, run: dict[str, Any], x: Any 
         for shard in () if run["table"] else store.all(shards):
             stored = shard.tensors
             for clean, row in list(zip(stored["clean"], shard.broken))[: _GALLERY - len(examples)]:
-                index, classes = int(stored["index"][row]), (int(stored[name][row]) for name in ("truth", "answer"))
+                index, truth, answer = (int(stored[name][row]) for name in ("index", "truth", "answer"))
                 title = run["files"][index] if run["files"] else f"Input {index}"
-                examples.append(Example(title, *(_class_name(run, k) for k in classes), clean, stored["best"][row]))
+                names = _class_name(run, truth), _class_name(run, answer)
+                examples.append(Example(title, *names, clean, stored["best"][row]))
             if len(examples) == _GALLERY:
                 break
         return examples

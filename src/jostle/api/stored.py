@@ -24,7 +24,7 @@ def load(folder: str | Path) -> Report:
     run = store.manifest()
     if not (store.path / "report.json").is_file():
         raise InputError(f"The run in {folder} is not finished. Run the same command again, and it will go on.")
-    fields = read_json(store.path / "report.json")
+    fields = read_json(store.path / "report.json", "verdict")
     del fields["format_version"]
     return as_report(fields, store, run)
 

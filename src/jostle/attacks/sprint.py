@@ -18,7 +18,9 @@ def sprint(cohort: Cohort, *, steps: int) -> Search:
     s, region = cohort.state, cohort.region
     s.point = where((s.start == BEST) | (s.start == KICKED), cohort.best(), region.clean)
     if (s.start >= RANDOM).any():
-        s.point = region.pull_in(s.point + region.random_offset(cohort.random) * spread_over(s.start >= RANDOM, s.point))
+        s.point = region.pull_in(
+            s.point + region.random_offset(cohort.random) * spread_over(s.start >= RANDOM, s.point)
+        )
     if (s.start == KICKED).any():
         s.point = where(s.start == KICKED, _kicked(cohort), s.point)
     if (s.start == DIVERSE).any():

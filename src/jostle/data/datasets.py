@@ -26,7 +26,7 @@ def open_dataset(data: Any) -> Source:
             if not parts:
                 raise InputError("The dataset holds no inputs.")
             return replace(in_memory(torch.cat([x for x, _ in parts])), labels=_joined([y for _, y in parts]))
-        chosen = range(len(dataset)) if loader is None else sorted(loader.sampler)
+        chosen = range(len(data)) if loader is None else sorted(loader.sampler)
 
     def piece(start: int, stop: int) -> tuple[Tensor, Any]:
         try:

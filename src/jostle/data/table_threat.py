@@ -40,7 +40,7 @@ def _limits(column: Column, cells: Any, feature: Feature, eps: Any) -> tuple[flo
     whole = bool(feature.integer) or column.dtype == "int64"
     if frozen:
         return 0, least, most, False, False
-    radius = eps if feature.eps is None else feature.eps
+    radius: Any = eps if feature.eps is None else feature.eps
     if radius is None:
         raise InputError(f"Column {name!r} has no eps. Give one for all columns, such as 10%, or one in its features.")
     if (part := share(radius)) is not None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from jostle.attacks.protocol import Candidate, Cohort, Guide, Method, Probe, Reply, Search, margin
 from jostle.engine import verification
 from jostle.engine.ledger import Ledger
+from jostle.errors import ModelError
 from jostle.models.oracle import NoGradient, Oracle, Route
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -176,6 +177,9 @@ class Engine:
             parts = self.gradient(rows, lambda scores, positions: loss(scores, owners[positions]))
         except NoGradient as error:
             spent = question.cohort.rows[owners[: error.rows]]
+            if isinstance(error.__cause__, ModelError):  # it may have failed for good, and not for the gradient
+                self.oracle.scores(rows[:1].to(self.threat.dtype))
+                spent = torch.cat([spent, spent[:1]])
             self.ledger.queries.index_add_(0, spent, torch.ones_like(spent))
             raise
         return [part.unflatten(0, (-1, self.draws)).mean(1) if self.draws > 1 else part for part in parts]

@@ -6,12 +6,13 @@ from dataclasses import fields
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Method
+from jostle.attacks.protocol import Method, margin
 from jostle.engine import Engine, Ledger
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Shard
-from jostle.models.oracle import Oracle, Route
+from jostle.models.oracle import NoGradient, Oracle, Route
 from jostle.models.surrogates import Surrogates
+from jostle.models.through import Through
 
 ATTACKS = ("pgd", "gradient", "through", "surrogate", "scores", "labels")  # in the order they are tried
 LEDGER_FIELDS = [part.name for part in fields(Ledger) if part.name not in ("x", "targeted")]
@@ -25,6 +26,12 @@ class Bench:
         self.threat, self.evidence = plan.threats[radius], shard.evidence[radius]
         stored = {name: shard.tensors[name].to(oracle.device, copy=True) for name in LEDGER_FIELDS}
         self.ledger = Ledger(x=x, targeted=plan.targeted, **stored)
+        self.routes: dict[str, Route] = {
+            "pgd": oracle.gradient,
+            "gradient": oracle.gradient,
+            "through": Through(oracle).gradient,
+            "surrogate": surrogates.gradient,
+        }
         self.stage = ""
         self.on_queries: Callable[[int], None] = lambda count: None
 
@@ -47,7 +54,7 @@ class Bench:
         spent = self.ledger.queries[self.survivors]
         return max(0, self.ceiling - self.judging_draws - int(spent.median())) if len(spent) else 0
 
-    def engine(self, route: Route | None = None, early_stop: bool = True) -> Engine:
+    def engine(self, name: str = "", early_stop: bool = True) -> Engine:
         budget = self.ceiling - self.judging_draws
         engine = Engine(
             self.oracle, self.threat, self.ledger, seed=self.plan.seed, budget=budget, early_stop=early_stop
@@ -56,17 +63,21 @@ class Bench:
         engine.guide = self.surrogates.guide if self.surrogates.models else None
         if self.oracle.random:  # stopping at "mostly wrong" would overstate the expected accuracy
             engine.needed = engine.EVERY_DRAW
-        if route is not None:
-            engine.gradient, engine.draws = route, _GRADIENT_DRAWS if self.oracle.random else 1
+        if name in self.routes:
+            engine.gradient = self.routes[name]
+            engine.draws = _GRADIENT_DRAWS if self.oracle.random and name != "pgd" else 1
         return engine
 
-    def attack(
-        self, name: str, method: Method, rows: Tensor, allowance: int, route: Route | None = None, **state: Tensor
-    ) -> Tensor:
+    def attack(self, name: str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor:
         """Run an attack, and credit its successes to `name`. Returns their rows."""
         ledger, before = self.ledger, self.ledger.success.clone()
-        if len(rows) and allowance > 0:
-            self.engine(route).run(method, rows, self.stage, allowance, **state)
+        try:
+            if len(rows) and allowance > 0:
+                self.engine(name).run(method, rows, self.stage, allowance, **state)
+        except NoGradient as error:
+            if name != "through":
+                self.evidence["no gradient"] = str(error)
+            return rows[:0]
         won = (ledger.success & ~before).nonzero()[:, 0]
         self.credit(name, won)
         return won
@@ -91,6 +102,11 @@ class Bench:
         rows, count = self.survivors, max(least, round(self.plan.effort.audited * len(self.survivors) / 2))
         ranked = rows[self.ledger.margin[rows].argsort(descending=True, stable=True)]
         return torch.cat([ranked[:count], ranked[count :: max(1, len(rows) // count - 1)][:count]]).sort().values
+
+    def gained(self, rows: Tensor) -> Tensor:
+        """How much of the margin the attacks have taken so far."""
+        ledger = self.ledger
+        return ledger.margin[rows] - margin(ledger.clean_scores[rows], ledger.labels[rows], ledger.targeted)
 
     def settle(self) -> None:
         """Bring the shard up to date with the ledger and the oracle."""

@@ -1,9 +1,9 @@
 """Attacks that need no gradient: a short audit while gradients work, and the whole budget once they do not."""
 
+import torch
 from torch import Tensor
 
 from jostle.attacks import METHODS, memory
-from jostle.attacks.protocol import margin
 from jostle.evaluation import symptoms
 from jostle.evaluation.bench import Bench
 
@@ -14,8 +14,15 @@ _AFRESH, _ONWARD = (memory.method(settings=memory.Settings(onward=onward)) for o
 
 
 def audit_scores(bench: Bench) -> None:
-    if not symptoms.labels_only(bench.evidence):
-        rows, allowance = bench.audited(), bench.plan.effort.audit * (4 if "won by through" in bench.evidence else 1)
+    """Inputs that the gradient hardly moved get a longer audit: it may fail on them alone."""
+    if symptoms.labels_only(bench.evidence):
+        return
+    gained, audited, usual = bench.gained(bench.survivors), bench.audited(), bench.plan.effort.audit
+    unmoved = bench.survivors[gained <= 0.1 * gained.median()]
+    for rows, allowance in (
+        (audited[~torch.isin(audited, unmoved)], usual * (4 if symptoms.won(bench.evidence, "through") else 1)),
+        (unmoved, 5 * usual),
+    ):
         bench.count("scores audited", len(rows))
         _note_wins(bench, "won by scores audit", bench.attack("scores", _AFRESH, rows, min(allowance, bench.spare)))
 
@@ -24,7 +31,9 @@ def audit_labels(bench: Bench) -> None:
     """Scores can be shaped in ways that no probe knows. Then an attack that ignores them does better."""
     rows, allowance = bench.audited(), min(8 * bench.plan.effort.audit, bench.spare)
     bench.count("labels audited", len(rows))
-    _note_wins(bench, "won by labels audit", bench.attack("labels", METHODS["labels"][bench.threat.norm], rows, allowance))
+    _note_wins(
+        bench, "won by labels audit", bench.attack("labels", METHODS["labels"][bench.threat.norm], rows, allowance)
+    )
 
 
 def search_scores(bench: Bench, number: int) -> None:
@@ -41,7 +50,7 @@ def search_scores(bench: Bench, number: int) -> None:
     rows, total = bench.survivors, evidence["score budget"]
     shares = SCORE_ROUNDS if total >= _WORTH_SPLITTING else (1, 0, 0)
     if last and not few_values:
-        gained = _gained(bench, rows)
+        gained = bench.gained(rows)
         rows = rows[(gained > -bench.ledger.margin[rows]) | (gained <= 0)]
     method = _ONWARD if number == 1 and not few_values else _AFRESH
     won = bench.attack("scores", method, rows, int(shares[number] * total))
@@ -52,14 +61,9 @@ def search_scores(bench: Bench, number: int) -> None:
 def search_labels(bench: Bench) -> None:
     evidence, rows, allowance, before = bench.evidence, bench.survivors, bench.spare, bench.ledger.queries.clone()
     if symptoms.saturated(evidence) and not symptoms.shaped(evidence):  # scores that did move have been followed
-        rows = rows[_gained(bench, rows) <= 0]
+        rows = rows[bench.gained(rows) <= 0]
     won = bench.attack("labels", METHODS["labels"][bench.threat.norm], rows, allowance)
     _note_wins(bench, "won late by labels", won[(bench.ledger.queries - before)[won] > allowance / 2])
-
-
-def _gained(bench: Bench, rows: Tensor) -> Tensor:
-    ledger = bench.ledger
-    return ledger.margin[rows] - margin(ledger.clean_scores[rows], ledger.labels[rows], ledger.targeted)
 
 
 def _note_wins(bench: Bench, name: str, rows: Tensor) -> None:

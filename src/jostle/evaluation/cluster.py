@@ -83,11 +83,11 @@ def cluster(address: str | bool, model: Any, surrogates: Any, plan: Plan, shards
                 raise InputError(f"No Ray cluster answers at {address}: {error}") from error
         for name in FILE_MODULES:  # workers cannot import the user's file
             ray.cloudpickle.register_pickle_by_value(sys.modules[name])
-        resources = ray.cluster_resources()
+        resources = ray.available_resources()
         gpus = int(resources.get("GPU", 0))
         count = min(gpus or int(resources.get("CPU", 0)), shards)
         if not count:
-            raise InputError("The Ray cluster has no CPUs or GPUs to work on. Add a worker node.")
+            raise InputError("The Ray cluster has no free CPUs or GPUs. Add a worker node, or wait.")
         options = {"num_cpus": 1, "num_gpus": int(gpus > 0), "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
         try:
             stored = ray.put(model)

@@ -48,7 +48,7 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
         for radius in range(len(radii))
     ]
     findings = run_checks(facts)
-    by_radius = [
+    by_radius: list[dict[str, Any]] = [
         {"eps": eps, "robust_accuracy": float(column.mean()), "interval": wilson_interval(float(column.sum()), count)}
         for eps, column in zip(radii, right.T)
     ]

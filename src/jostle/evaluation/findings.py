@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from jostle.evaluation.evidence import Evidence
 
@@ -26,7 +26,7 @@ class Finding:
     severity: Severity
     summary: str
     advice: str
-    evidence: dict[str, float] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
     inputs: list[int] = field(default_factory=list)
 
     def __str__(self) -> str:

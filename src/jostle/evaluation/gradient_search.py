@@ -11,8 +11,6 @@ from jostle.attacks.pgd import pgd
 from jostle.attacks.protocol import Method, margin
 from jostle.evaluation.bench import Bench
 from jostle.evaluation.plan import Heat
-from jostle.models.oracle import Route
-from jostle.models.through import Through
 
 ROUTES = "gradient", "through", "surrogate"
 # A gradient that is not the model's own goes with scores that may say nothing, so no pair is dropped early.
@@ -23,14 +21,12 @@ _PGD_STEPS, _WIDE_STEPS = 10, 25
 
 def plain_pgd(bench: Bench) -> None:
     """What a simple check would have claimed. Its successes count, too."""
-    engine, before = bench.engine(), bench.ledger.success.clone()
-    engine.run(Method(partial(pgd, steps=_PGD_STEPS)), bench.survivors, bench.stage, bench.spare // 3)
-    bench.credit("pgd", (bench.ledger.success & ~before).nonzero()[:, 0])
+    bench.attack("pgd", Method(partial(pgd, steps=_PGD_STEPS)), bench.survivors, bench.spare // 3)
 
 
 def heat(bench: Bench, name: str, rules: Heat) -> None:
     rows, rivals = _qualifiers(bench, rules, by_clean_scores=rules is OPENING_HEATS["gradient"])
-    cost = bench.engine(bench.oracle.gradient).draws * rules.rivals * (rules.steps + 3)
+    cost = bench.engine(name).draws * rules.rivals * (rules.steps + 3)
     starts = rows.new_tensor(rules.starts[: max(1, int(_GRADIENT_SHARE * bench.spare) // cost)])
     listed, aims = rows.repeat_interleave(len(starts)), rivals.repeat_interleave(len(starts))
     _run(bench, name, rules.steps, listed, aims, starts.repeat(len(rows)))
@@ -60,18 +56,14 @@ def wide_heat(bench: Bench, name: str, number: int) -> None:
 
 def is_rugged(bench: Bench, name: str, number: int) -> bool:
     """Whether wide heat `number` is worth running: the last turn through the rivals came much closer somewhere."""
-    return number <= 3 * (name != "gradient") or any(bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number))
+    return number <= 3 * (name != "gradient") or any(
+        bench.evidence.get(f"{name} wide {earlier}") for earlier in range(number - 3, number)
+    )
 
 
 def _run(bench: Bench, name: str, steps: int, rows: Tensor, rivals: Tensor, starts: Tensor) -> None:
     method = Method(partial(sprint.sprint, steps=steps), lambda features: 2)
-    bench.attack(name, method, rows, int(_GRADIENT_SHARE * bench.spare), _route(bench, name), rival=rivals, start=starts)
-
-
-def _route(bench: Bench, name: str) -> Route:
-    if name == "gradient":
-        return bench.oracle.gradient
-    return Through(bench.oracle).gradient if name == "through" else bench.surrogates.gradient
+    bench.attack(name, method, rows, int(_GRADIENT_SHARE * bench.spare), rival=rivals, start=starts)
 
 
 def _qualifiers(bench: Bench, rules: Heat, by_clean_scores: bool) -> tuple[Tensor, Tensor]:

@@ -12,13 +12,12 @@ from jostle.evaluation.evidence import Evidence
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import UNBROKEN, Batch, Shard
 from jostle.models.oracle import Oracle
-from jostle.models.outputs import ScoreReader
 
 _CLEAN_DRAWS = 16
 
 
 def open_shard(oracle: Oracle, plan: Plan, batch: Batch, x: Tensor) -> Shard:
-    oracle.random, oracle.wobble, oracle.reader = False, 0.0, ScoreReader(oracle.output, oracle.reader.classes)
+    oracle.forget()
     index, evidence = torch.arange(len(x)) + batch.start, Evidence()
     aim = batch.targets if plan.targeted else batch.y
     ledger = Ledger.open(oracle, plan.threats[0], x, index, aim, plan.targeted, plan.budget)

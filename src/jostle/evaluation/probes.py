@@ -6,8 +6,6 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search, labels_alone, margin
 from jostle.evaluation.bench import Bench
-from jostle.models.oracle import NoGradient
-from jostle.models.through import Through
 
 _SAMPLE = 8  # inputs of a shard that are followed to the decision boundary
 _HALVINGS = 12
@@ -16,7 +14,7 @@ _ALONG = 12
 
 def slopes(bench: Bench) -> None:
     """Compare the gradient with what a step along it really does, and with the gradient past any defence."""
-    rows, signs = bench.survivors[:32], {}
+    rows, signs = bench.survivors[:32], dict[int, Tensor]()
 
     def lead_of(cohort: Cohort) -> Candidate:
         def lead(scores: Tensor, own: Tensor) -> Tensor:
@@ -42,15 +40,8 @@ def slopes(bench: Bench) -> None:
         same = (gradient == theirs).flatten(1).float().mean(1)
         bench.note("same past the defence", cohort.rows, torch.where(gradient.flatten(1).any(1), same, torch.nan))
 
-    try:
-        bench.attack("gradient", Method(direct), rows, bench.spare, bench.oracle.gradient)
-    except NoGradient as error:
-        bench.evidence["no gradient"] = str(error)
-    try:
-        rows = rows[~bench.ledger.success[rows]]
-        bench.attack("through", Method(passed), rows, bench.spare, Through(bench.oracle).gradient)
-    except NoGradient:
-        pass
+    bench.attack("gradient", Method(direct), rows, bench.spare)
+    bench.attack("through", Method(passed), rows[~bench.ledger.success[rows]], bench.spare)
 
 
 def boundary(bench: Bench) -> None:
@@ -61,7 +52,7 @@ def boundary(bench: Bench) -> None:
     top, every = scores.topk(2, 1).values, ledger.usable.nonzero()[:, 0]
     bench.note("confidence", every, top[:, 0] - top[:, 1])
     classes = ledger.clean_scores.nan_to_num().argmax(1)
-    seen = [scores]
+    seen = [scores.topk(2, 1)]
 
     def follow(cohort: Cohort) -> Search:
         clean, own = cohort.region.clean, classes[cohort.rows]
@@ -74,7 +65,7 @@ def boundary(bench: Bench) -> None:
             return Probe(torch.lerp(clean[:, None], far, spread_over(places, far).to(far)))
 
         def confidence(replied: Tensor) -> Tensor:
-            seen.append(replied.flatten(0, 1)[:, : scores.shape[1]])
+            seen.append(replied.flatten(0, 1).topk(2, 1))
             return -margin(replied, own, False)
 
         low, high = torch.zeros_like(own[:, None]).float(), torch.ones_like(own[:, None]).float()
@@ -93,7 +84,7 @@ def boundary(bench: Bench) -> None:
     if not bench.threat.confined and bench.spare > 4 * (_HALVINGS + _ALONG):
         rows = every[torch.linspace(0, len(every) - 1, min(_SAMPLE, len(every))).long()]
         bench.engine(early_stop=False).run(Method(follow), rows, bench.stage)
-    replies = torch.cat(seen)
+    replies, winners = (torch.cat(part) for part in zip(*seen))
     bench.count("replies", len(replies))
     bench.count("graded", not labels_alone(replies))
-    bench.count("varied", bool((replies != replies[0]).any()))
+    bench.count("varied", not labels_alone(replies) or bool((winners[:, 0] != winners[0, 0]).any()))

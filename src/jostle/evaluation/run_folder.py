@@ -35,15 +35,18 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, own_key: str) -> dict[str, Any]:
+    foreign = f"{path} is damaged, or was not written by jostle. Choose another folder."
     try:
         content = json.loads(path.read_bytes())
         version = int(content["format_version"])
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by jostle. Choose another folder.") from None
+        raise InputError(foreign) from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, from a newer jostle. Upgrade jostle to open it.")
-    return content  # type: ignore[no-any-return]
+    if own_key not in content:
+        raise InputError(foreign)
+    return content
 
 
 class RunFolder(Store):
@@ -53,7 +56,7 @@ class RunFolder(Store):
     def manifest(self) -> dict[str, Any]:
         if not (self.path / MANIFEST).is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. Name the folder given to --out.")
-        return read_json(self.path / MANIFEST)
+        return read_json(self.path / MANIFEST, "identity")
 
     @contextmanager
     def claimed(self) -> Iterator[dict[str, Any] | None]:

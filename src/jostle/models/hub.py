@@ -43,9 +43,8 @@ def from_timm(name: str) -> PixelModel:
     resize = require("torchvision.transforms", "timm").Compose(
         steps[: next(n for n, step in enumerate(steps) if "Tensor" in type(step).__name__)]
     )
-    names, synsets = net.pretrained_cfg.get("label_names") or (), ()
-    if not names and (subset := timm.data.infer_imagenet_subset(net)):
-        names, synsets = _imagenet(subset)
+    own, subset = net.pretrained_cfg.get("label_names") or (), timm.data.infer_imagenet_subset(net)
+    names, synsets = _imagenet(subset) if subset and not own else (own, ())
     card = Card(f"timm:{name}", names=tuple(names), synsets=synsets, resize=resize, note=_NOTE)
     return PixelModel(net, config["mean"], config["std"], card)
 

@@ -61,10 +61,8 @@ class Oracle:
         self.model, card = model, card_of(model)
         self.device = device_of(model) or example.device
         self.arrays = card.arrays or (arrays and not isinstance(model, nn.Module))
-        self.output = output or card.output
-        self.reader = ScoreReader(self.output, len(card.classes or card.names))
-        self.random = False  # set once two calls on the same point are seen to disagree
-        self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
+        self._declared = output or card.output, len(card.classes or card.names)
+        self.forget()
         self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch
         self._answered = self._differentiated = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
@@ -76,6 +74,12 @@ class Oracle:
         fitting = _BATCH_VALUES.get(self.device.type, _BATCH_VALUES["cuda"]) // max(1, example.shape[1:].numel())
         automatic = card.batch_size or min(max(fitting, 8), 4096)
         self.batch_size = automatic if batch_size is None else whole_number("batch_size", batch_size, 1)
+
+    def forget(self) -> None:
+        """Drop what the replies have shown so far."""
+        self.reader = ScoreReader(*self._declared)
+        self.random = False  # set once two calls on the same point are seen to disagree
+        self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
 
     def scores(self, rows: Tensor) -> Tensor:
         """(rows, classes) on a logit scale; NaN where the reply was unusable."""
@@ -99,9 +103,10 @@ class Oracle:
                     value = loss(scores, torch.arange(span.start, span.stop, device=rows.device))
                     (gradient,) = torch.autograd.grad(value.sum(), batch)
                 except RuntimeError as error:
-                    if self._differentiated or _ran_out_of_memory(error.__cause__ or error):
-                        raise
-                    raise NoGradient(str(error.__cause__ or error).partition("\n")[0], span.stop) from error
+                    cause = error.__cause__ or error
+                    if self._differentiated or _ran_out_of_memory(cause):
+                        raise ModelError(self._explain(cause, batch)) from cause
+                    raise NoGradient(str(cause).partition("\n")[0], span.stop) from error
             self._differentiated = True
             return scores.detach(), value.detach(), gradient
 
@@ -139,7 +144,7 @@ class Oracle:
         self._answered = True
         return unwrap(reply, len(batch)).to(batch.device)
 
-    def _explain(self, error: Exception, batch: Tensor) -> str:
+    def _explain(self, error: BaseException, batch: Tensor) -> str:
         message = f"The model raised {type(error).__name__}: {error}"
         if "when training" in str(error):
             return f"{message}\nIt is in training mode. Call model.eval(), or pass the module itself, not a wrapper."

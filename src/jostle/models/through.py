@@ -3,6 +3,7 @@
 The scores, and so every success, are the model's own. Only the gradient comes from the altered backward pass.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -66,7 +67,7 @@ class Through:
                 with torch.enable_grad():
                     value = loss(inside, torch.arange(span.start, span.stop, device=rows.device))
                     (gradient,) = torch.autograd.grad(value.sum(), batch)
-            except RuntimeError as error:
+            except (RuntimeError, InputError) as error:
                 if first:
                     raise NoGradient(str(error), span.stop) from error
                 raise
@@ -83,14 +84,13 @@ class Through:
         seen: dict[nn.Module, tuple[Tensor, Any]] = {}
 
         def note(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-            if module is not self._oracle.model and args and getattr(args[0], "shape", None) == batch.shape:
+            wanted = self._inner is module if self._looked else module is not self._oracle.model
+            if wanted and args and getattr(args[0], "shape", None) == batch.shape:
                 seen.setdefault(module, (args[0], output))
 
-        with ExitStack() as stack:
-            if not self._looked:  # a hook on every module, since a function may close over its own
-                stack.enter_context(register_module_forward_hook(note))
-            elif self._inner is not None:
-                stack.enter_context(self._inner.register_forward_hook(note))
+        # A hook on every module, since a function may close over its own. Compiled modules warn of that.
+        with warnings.catch_warnings(), register_module_forward_hook(note):
+            warnings.filterwarnings("ignore", ".*global hooks")
             scores = self._oracle.reader.read(self._oracle.call(batch if self._inner is None else batch.detach()))
         if not self._looked:  # hooks fire as modules finish, so the innermost comes first
             self._inner = next((module for module, (_, output) in seen.items() if _agrees(output, scores)), None)
@@ -122,5 +122,6 @@ def _agrees(output: Any, scores: Tensor) -> bool:
     """Whether a module's output is class scores that mostly lead to the model's decisions."""
     with suppress(InputError):
         inside = unwrap(output, len(scores))
-        return inside.shape == scores.shape and bool((inside.argmax(1) == scores.argmax(1)).float().mean() > 0.6)
+        agreement = (inside.argmax(1) == scores.argmax(1)).float().mean()
+        return inside.shape[1] >= scores.shape[1] and bool(agreement > 0.6)  # labels may not have shown every class
     return False

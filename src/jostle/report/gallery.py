@@ -24,7 +24,7 @@ class Example:
     def panels(self) -> list[dict[str, str]]:
         """A PNG address for each, or for data that is no picture the points of a line. The change is magnified."""
         clean, found = self.clean.double(), self.found.double()
-        least, most = min(clean.min(), found.min()), max(clean.max(), found.max())
+        least, most = map(float, torch.stack([clean, found]).aminmax())
         least, most = (0, 1) if least >= 0 and most <= 1 else (least, most)
         change = (found - clean) / (2 * (found - clean).abs().max() + 1e-30) + 0.5
         shown = (clean - least) / (most - least + 1e-30), change, (found - least) / (most - least + 1e-30)

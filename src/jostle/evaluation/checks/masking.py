@@ -14,7 +14,7 @@ def no_gradient(facts: Facts) -> Finding | None:
     if "no gradient" not in facts.evidence:
         return None
     broken = sorted(symptoms.won(facts.evidence, "through", "surrogate", "scores", "labels"))
-    numbers: dict[str, float] = {"broken_without_it": len(broken)}
+    numbers = {"broken_without_it": len(broken)}
     if facts.black_box:
         summary = "The model can only be called, so it was attacked through its answers."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."

@@ -82,4 +82,4 @@ def not_converged(facts: Facts) -> Finding | None:
         return None
     numbers = {"budget": facts.budget, "late_successes": len(late), "budget_to_try": wanted}
     advice = f"Run again with a budget of {wanted}."
-    return Finding("not_converged", "inconclusive", summary, advice, {**numbers}, sorted(late))
+    return Finding("not_converged", "inconclusive", summary, advice, numbers, sorted(late))
