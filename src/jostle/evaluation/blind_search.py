@@ -14,15 +14,13 @@ _AFRESH, _ONWARD = (memory.method(settings=memory.Settings(onward=onward)) for o
 
 
 def audit_scores(bench: Bench) -> None:
-    """Inputs that the gradient hardly moved get a longer audit: it may fail on them alone."""
+    """The gradient may fail on too few inputs to raise an alarm. Those get a longer audit."""
     if symptoms.labels_only(bench.evidence):
         return
-    gained, audited, usual = bench.gained(bench.survivors), bench.audited(), bench.plan.effort.audit
-    unmoved = bench.survivors[gained <= 0.1 * gained.median()]
-    for rows, allowance in (
-        (audited[~torch.isin(audited, unmoved)], usual * (4 if symptoms.won(bench.evidence, "through") else 1)),
-        (unmoved, 5 * usual),
-    ):
+    audited, usual, passed = bench.audited(), bench.plan.effort.audit, bool(symptoms.won(bench.evidence, "through"))
+    failing = audited.new_tensor([] if passed else symptoms.gradient_fails_on(bench.evidence))
+    unguided = bench.survivors[torch.isin(bench.ledger.index[bench.survivors], failing)]
+    for rows, allowance in ((audited[~torch.isin(audited, unguided)], usual * (4 if passed else 1)), (unguided, 5 * usual)):
         bench.count("scores audited", len(rows))
         _note_wins(bench, "won by scores audit", bench.attack("scores", _AFRESH, rows, min(allowance, bench.spare)))
 

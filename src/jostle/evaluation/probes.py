@@ -14,7 +14,7 @@ _ALONG = 12
 
 def slopes(bench: Bench) -> None:
     """Compare the gradient with what a step along it really does, and with the gradient past any defence."""
-    rows, signs = bench.survivors[:32], dict[int, Tensor]()
+    rows, signs = bench.survivors, dict[int, Tensor]()
 
     def lead_of(cohort: Cohort) -> Candidate:
         def lead(scores: Tensor, own: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def slopes(bench: Bench) -> None:
         bench.note("same past the defence", cohort.rows, torch.where(gradient.flatten(1).any(1), same, torch.nan))
 
     bench.attack("gradient", Method(direct), rows, bench.spare)
-    bench.attack("through", Method(passed), rows[~bench.ledger.success[rows]], bench.spare)
+    bench.attack("through", Method(passed), rows[~bench.ledger.success[rows]][:32], bench.spare)
 
 
 def boundary(bench: Bench) -> None:

@@ -32,6 +32,10 @@ def doubtful_gradient(evidence: Evidence) -> Sign:
     return _widespread(evidence, "delivered", lambda share: not 0.1 < share < 10, 0.25)
 
 
+def gradient_fails_on(evidence: Evidence) -> list[int]:
+    return [i for name in ("gradient size", "delivered") for i, value in measured(evidence, name).items() if value <= 0]
+
+
 def other_gradient_inside(evidence: Evidence) -> Sign:
     return _widespread(evidence, "same past the defence", lambda share: share < 0.9, 0.25)
 
