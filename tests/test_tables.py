@@ -176,6 +176,7 @@ def test_csv_as_it_is_really_saved(tmp_path, text):
     [
         (b"a;b\n1;1,200\n2;3,400\n", "line 2.*thousands or decimals"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "line 3"),
+        (b"a,b\n1,2\n2,#DIV/0!\n3,4\n4,5\n5,6\n", "line 3.*holds numbers"),
         (b"1,2\n3,4\n", "not a header"),
         (b"a,a\n1,2\n", "more than one column"),
         (b"a,b\n1,\xe9\n", "UTF-8"),

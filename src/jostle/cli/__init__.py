@@ -1,5 +1,6 @@
 """The command line. torch is imported only once the arguments are understood."""
 
+import io
 import sys
 import traceback
 
@@ -8,6 +9,8 @@ from jostle.errors import InputError, ModelError
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not stop the summary
+        sys.stdout.reconfigure(errors="replace")
     options = parser().parse_args(argv)
     again = " Finished work is kept: run the same command to go on." if getattr(options, "out", None) else ""
     try:

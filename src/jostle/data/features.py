@@ -56,7 +56,9 @@ def read_features(given: Any, columns: list[str], ignored: list[str]) -> dict[st
             raise InputError(f"{given} is not valid TOML: {error}") from None
     parts = {plain(key): value for key, value in content.items()}
     if not isinstance(version := parts.pop("formatversion", FORMAT_VERSION), int) or version > FORMAT_VERSION:
-        raise InputError(f"{where} has format_version {version!r}, and this jostle reads {FORMAT_VERSION}. Upgrade it.")
+        raise InputError(
+            f"{where} has format_version {version!r}, and this jostle reads the number {FORMAT_VERSION}. Correct it, or upgrade."
+        )
     if stray := [
         key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)
     ]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ def from_sheet(sheet: Sheet) -> Any:
 
 def _digits(cell: str) -> str:
     """Without spaces or apostrophes between thousands, and with a plain minus. Empty if the cell is missing."""
-    grouped = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)", "", cell)
+    grouped = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell))
     return "" if cell.lower() in _MISSING else grouped.replace("\u2212", "-")
 
 
@@ -77,8 +78,9 @@ def _require_unambiguous(sheet: Sheet, name: str, cells: list[str]) -> None:
 def _text(sheet: Sheet, name: str, cells: tuple[str, ...]) -> list[Any]:
     present = [(line, cell) for line, cell in zip(sheet.lines, cells) if _digits(cell)]
     odd = [(line, cell) for line, cell in present if not any(style[0].fullmatch(_digits(cell)) for style in _STYLES)]
-    if len(odd) <= 0.1 * len(present) and len(set(cells)) > 12:
-        line, cell = (odd or [pair for pair in present if "," in pair[1]])[0]
+    # A few words among many different numbers are slips. Among a few, as in 0, 1, 2, 3+, they are categories.
+    if len(set(cells)) > (4 if len(odd) <= 1 else 12) and len(odd) <= max(1, 0.1 * len(present)):
+        line, cell = (odd or [pair for pair in present if "," in pair[1]] or present)[0]
         raise InputError(
             f"{sheet.path}, line {line}: column {name!r} holds numbers, but {cell!r} is not like the rest."
         )

@@ -20,7 +20,10 @@ def audit_scores(bench: Bench) -> None:
     audited, usual, passed = bench.audited(), bench.plan.effort.audit, bool(symptoms.won(bench.evidence, "through"))
     failing = audited.new_tensor([] if passed else symptoms.gradient_fails_on(bench.evidence))
     unguided = bench.survivors[torch.isin(bench.ledger.index[bench.survivors], failing)]
-    for rows, allowance in ((audited[~torch.isin(audited, unguided)], usual * (4 if passed else 1)), (unguided, 5 * usual)):
+    for rows, allowance in (
+        (audited[~torch.isin(audited, unguided)], usual * (4 if passed else 1)),
+        (unguided, 5 * usual),
+    ):
         bench.count("scores audited", len(rows))
         _note_wins(bench, "won by scores audit", bench.attack("scores", _AFRESH, rows, min(allowance, bench.spare)))
 
