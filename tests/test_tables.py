@@ -118,7 +118,7 @@ def test_examples_as_rows_that_stay_text(loans, tmp_path):
     written = read_table(tmp_path / "examples.csv")
     assert len(written) == report.examples["written"] == sum(report.broken_by.values()) > 20
     assert (model.predict(written[list(frame)]) != written.Default).all()
-    assert report.changed_columns["debt"] == 0 < report.changed_columns["income"]
+    assert report.changed_columns["debt"] == 0 < report.changed_columns["income"] < len(written)
     assert len(jostle.verify(tmp_path, model).confirmed) == len(written)
     pd.testing.assert_frame_equal(jostle.load(tmp_path).adversarial, report.adversarial)
 

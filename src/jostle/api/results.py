@@ -23,7 +23,21 @@ _GALLERY = 8
 def conclude(store: Store, run: dict[str, Any], plan: Plan, oracle: Oracle, x: Any, failure: str = "") -> Report:
     starts, values = run["starts"], math.prod(run["settings"]["shape"])
     black_box = oracle.arrays or not oracle.dtype.is_floating_point
-    given = Facts({}, starts[-1], 0, 2, values, plan.budget, len(plan.threats), black_box, True, [], failure, False)
+    given = Facts(
+        {},
+        starts[-1],
+        0,
+        2,
+        values,
+        plan.budget,
+        len(plan.threats),
+        black_box,
+        bool(run["table"]),
+        True,
+        [],
+        failure,
+        False,
+    )
     fields = figures([store.summary(n) for n in range(len(starts) - 1)], starts, run["radii"], given)
     fields |= {"settings": run["settings"], "notes": run["notes"], "examples": None, "changed_columns": None}
     for entry in fields["by_class"]:

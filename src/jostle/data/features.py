@@ -57,7 +57,7 @@ def read_features(given: Any, columns: list[str], ignored: list[str]) -> dict[st
     parts = {plain(key): value for key, value in content.items()}
     if not isinstance(version := parts.pop("formatversion", FORMAT_VERSION), int) or version > FORMAT_VERSION:
         raise InputError(
-            f"{where} has format_version {version!r}, and this jostle reads the number {FORMAT_VERSION}. Correct it, or upgrade."
+            f"{where} has format_version {version!r}, not the number {FORMAT_VERSION}. Correct it, or upgrade jostle."
         )
     if stray := [
         key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)

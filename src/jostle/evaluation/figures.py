@@ -53,7 +53,9 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
         for eps, column in zip(radii, right.T)
     ]
     broken = each["broken_by"] >= 0
-    tried = [name for name in ATTACKS if any(f"won by {name}" in part.evidence for part in facts)]
+    ran = {stage.split()[1] for shard in shards for stage in shard.done}  # as against a probe of the same name
+    wins = {name: int((each["broken_by"] == number).sum()) for number, name in enumerate(ATTACKS)}
+    noted = {name for name in ran for part in facts if f"won by {name}" in part.evidence}
     return {
         "verdict": verdict(findings),
         "clean_accuracy": clean,
@@ -61,7 +63,7 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
         "interval": by_radius[-1]["interval"],
         "findings": [asdict(finding) for finding in findings],
         "by_radius": by_radius,
-        "broken_by": {name: int((each["broken_by"] == ATTACKS.index(name)).sum()) for name in tried},
+        "broken_by": {name: count for name, count in wins.items() if count or name in noted},
         "pgd_accuracy": _pgd_claim(each, facts),
         "curve": _curve(each["found_after"][broken], clean, by_radius[-1]["robust_accuracy"], each["queries"]),
         "by_class": _by_class(each["truth"], each["correct"], right[:, -1]),

@@ -45,6 +45,7 @@ class Facts:
     budget: int  # for one input, over all radii
     radii: int
     black_box: bool  # nobody expected a gradient
+    table: bool
     movable: bool  # eps is above zero
     unfinished: list[int]
     failure: str

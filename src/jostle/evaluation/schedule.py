@@ -7,8 +7,15 @@ from jostle.evaluation import blind_search, gradient_search, probes, symptoms
 from jostle.evaluation.bench import Bench
 from jostle.evaluation.evidence import Evidence
 from jostle.evaluation.judgement import judge
+from jostle.evaluation.thinning import thin
 
 Stage = tuple[str, Callable[[Bench], None]]
+
+
+def _end(bench: Bench) -> None:
+    if bench.threat.confined and not bench.oracle.random:
+        thin(bench)
+    judge(bench)
 
 
 def needs(evidence: Evidence) -> set[str]:
@@ -59,4 +66,4 @@ def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
             yield "labels audit", blind_search.audit_labels
         if needed("labels"):
             yield "labels", blind_search.search_labels
-    yield "end", judge
+    yield "end", _end

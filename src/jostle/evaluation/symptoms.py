@@ -29,7 +29,7 @@ def wrong_gradient(evidence: Evidence) -> Sign:
 
 def doubtful_gradient(evidence: Evidence) -> Sign:
     """Enough to spend queries on, not enough to accuse the model: deep networks do this too."""
-    return _widespread(evidence, "delivered", lambda share: not 0.1 < share < 10, 0.25)
+    return _widespread(evidence, "delivered", lambda share: not 0.03 < share < 10, 0.25)
 
 
 def gradient_fails_on(evidence: Evidence) -> list[int]:

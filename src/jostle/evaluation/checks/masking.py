@@ -68,7 +68,9 @@ def saturated_scores(facts: Facts) -> Finding | None:
     )
     advice = "Return logits, with no temperature or scaling, and any attack can see what this one found."
     numbers = {"saturated": len(sure), "median_margin": median(sure.values())}
-    return Finding("saturated_scores", "masked", summary, advice, numbers, sorted(sure))
+    if facts.table:
+        advice = "Trees do this by nature, and the search allows for it."
+    return Finding("saturated_scores", "remark" if facts.table else "masked", summary, advice, numbers, sorted(sure))
 
 
 def shaped_scores(facts: Facts) -> Finding | None:
