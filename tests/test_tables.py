@@ -149,8 +149,9 @@ def test_a_missing_column_and_an_unknown_class(loans):
         jostle.evaluate(model, frame, labels.replace("yes", "maybe"), eps="10%")
 
 
-def test_a_skops_file_that_needs_other_code_is_refused(tmp_path):
-    skops.io.dump(FunctionTransformer(csv.get_dialect), tmp_path / "odd.skops")
+@pytest.mark.parametrize("function", [csv.get_dialect, load_breast_cancer])
+def test_a_skops_file_that_needs_other_code_is_refused(tmp_path, function):
+    skops.io.dump(FunctionTransformer(function), tmp_path / "odd.skops")
     with pytest.raises(jostle.InputError, match="could run any code"):
         jostle.evaluate(tmp_path / "odd.skops", TEST, eps="10%")
 

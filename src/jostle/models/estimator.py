@@ -1,5 +1,6 @@
 """scikit-learn estimators and pipelines, and whatever shares their interface."""
 
+import pydoc
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,22 @@ def _best_method(estimator: Any) -> tuple[str, str]:
     return "predict", "logits"
 
 
+def _belongs_in_a_model(name: str) -> bool:
+    """Judged by where it was defined: a module also holds whatever it imports, such as ways to start a program."""
+    if not name.startswith(_MODEL_PACKAGES):
+        return name in _PLAIN_TYPES
+    found = pydoc.locate(name)
+    homes = _MODEL_PACKAGES if isinstance(found, type) else ("sklearn.feature_selection.", "sklearn.metrics.")
+    return f"{getattr(found, '__module__', '')}.{getattr(found, '__name__', '')}".startswith(homes)
+
+
 def load_estimator(path: Path) -> Any:
     """joblib and pickle files run code as they load, so they are read only when the user names one."""
     if path.suffix.lower() != ".skops":
         return joblib.load(path)
     skops = require("skops.io", "tables")
     needed = skops.get_untrusted_types(file=path)
-    if unknown := [name for name in needed if not name.startswith(_MODEL_PACKAGES) and name not in _PLAIN_TYPES]:
+    if unknown := [name for name in needed if not _belongs_in_a_model(name)]:
         raise InputError(
             f"{path} needs {', '.join(unknown)}, which could run any code. If you trust the file, load it with "
             "skops.io.load in a Python file, and name that as file.py:name."
