@@ -1,11 +1,8 @@
 """SPSA, Square and APGD beside torchattacks and pyautoattack."""
 
-import subprocess
-import sys
-
 import torch
 import torchattacks
-from common import Stopwatch, case, main, referee, row, table, timed
+from common import Stopwatch, case, in_new_process, main, referee, row, table, timed
 from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
@@ -58,13 +55,12 @@ def drop_in():
 
 
 _MEMORY = """
-import resource, sys, torch, jostle, torchattacks
+import sys, torch, jostle, torchattacks
+from common import added_memory
 library, count, samples = sys.modules[sys.argv[1]], *map(int, sys.argv[2:])
 model, x = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 10)), torch.rand(count, 3, 32, 32)
 attack, y = library.SPSA(model, 1e-5, 0.01, 0.01, 1, samples), model(x).argmax(1)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-attack(x, y)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
+print(added_memory(attack, x, y))
 """
 
 
@@ -77,10 +73,8 @@ def memory():
         "torchattacks",
     )
     for count, samples in ((100, 128), (1000, 128), (10, 128), (10, 8192)):
-        commands = (
-            [sys.executable, "-c", _MEMORY, name, str(count), str(samples)] for name in ("jostle", "torchattacks")
-        )
-        row(count, samples, *(int(subprocess.check_output(command)) for command in commands))
+        used = (int(in_new_process(_MEMORY, name, count, samples)) for name in ("jostle", "torchattacks"))
+        row(count, samples, *used)
 
 
 def targeted():

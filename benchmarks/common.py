@@ -4,6 +4,7 @@ import argparse
 import functools
 import os
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -52,6 +53,23 @@ def remembered(function):
 def timed(function, *args, **kwargs):
     start = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - start
+
+
+def resident_megabytes(kind):
+    return int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+
+
+def added_memory(function, *args, **kwargs):
+    """How far a call takes the memory in use above where it was, in MB. Linux only."""
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = resident_megabytes("VmRSS")
+    function(*args, **kwargs)
+    return resident_megabytes("VmHWM") - before
+
+
+def in_new_process(program, *arguments):
+    """What a program prints. Memory that an earlier benchmark freed would hide what this one needs."""
+    return subprocess.check_output([sys.executable, "-c", program, *map(str, arguments)], cwd=Path(__file__).parent)
 
 
 class Stopwatch(nn.Module):

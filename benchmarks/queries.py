@@ -1,14 +1,12 @@
 """Queries to success: the default attack beside Square, plain SPSA, HopSkipJump and RayS."""
 
 import statistics
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import query_peers as peers
 import torch
-from common import Stopwatch, defences, main, remembered, row, table, timed, zoo
+from common import Stopwatch, defences, in_new_process, main, remembered, row, table, timed, zoo
 from query_cases import LABELS_ONLY, MAIN, NEVER, OTHER_THREATS, Case, Referee
 
 import jostle
@@ -138,13 +136,11 @@ def parts():
 
 
 _MEMORY = """
-import resource, torch, jostle
-from common import zoo
+import torch, jostle
+from common import added_memory, zoo
 model, x = zoo.load("imagenet_resnet18"), torch.rand(1000, 3, 224, 224)
 model(x[:8])
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-jostle.attack(model, x, eps=1e-4, budget=4)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
+print(added_memory(jostle.attack, model, x, eps=1e-4, budget=4))
 """
 
 
@@ -155,7 +151,7 @@ def overhead():
         watch = Stopwatch(model)
         _, seconds = timed(jostle.attack, watch, x, y, eps=setting.eps, budget=setting.budget)
         row(setting, seconds / watch.seconds - 1)
-    megabytes = int(subprocess.check_output([sys.executable, "-c", _MEMORY], cwd=Path(__file__).parent))
+    megabytes = int(in_new_process(_MEMORY))
     print(f"\nPeak memory above the data and model, 1,000 ImageNet-sized inputs, with the result: {megabytes} MB")
 
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import torch
-from common import Stopwatch, case, main, row, table, timed, zoo
+from common import Stopwatch, case, main, resident_megabytes, row, table, timed, zoo
 
 import jostle
 
@@ -56,8 +56,7 @@ def _grow(count):
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak that loading the data set made
     with tempfile.TemporaryDirectory() as out:
         _, seconds = timed(jostle.evaluate, model, x, y, eps=0.3, effort="quick", out=out)
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    print(json.dumps([seconds, int(peak.split()[1]) / 1024 - x.nbytes / 2**20]))
+    print(json.dumps([seconds, resident_megabytes("VmHWM") - x.nbytes / 2**20]))
 
 
 def growth():
