@@ -70,7 +70,7 @@ def growth():
 def _on_cluster(workers):
     """The clock starts when two shards have finished, so that start-up is left out."""
     ray_cluster.start(int(workers))
-    marks, (model, x, y) = {}, case("mnist_cnn_a_adv", 1536)
+    marks, (model, x, y) = {}, case("mnist_cnn_a_adv", 4096)
     report = jostle.evaluate(
         model, x, y, eps=0.3, ray=True, progress=lambda p: marks.setdefault(p.done, time.perf_counter())
     )
@@ -79,7 +79,7 @@ def _on_cluster(workers):
 
 
 def ray_workers():
-    table("`mnist_cnn_a_adv` at 0.3, 1,536 inputs, one thread a worker", "Workers", "Inputs a second", "Ratio", "Same")
+    table("`mnist_cnn_a_adv` at 0.3, 4,096 inputs, one thread a worker", "Workers", "Inputs a second", "Ratio", "Same")
     os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo.ROOT), os.environ.get("PYTHONPATH", "")])
     runs = [json.loads(ray_cluster.run_isolated(__file__, "_on_cluster", n).splitlines()[-1]) for n in (1, 2)]
     for workers, (rate, robust) in enumerate(runs, 1):

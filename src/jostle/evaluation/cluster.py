@@ -21,19 +21,26 @@ from jostle.models.served.endpoint import Endpoint
 _RETRIES = 2
 
 
-class _Actor:
-    def __init__(self, model: Any, surrogates: Any, plan: Plan, workers: int, gpu: bool) -> None:
-        for part in (model, *(surrogates or ())):
-            if gpu and isinstance(part, nn.Module):
-                part.cuda()
-        if not gpu:
-            torch.set_num_threads(1)
-        if isinstance(served := unwrapped(model), Endpoint):
-            served.share_rate(workers)
-        self._worker = Worker(model, surrogates, plan)
+def _build_worker(model: Any, surrogates: Any, plan: Plan, workers: int, gpu: bool) -> Worker:
+    for part in (model, *(surrogates or ())):
+        if gpu and isinstance(part, nn.Module):
+            part.cuda()
+    if not gpu:
+        torch.set_num_threads(1)
+    if isinstance(served := unwrapped(model), Endpoint):
+        served.share_rate(workers)
+    return Worker(model, surrogates, plan)
 
-    def finish(self, job: Job) -> tuple[int, Shard | None, Exception | None]:
+
+class _Actor:
+    """The model comes with the first job: Ray cannot promise a restarted actor its constructor's large arguments."""
+
+    _worker: Worker | None = None
+
+    def finish(self, job: Job, setup: list[Any]) -> tuple[int, Shard | None, Exception | None]:
         """The work done before a model's failure goes back too."""
+        if self._worker is None:
+            self._worker = _build_worker(*require("ray", "ray").get(setup[0]))
         latest: deque[Shard | None] = deque([None], maxlen=1)
         try:
             latest.extend(self._worker.advance(job))
@@ -43,8 +50,9 @@ class _Actor:
 
 
 class Cluster:
-    def __init__(self, ray: Any, actors: list[Any]) -> None:
+    def __init__(self, ray: Any, actors: list[Any], setup: Any) -> None:
         self._ray, self._actors = ray, actors
+        self._setup = [setup]  # in a list, a reference is sent as it is, and is not fetched for every job
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
         """One shard for each actor at a time, so the driver's memory does not follow the data."""
@@ -52,7 +60,7 @@ class Cluster:
         while True:
             while idle and (job := next(waiting, None)) is not None:
                 actor = idle.pop()
-                busy[actor.finish.remote(job)] = actor
+                busy[actor.finish.remote(job, self._setup)] = actor
             if not busy:
                 return
             (ready,), _ = self._ray.wait(list(busy))
@@ -90,12 +98,12 @@ def cluster(address: str | bool, model: Any, surrogates: Any, plan: Plan, shards
             raise InputError("The Ray cluster has no free CPUs or GPUs. Add a worker node, or wait.")
         options = {"num_cpus": 1, "num_gpus": int(gpus > 0), "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
         try:
-            stored = ray.put(model)
+            setup = ray.put((model, surrogates, plan, count, gpus > 0))
         except TypeError as error:
             raise InputError(f"The model cannot be pickled, so it cannot be sent to Ray's workers: {error}") from error
         actor = ray.remote(**options)(_Actor)
-        actors += [actor.remote(stored, surrogates, plan, count, gpus > 0) for _ in range(count)]
-        yield Cluster(ray, actors)
+        actors += [actor.remote() for _ in range(count)]
+        yield Cluster(ray, actors, setup)
     finally:
         for running in actors:
             ray.kill(running)
