@@ -36,6 +36,14 @@ def test_the_estimate_agrees_with_autograd(digits):
     assert ((estimate - exact).flatten(1).norm(dim=1) < 0.15 * exact.flatten(1).norm(dim=1)).all()
 
 
+def test_the_estimate_is_whole_at_the_bounds():
+    model, x, y = linear_case(count=4, classes=2)
+    attack, x = SPSA(model), x.round().requires_grad_()
+    (exact,) = torch.autograd.grad(attack.loss(model(x), y).sum(), x)
+    estimate = attack.spsa_grad(x, y, 0.01, 8192, 4096)
+    assert ((estimate - exact).flatten(1).norm(dim=1) < 0.2 * exact.flatten(1).norm(dim=1)).all()
+
+
 def test_reaches_the_optimum_of_a_linear_model():
     model, x, y = linear_case(shape=(12,), count=8, classes=2)
     found = SPSA(model, eps=0.05, early_stop=False, max_batch_size=4096)(x, y)

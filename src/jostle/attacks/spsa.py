@@ -27,9 +27,10 @@ def estimate_gradient(
     cohort: Cohort, point: Tensor, delta: Tensor, pairs: int, objective: Objective = _margin
 ) -> Generator[Probe, Reply, Tensor]:
     total, at_once = torch.zeros_like(point), _pairs_at_once(pairs, point[0].numel())
+    centre = cohort.region.with_room(point, delta)  # a pair cut off at a bound would show half the slope
     for done in range(0, pairs, at_once):
         signs = cohort.random.signs(min(at_once, pairs - done), *cohort.shape).to(point.dtype)
-        reply = yield Probe.around(point, signs, delta)
+        reply = yield Probe.around(centre, signs, delta)
         ahead, behind = objective(reply, cohort).chunk(2, 1)
         difference = torch.where(torch.logical_and(*reply.valid.chunk(2, 1)), ahead - behind, 0).to(point.dtype)
         total += (difference[:, None] @ signs.flatten(2)).view_as(total)

@@ -77,6 +77,11 @@ class Region(ABC):
             return probes.clamp_(self.floor.item(), self.ceiling.item())  # several times faster than with tensors
         return probes.clamp_(self.floor[:, None], self.ceiling[:, None])
 
+    def with_room(self, points: Tensor, reach: Tensor) -> Tensor:
+        """The nearest points from which a probe can go `reach` both ways, as far as the bounds allow."""
+        reach = torch.minimum(reach, (self.ceiling - self.floor) / 2)
+        return torch.maximum(points, self.floor + reach).clamp_(max=self.ceiling - reach)
+
     def contains(self, points: Tensor) -> Tensor:
         allowed = (points >= self.low) & (points <= self.high) & (points == self._boxed(points))
         return (allowed | (points == self.clean)).reshape(len(points), -1).all(1)
