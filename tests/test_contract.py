@@ -45,6 +45,7 @@ def test_invariants(method, norm, shape, dtype, bounds, share, masked, targeted,
     model = Recorder(lambda batch: inner((batch.double() - low) / (high - low)))
     y = model.model(x).argmax(1)
     target, eps, before = (y + 1) % classes if targeted else None, share * (high - low), x.clone()
+    eps = round(eps) if high == 255 else eps
 
     result = jostle.attack(
         model, x, y, eps=eps, norm=norm, bounds=bounds, mask=mask, target=target,

@@ -54,8 +54,9 @@ def test_l2():
 def test_targets():
     report = jostle.evaluate(MODEL, X, Y, eps=0.06, target=2)
     reached = MODEL(report.adversarial).argmax(1) == 2
-    assert torch.equal(report.robust, ~reached | (Y == 2)) and (reached & (Y != 2)).sum() >= 20
-    assert report.clean_accuracy == 1
+    assert torch.equal(report.robust, ~reached) and (reached & (Y != 2)).sum() >= 20
+    assert report.left_out == (Y == 2).nonzero()[:, 0].tolist() and f"{len(report.left_out)} inputs are" in str(report)
+    assert report.clean_accuracy == 1 and report.robust_accuracy == (~reached).sum().item() / (Y != 2).sum().item()
 
 
 @pytest.mark.parametrize("keyword", ["eps", "radii"])

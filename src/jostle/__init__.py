@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jostle.models.served.endpoint import Endpoint
     from jostle.report import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SPSA",
     "Attack",

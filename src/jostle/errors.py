@@ -5,11 +5,21 @@ from collections.abc import Collection
 from typing import Any
 
 
-class InputError(ValueError):
+def as_text(message: object) -> str:
+    """Control characters, such as a terminal's escape codes in a file's name, are spelt out."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(message))
+
+
+class _Failure(Exception):
+    def __str__(self) -> str:
+        return as_text(super().__str__())
+
+
+class InputError(_Failure, ValueError):
     """Something the caller gave cannot be used. The message names the cause and the fix."""
 
 
-class ModelError(RuntimeError):
+class ModelError(_Failure, RuntimeError):
     """The model raised, or its reply cannot be used. Any original exception is the cause."""
 
     report: Any = None  # from `evaluate`: the work that was done, with the verdict "inconclusive"

@@ -14,11 +14,13 @@ from jostle.attacks import METHODS
 from jostle.engine import Engine, Ledger
 from jostle.engine.blocks import blocks
 from jostle.errors import InputError, one_of, whole_number
-from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.borrowing import borrowed, own_autograd
 from jostle.models.loading import as_models
+from jostle.models.options import ModelOptions
 from jostle.models.oracle import NoGradient, Oracle
 from jostle.models.surrogates import Surrogates
 from jostle.streams import digest
+from jostle.threat.reach import require_resolution
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def attack(
     std: Any = None,
     levels: int | None = None,
     output: str | None = None,
+    output_name: str | None = None,
+    keep_mode: bool = False,
     surrogate: Any = None,
     features: Any = None,
     label: str | None = None,
@@ -92,6 +96,8 @@ def attack(
         mean, std: The statistics that x was standardised with. eps and bounds stay in the original units.
         levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
         output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
+        output_name: Which of several outputs holds the scores: its name, key or position.
+        keep_mode: Leave a module in training mode, if that is how it is deployed.
         surrogate: One or more differentiable models that resemble `model`, to guide "auto". Their calls are free.
         features: For a table, what may change in each column: a TOML file, or a dict of the same form.
         label: The column of a table that holds the labels.
@@ -102,15 +108,17 @@ def attack(
         ModelError: The model raised, or gave no finite reply.
     """
     with own_autograd():
-        question = Question([eps], norm, bounds, mask, target, mean, std, levels, features, label, class_names)
+        options = ModelOptions(batch_size=batch_size, output=output, output_name=output_name, keep_mode=keep_mode)
+        question = Question([eps], norm, bounds, mask, target, mean, std, levels, features, label, class_names, options)
         problem = pose(model, x, y, question)
         model, inputs, (threat,) = problem.model, problem.source.read(0, problem.source.count), problem.threats
         threat.check(inputs)
         threat.check_statistics_fit(inputs)
+        require_resolution(threat, inputs)
         labels = problem.labels if target is None else problem.targets
         chosen = METHODS[one_of("method", method, METHODS)][threat.norm]
         budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
-        oracle = Oracle(model, inputs, arrays=problem.source.arrays, batch_size=batch_size, output=output)
+        oracle = Oracle(model, inputs, problem.options)
 
         if surrogate is not None and method.lower() != "auto":
             raise InputError(f"method={method!r} has no use for a surrogate. Use method='auto'.")
@@ -119,7 +127,7 @@ def attack(
         adversarial, distance = inputs.clone(), torch.zeros(len(inputs), dtype=torch.float64)
         success = torch.zeros(len(inputs), dtype=torch.bool)
         queries, errors = torch.zeros(2, len(inputs), dtype=torch.long)
-        with in_eval_mode(model, *surrogates.models), own_randomness(digest(seed), oracle.device):
+        with borrowed(model, surrogates.models, keep_mode, digest(seed), oracle.device):
             for block, ledger in blocks(oracle, threat, inputs, labels, target is not None, budget):
                 engine = Engine(oracle, threat, ledger, seed=seed, budget=budget)
                 engine.guide = surrogates.guide if surrogates.models else None

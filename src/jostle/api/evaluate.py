@@ -6,23 +6,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from jostle.api import manifest
 from jostle.api.posing import pose
 from jostle.api.problem import Problem, Question
 from jostle.api.results import conclude
-from jostle.api.table_posing import is_frame
+from jostle.api.sameness import Sameness, compare
 from jostle.data.features import share
 from jostle.errors import InputError, ModelError, one_of, whole_number
+from jostle.evaluation.bench import recall
 from jostle.evaluation.cluster import cluster
 from jostle.evaluation.driver import Crew, drive
 from jostle.evaluation.plan import EFFORTS, Plan
 from jostle.evaluation.progress import Progress, Tally
 from jostle.evaluation.run_folder import RunFolder
 from jostle.evaluation.shard import Batch, shard_starts
+from jostle.evaluation.steadiness import ModelChanged, require_steady, reserve
 from jostle.evaluation.store import Store
 from jostle.evaluation.worker import Worker
-from jostle.models.borrowing import own_autograd
+from jostle.models.borrowing import borrowed, own_autograd
 from jostle.models.loading import as_models
+from jostle.models.options import ModelOptions
 from jostle.models.oracle import device_of
 from jostle.report import Report
 
@@ -47,6 +52,8 @@ def evaluate(
     std: Any = None,
     levels: int | None = None,
     output: str | None = None,
+    output_name: str | None = None,
+    keep_mode: bool = False,
     surrogate: Any = None,
     features: Any = None,
     label: str | None = None,
@@ -72,8 +79,9 @@ def evaluate(
         InputError: An argument cannot be used.
         ModelError: The model raised. If work had begun, the error's `report` holds it, as inconclusive.
     """
+    options = ModelOptions(batch_size=batch_size, output=output, output_name=output_name, keep_mode=keep_mode)
     question = Question(
-        _radii(eps, radii, x), norm, bounds, mask, target, mean, std, levels, features, label, class_names
+        _radii(eps, radii), norm, bounds, mask, target, mean, std, levels, features, label, class_names, options
     )
     effort = one_of("effort", effort, EFFORTS)
     with own_autograd(), ExitStack() as stack:
@@ -81,11 +89,12 @@ def evaluate(
         source = problem.source
         if not source.count:
             raise InputError("x holds no inputs, so there is no accuracy to measure.")
+        _refuse_ambiguous_list(eps, source.read(0, 1).shape)
         if any((small.eps > large.eps).any() for small, large in zip(problem.threats, problem.threats[1:])):
             raise InputError("Each of the radii must be at least as large as the one before it, in every value.")
         budget = EFFORTS[effort].budget * len(problem.threats) if budget is None else whole_number("budget", budget, 1)
         seed, targeted = whole_number("seed", seed, 0), target is not None
-        plan = Plan(problem.threats, EFFORTS[effort], budget, seed, targeted, source.arrays, batch_size, output)
+        plan = Plan(problem.threats, EFFORTS[effort], budget, seed, targeted, problem.options)
         example, worker = source.read(0, 1), Worker(problem.model, surrogates, plan)
         starts = shard_starts(source.count, example.numel(), device_of(problem.model) or example.device)
         run = manifest.describe(problem, plan, effort, surrogates, name, x)
@@ -103,19 +112,34 @@ def evaluate(
         try:
             tally.begin(plan.budget)
             drive(crew, store, partial(_batch, problem, starts), len(starts) - 1, len(plan.threats), tally.finish)
+            if len(starts) > 2 and tally.spent:  # the shards' own checks cannot see a change between two of them
+                _check_first_shard(store, worker, _batch(problem, starts, 0), plan)
+        except ModelChanged as error:
+            return finish(error)
         except ModelError as error:
             if store.summary(0).tensors:
-                error.report = finish(failure=str(error))
+                error.report = finish(error)
             raise
         return finish()
 
 
-def _radii(eps: Any, radii: Any, x: Any) -> list[Any]:
-    """A plain list given as eps means radii too, unless it has one entry for each value along the last axis."""
+def _is_plain_list(eps: Any) -> bool:
+    return isinstance(eps, list | tuple) and all(isinstance(one, int | float | str) for one in eps)
+
+
+def _refuse_ambiguous_list(eps: Any, shape: tuple[int, ...]) -> None:
+    if _is_plain_list(eps) and len(eps) == shape[-1] > 1:
+        raise InputError(
+            f"eps is a list of {len(eps)}, and so is the data's last axis, so it could mean two things. For several "
+            "radii, pass radii=. For one radius for each value, pass an array, or for a table features=."
+        )
+
+
+def _radii(eps: Any, radii: Any) -> list[Any]:
+    """A plain list given as eps means radii too."""
     if eps is not None and radii is not None:
         raise InputError("eps and radii were both given. Pass one of them.")
-    flat = isinstance(eps, list | tuple) and all(isinstance(one, int | float | str) for one in eps)
-    if flat and (is_frame(x) or getattr(x, "shape", ())[-1:] != (len(eps),)):
+    if _is_plain_list(eps):
         radii = eps
     if radii is None:
         return [eps]
@@ -132,14 +156,43 @@ def _batch(problem: Problem, starts: list[int], number: int) -> Batch:
     return Batch(number, span.start, problem.source.read(span.start, span.stop).clone(), y, targets)
 
 
+def _check_first_shard(store: Store, worker: Worker, batch: Batch, plan: Plan) -> None:
+    shard, oracle = store.get(0), worker.oracle(batch)
+    assert shard is not None
+    recall(oracle, shard)
+    x, scores = batch.x.to(oracle.device), shard.tensors["clean_scores"].to(oracle.device)
+    checks = torch.zeros(len(x), dtype=torch.long, device=oracle.device)
+    with borrowed(oracle.model, [], plan.options.keep_mode, 0, oracle.device):
+        require_steady(oracle, x, scores, checks, min(1, reserve(plan.budget)), shard.model["random"])
+    if "last_check" not in shard.tensors:
+        shard.tensors["last_check"] = checks.cpu()
+        store.put(0, shard)
+
+
 def _resume_or_begin(
     folder: RunFolder, earlier: dict[str, Any] | None, run: dict[str, Any], problem: Problem, worker: Worker, plan: Plan
 ) -> None:
-    begun = (n for n in range(len(earlier["starts"]) - 1 if earlier else 0) if folder.summary(n).tensors)
-    if earlier is not None and (number := next(begun, None)) is not None:
+    shards = range(len(earlier["starts"]) - 1 if earlier else 0)
+    if earlier is not None and (begun := [number for number in shards if folder.summary(number).tensors]):
         manifest.require_same_run(folder.path, earlier, run)
-        run["starts"], shard = earlier["starts"], folder.get(number)
-        assert shard is not None
-        batch = _batch(problem, run["starts"], number)
-        manifest.require_same_answers(folder.path, worker.oracle(batch), shard, batch.x, plan.targeted)
+        seen = set()
+        for number in begun:
+            shard, batch = folder.get(number), _batch(problem, earlier["starts"], number)
+            assert shard is not None
+            seen.add(compare(worker.oracle(batch), shard, batch.x, plan.targeted, 16 if number == begun[0] else 4))
+            if Sameness.DIFFERENT in seen:
+                manifest.refuse_another_model(folder.path)
+        if Sameness.SAME in seen:
+            run["starts"] = earlier["starts"]
+            finished = all(folder.summary(number).finished(len(plan.threats) - 1) for number in shards)
+            versions, before = run["settings"]["versions"], earlier["settings"]["versions"]
+            for name, version in versions.items():
+                known = before.get(name, version)
+                versions[name] = known if finished or version in known.split(" and ") else f"{known} and {version}"
+        else:
+            kept = folder.set_aside()
+            run["notes"].append(
+                f"The model's answers cannot show that it is the one of the run before, so that run was moved to "
+                f"{kept.name} and this one began afresh."
+            )
     folder.begin(run, plan.threats)

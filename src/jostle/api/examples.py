@@ -16,7 +16,7 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.recount import recount
 from jostle.evaluation.run_folder import RunFolder, write_atomically
 from jostle.evaluation.shard import Shard
-from jostle.models.borrowing import in_eval_mode, own_randomness
+from jostle.models.borrowing import borrowed
 from jostle.models.oracle import Oracle
 from jostle.threat import Threat
 
@@ -39,7 +39,7 @@ def write_examples(folder: RunFolder, run: dict[str, Any], plan: Plan, oracle: O
             good = {number for number, one, other in zip(index, again, points) if torch.allclose(one, other, atol=1e-6)}
         else:
             recall(oracle, shard)
-            with in_eval_mode(oracle.model), own_randomness(0, oracle.device):
+            with borrowed(oracle.model, [], plan.options.keep_mode, 0, oracle.device):
                 good = set(recount(oracle, list(plan.threats), shard, plan.targeted, again).confirmed)
         for number, label, row in zip(index, truth, rows):
             queries[number] += not shard.model["random"]

@@ -1,25 +1,21 @@
 """What a run was asked to do, so that it can be repeated, and resumed only if nothing has changed."""
 
 import platform
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
 
 import jostle
 from jostle.api.problem import Problem
-from jostle.attacks.protocol import margin
-from jostle.engine.verification import rounding_noise
+from jostle.api.searched import searched
 from jostle.errors import InputError
-from jostle.evaluation.bench import recall
 from jostle.evaluation.plan import Plan
-from jostle.evaluation.shard import Shard
 from jostle.fingerprint import Fingerprint
-from jostle.models.borrowing import in_eval_mode, own_randomness
 from jostle.models.identity import identity_of, name_of
-from jostle.models.oracle import Oracle
+from jostle.threat.reach import require_resolution
 
 _CHANGED = (
     "{} holds a run with other settings. What changed: {}. Restore them to go on with it, or choose another folder."
@@ -36,6 +32,8 @@ def survey(problem: Problem, starts: list[int]) -> str:
     for start, stop in pairwise(starts):
         x = source.read(start, stop)
         threat.check(x, start)
+        if not problem.table:
+            require_resolution(threat, x, start)
         if not start:
             threat.check_statistics_fit(x)
             fingerprint.add(x.shape[1:], x.dtype)
@@ -46,7 +44,9 @@ def survey(problem: Problem, starts: list[int]) -> str:
 def describe(
     problem: Problem, plan: Plan, effort: str, surrogates: list[Any], name: str | None, x: Any
 ) -> dict[str, Any]:
+    options = plan.options
     threat, example = plan.threats[0], problem.source.read(0, 1)
+    applied = options.standardise
     ends = [float(threat.lower.min()), float(threat.upper.max())]
     settings = {
         "model": name or name_of(problem.model),
@@ -56,14 +56,14 @@ def describe(
         "norm": threat.norm,
         "eps": problem.radius_names,
         "bounds": "set for each column" if problem.table else "{:g} to {:g}".format(*ends),
-        "mean": threat.mean.flatten().tolist() if threat.standardised else None,
-        "std": threat.std.flatten().tolist() if threat.standardised else None,
+        "mean": threat.mean.flatten().tolist() if threat.standardised else applied and list(applied.mean),
+        "std": threat.std.flatten().tolist() if threat.standardised else applied and list(applied.std),
         "grid": bool((threat.density > 0).any()),
         "targeted": plan.targeted,
         "effort": effort,
         "budget": plan.budget,
         "seed": plan.seed,
-        "batch_size": plan.batch_size,
+        "batch_size": plan.options.batch_size,
         "surrogates": [name_of(surrogate) for surrogate in surrogates],
         "versions": {
             "jostle": jostle.__version__,
@@ -79,14 +79,20 @@ def describe(
         "the threat (eps, norm, bounds, mask or grid)": str(
             Fingerprint(*(v for t in plan.threats for v in vars(t).values()))
         ),
-        "the kind of output": plan.output,
+        "the kind of output": options.output,
+        "the output's name": options.output_name,
+        "the mode": options.keep_mode or None,
+        "mean and std": options.standardise and repr(options.standardise),
         **{f"the {key}": settings[key] for key in ("effort", "budget", "seed")},
     }
     return {
         "settings": settings,
         "identity": identity,
         "radii": [min(radius, 1e308) for radius in problem.radii],  # JSON has no infinity
-        "arrays": plan.arrays,
+        "arrays": problem.source.arrays,
+        "options": asdict(options),
+        "labelled": problem.labels is not None,
+        "threat": searched(problem),
         "wide": problem.wide,
         "notes": problem.notes,
         "class_names": problem.class_names,
@@ -102,17 +108,5 @@ def require_same_run(folder: object, earlier: dict[str, Any], now: dict[str, Any
         raise InputError(_CHANGED.format(folder, ", ".join(changed)))
 
 
-def require_same_answers(folder: object, oracle: Oracle, shard: Shard, x: Tensor, targeted: bool) -> None:
-    """A function or a server has no weights to compare, so it is asked about a few stored points."""
-    if shard.model["random"]:
-        return
-    recall(oracle, shard)
-    stored, count = shard.tensors, min(8, len(shard.tensors["labels"]))
-    with torch.no_grad(), in_eval_mode(oracle.model), own_randomness(0, oracle.device):
-        scores = oracle.scores(torch.cat([x[:count].cpu(), stored["best"][:count]]).to(oracle.device))
-    noise = 10 * rounding_noise(oracle, scores).cpu() + 1e-12
-    labels, before = stored["labels"][:count], stored["clean_scores"][:count]
-    margins = torch.cat([margin(before, labels, targeted), stored["margin"][:count]])
-    gap = (margin(scores.cpu(), labels.repeat(2), targeted) - margins).abs()
-    if (gap.nan_to_num(0, posinf=0) > noise).any():
-        raise InputError(_CHANGED.format(folder, "the model, whose answers differ"))
+def refuse_another_model(folder: object) -> NoReturn:
+    raise InputError(_CHANGED.format(folder, "the model, whose answers differ"))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.data.source import Source
 from jostle.data.table_codec import TableCodec
+from jostle.models.options import ModelOptions
 from jostle.threat import Threat
 
 
@@ -25,6 +26,7 @@ class Question:
     features: Any
     label: str | None
     class_names: Any
+    options: ModelOptions
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Problem:
     class_names: tuple[str, ...] = ()
     class_values: tuple[Any, ...] = ()  # where labels are not indices
     table: TableCodec | None = None
+    columns: list[Any] = field(default_factory=list)
     label: str | None = None  # the name of a table's label column
+    options: ModelOptions = field(default_factory=ModelOptions)
     wide: bool = False  # the user's bounds reach past 1
     notes: list[str] = field(default_factory=list)

@@ -7,11 +7,13 @@ import torch
 
 from jostle.api.examples import write_examples
 from jostle.data.table_codec import TableCodec
-from jostle.errors import InputError
+from jostle.errors import InputError, ModelError
+from jostle.evaluation.bench import recall
 from jostle.evaluation.figures import figures
 from jostle.evaluation.findings import Facts, Finding
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.run_folder import RunFolder, write_atomically
+from jostle.evaluation.steadiness import ModelChanged
 from jostle.evaluation.store import Store
 from jostle.models.oracle import Oracle
 from jostle.report import Report
@@ -20,8 +22,11 @@ from jostle.report.gallery import Example
 _GALLERY = 8
 
 
-def conclude(store: Store, run: dict[str, Any], plan: Plan, oracle: Oracle, x: Any, failure: str = "") -> Report:
+def conclude(
+    store: Store, run: dict[str, Any], plan: Plan, oracle: Oracle, x: Any, error: ModelError | None = None
+) -> Report:
     starts, values = run["starts"], math.prod(run["settings"]["shape"])
+    failure = "" if error is None else str(error)
     black_box = oracle.arrays or not oracle.dtype.is_floating_point
     given = Facts(
         {},
@@ -37,9 +42,18 @@ def conclude(store: Store, run: dict[str, Any], plan: Plan, oracle: Oracle, x: A
         [],
         failure,
         False,
+        changed=isinstance(error, ModelChanged),
     )
-    fields = figures([store.summary(n) for n in range(len(starts) - 1)], starts, run["radii"], given)
-    fields |= {"settings": run["settings"], "notes": run["notes"], "examples": None, "changed_columns": None}
+    shards = [store.summary(n) for n in range(len(starts) - 1)]
+    fields = figures(shards, starts, run["radii"], given, plan.targeted)
+    recall(oracle, shards[0])
+    notes, settings = list(run["notes"]), run["settings"] | {"output": str(oracle.reader)}
+    if not run["labelled"] or (oracle.reader.part and not plan.options.output_name):
+        part = f"output {oracle.reader.part!r}" if oracle.reader.part else "output"
+        notes.append(f"The model's {part} was read as {oracle.reader}.")
+    if fields["left_out"]:
+        notes.append(f"{len(fields['left_out']):,} inputs are of the target class, and are left out of every figure.")
+    fields |= {"settings": settings, "notes": notes, "threat": run["threat"], "examples": None, "changed_columns": None}
     for entry in fields["by_class"]:
         entry["name"] = _class_name(run, entry["index"])
     if run["table"]:
@@ -88,7 +102,8 @@ def as_report(fields: dict[str, Any], store: Store, run: dict[str, Any], x: Any 
 
     typed = {name: in_kind(torch.tensor(fields[name])) for name in ("robust", "queries", "errors")}
     typed |= {"interval": tuple(fields["interval"]), "findings": [Finding(**entry) for entry in fields["findings"]]}
-    return Report(**fields | typed, _adversarial=adversarial, _gallery=gallery)
+    added_since: dict[str, Any] = {"threat": [], "left_out": []}
+    return Report(**added_since | fields | typed, _adversarial=adversarial, _gallery=gallery)
 
 
 def _class_name(run: dict[str, Any], index: int) -> str:

@@ -5,7 +5,7 @@ import sys
 import traceback
 
 from jostle.cli.arguments import BAD_INPUT, INCONCLUSIVE, INTERRUPTED, parser
-from jostle.errors import InputError, ModelError
+from jostle.errors import InputError, ModelError, as_text
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -22,7 +22,7 @@ def main(argv: list[str] | None = None) -> int:
         return INTERRUPTED
     except (InputError, ModelError, OSError) as error:
         begun = getattr(error, "report", None) is not None
-        print(f"jostle: {error}{again * (begun or getattr(error, 'errno', None) == 28)}", file=sys.stderr)
+        print(f"jostle: {as_text(error)}{again * (begun or getattr(error, 'errno', None) == 28)}", file=sys.stderr)
         return INCONCLUSIVE if begun else BAD_INPUT
     except Exception:  # Python's own status for a crash, 1, would read as a model below the gate
         traceback.print_exc()

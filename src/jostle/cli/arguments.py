@@ -41,10 +41,10 @@ def _model_options(command: argparse.ArgumentParser) -> None:
         "--batch-size", type=int, metavar="N", help="the most rows in one call (default: chosen, and halved if need be)"
     )
     add("--device", help="move a torch model here, such as cuda")
-    add("--output-name", metavar="NAME", help="the output of an ONNX or served model that holds the scores")
+    add("--output-name", metavar="NAME", help="which of several outputs holds the scores: a name, key or position")
     add("--rate", type=float, metavar="N", help="the most requests a second to a served model")
-    add("--in-flight", type=int, default=4, metavar="N", help="the most requests at once (default: 4)")
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one request (default: 60)")
+    add("--in-flight", type=int, metavar="N", help="the most requests at once (default: 4)")
+    add("--timeout", type=float, metavar="SECONDS", help="for one request (default: 60)")
 
 
 def _evaluate_options(command: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add("--label", metavar="COLUMN", help="the column of a CSV or Parquet file that holds the labels")
     add("--labels", metavar="NPY", help="a file of labels, for data that has none")
     add("--classes", metavar="NAMES", help="class names in the model's order: a,b,c, or a file with one on each line")
-    add("--mean", type=_numbers, help="for data that is already standardised, such as 0.485,0.456,0.406")
+    add("--mean", type=_numbers, help="such as 0.485,0.456,0.406: applied to 8-bit data, already in float data")
     add("--std", type=_numbers)
 
     add = command.add_argument_group("the search").add_argument
@@ -74,6 +74,7 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0)
     add("--surrogate", action="append", metavar="MODEL", help="a differentiable model like this one; may be repeated")
     add("--output", choices=("logits", "probabilities", "labels"), help="what the model returns (default: worked out)")
+    add("--keep-mode", action="store_true", help="leave a module in training mode, as for MC dropout")
     add("--ray", metavar="ADDRESS", help="spread the work over a Ray cluster that is already running")
     _model_options(command)
 

@@ -19,7 +19,7 @@ from jostle.data.features import MOST_BYTES, starting_file
 from jostle.data.tables import read_table
 from jostle.errors import InputError
 from jostle.evaluation.progress import Progress
-from jostle.models.loading import as_model, is_address
+from jostle.models.loading import as_model, is_address, output_name_left
 from jostle.models.served.transport import RETRIES
 
 _PASSED_ON = "norm bounds levels target features label mean std effort budget seed surrogate output ray batch_size out"
@@ -42,6 +42,7 @@ def evaluate(options: Namespace) -> int:
     model, served = _model(options), is_address(options.model)
     keywords = {name: getattr(options, name) for name in _PASSED_ON.split()}
     keywords |= {"radii": options.eps, "class_names": _class_names(options.classes), "name": _short_name(options.model)}
+    keywords |= {"output_name": _output_name(options, model), "keep_mode": options.keep_mode}
     with _progress_bar(served) as progress:
         report = jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
     status, gate = _show(report, options.out), options.min_robust_accuracy
@@ -52,7 +53,10 @@ def evaluate(options: Namespace) -> int:
 
 
 def verify(options: Namespace) -> int:
-    recount = jostle.verify(options.folder, _model(options), batch_size=options.batch_size)
+    model = _model(options)
+    recount = jostle.verify(
+        options.folder, model, batch_size=options.batch_size, output_name=_output_name(options, model)
+    )
     print(recount)
     return DONE if recount.passed else BELOW_GATE
 
@@ -67,10 +71,12 @@ def features(options: Namespace) -> int:
 
 
 def _model(options: Namespace) -> Any:
-    if is_address(options.model):
-        return jostle.Endpoint(options.model, options.output_name, options.rate, options.in_flight, options.timeout)
-    if options.rate is not None:
-        raise InputError("--rate limits the requests to a served model, and this model is not a URL.")
+    limits = {name: value for name in ("rate", "in_flight", "timeout") if (value := getattr(options, name)) is not None}
+    if is_address(options.model) and options.device is None:
+        return jostle.Endpoint(options.model, options.output_name, **limits)
+    if limits and not is_address(options.model):
+        flag = "--" + next(iter(limits)).replace("_", "-")
+        raise InputError(f"{flag} limits the requests to a served model, and this model is not a URL.")
     model = as_model(options.model, options.output_name)
     if options.device is None:
         return model
@@ -80,6 +86,10 @@ def _model(options: Namespace) -> Any:
         return model.to(options.device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The model cannot be moved to {options.device}: {error}") from error
+
+
+def _output_name(options: Namespace, model: Any) -> str | None:
+    return output_name_left(options.model, model, options.output_name)
 
 
 def _short_name(model: str) -> str | None:

@@ -13,6 +13,7 @@ from jostle.arrays import as_inputs, as_labels, like, work_dtype
 from jostle.compat import storage
 from jostle.errors import InputError
 from jostle.models.borrowing import in_eval_mode
+from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle, device_of
 from jostle.threat import Threat
 from jostle.threat.threat import per_channel
@@ -109,12 +110,14 @@ class Attack:
         with in_eval_mode(self.model), torch.no_grad():
             return self.get_logits(inputs)
 
-    def _scores(self, inputs: Tensor) -> Tensor:
+    def _scores(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
         """Class scores in eval mode, whatever form the model's output takes."""
         inputs = inputs.to(self.device)
         with in_eval_mode(self.model), torch.no_grad():
-            oracle = Oracle(self.model, inputs, batch_size=getattr(self, "max_batch_size", None))
-            return oracle.scores(self.normalize(inputs) if self._in_unit_range else inputs)
+            oracle = Oracle(self.model, inputs, ModelOptions(batch_size=getattr(self, "max_batch_size", None)))
+            outputs = oracle.outputs(self.normalize(inputs) if self._in_unit_range else inputs)
+            oracle.reader.scores_in(outputs, labels)
+            return oracle.reader.read(outputs)
 
     # Normalisation
 
@@ -216,8 +219,9 @@ class Attack:
         return (labels + torch.randint(1, scores.shape[1], labels.shape).to(labels.device)) % scores.shape[1]
 
     def _scores_and_labels(self, inputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
-        scores = self._scores(inputs)
-        labels = scores.argmax(1) if labels is None else as_labels("labels", labels, len(inputs)).to(scores.device)
+        labels = None if labels is None else as_labels("labels", labels, len(inputs))
+        scores = self._scores(inputs, labels)
+        labels = scores.argmax(1) if labels is None else labels.to(scores.device)
         if (labels >= scores.shape[1]).any():
             raise InputError(f"labels holds class {int(labels.max())}, but the model has {scores.shape[1]} classes.")
         return scores, labels

@@ -17,6 +17,7 @@ from jostle.engine.blocks import blocks
 from jostle.engine.engine import UNLIMITED
 from jostle.errors import InputError, one_of, whole_number
 from jostle.models.borrowing import own_autograd
+from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
 from jostle.threat import Threat
 
@@ -186,7 +187,7 @@ class SPSA(Attack):
                 "jostle.attack(..., bounds=...)."
             ) from None
         labels = None if y is None else as_labels("labels", y, len(x))
-        oracle = Oracle(self.model, x, batch_size=whole_number("max_batch_size", batch_size, 1))
+        oracle = Oracle(self.model, x, ModelOptions(batch_size=whole_number("max_batch_size", batch_size, 1)))
         if self.normalization_used is not None:
             oracle.prepare = self.normalize
         seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs the attack

@@ -35,29 +35,31 @@ def _key(value: Any) -> Any:
     return _TRUTH.get(plain(value), plain(value))
 
 
-def _vocabulary(card: Card) -> list[dict[Any, list[int]]]:
+def _vocabulary(card: Card) -> list[dict[Any, set[int]]]:
     """Exact spellings come first, then loose ones, then the parts of a name such as "tench, Tinca tinca"."""
-    exact, loose, parts = (defaultdict[Any, list[int]](list) for _ in range(3))
-    spellings: Sequence[Sequence[Any]] = [card.classes] if card.classes else [card.synsets, card.names]
+    exact, loose, parts = (defaultdict[Any, set[int]](set) for _ in range(3))
+    spellings: Sequence[Sequence[Any]] = [card.classes, card.synsets, card.names]
     for names in spellings:
         for index, name in enumerate(names):
-            exact[name].append(index)
-            loose[_key(name)].append(index)
-            for part in {_key(part) for part in str(name).split(",")}:
-                parts[part].append(index)
+            exact[name].add(index)
+            loose[_key(name)].add(index)
+            for part in str(name).split(","):
+                parts[_key(part)].add(index)
     return [exact, loose, parts]
 
 
-def _index(value: Any, known: list[dict[Any, list[int]]], card: Card, what: str) -> int:
+def _index(value: Any, known: list[dict[Any, set[int]]], card: Card, what: str) -> int:
     key = _key(value)
     # A folder may join a synset and a name: n01440764_tench.
     found = (
         known[0].get(value) or known[1].get(key) or known[2].get(key) or (card.synsets and known[0].get(str(value)[:9]))
     )
     if found and len(found) > 1:
-        raise InputError(f"{what} {value!r} fits the model's classes {found}. Use the index of the one you mean.")
+        raise InputError(
+            f"{what} {value!r} fits the model's classes {sorted(found)}. Use the index of the one you mean."
+        )
     if found:
-        return int(found[0])
+        return int(min(found))
     if not card.classes and isinstance(key, float) and key.is_integer():
         return int(key)
     if names := card.classes or card.names:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from jostle.attacks.protocol import margin
 from jostle.errors import InputError, ModelError
-from jostle.models.oracle import Oracle
+from jostle.models.oracle import Oracle, joined
 from jostle.threat import Threat
 
 
@@ -29,17 +29,24 @@ class Ledger:
 
     @staticmethod
     def open(
-        oracle: Oracle, threat: Threat, x: Tensor, index: Tensor, labels: Tensor | None, targeted: bool, budget: int
+        oracle: Oracle,
+        threat: Threat,
+        x: Tensor,
+        index: Tensor,
+        labels: Tensor | None,
+        targeted: bool,
+        budget: int,
+        truth: Tensor | None = None,
     ) -> "Ledger":
         """Score the clean inputs. Without labels, the predictions serve."""
         if labels is not None and oracle.reader.columns <= 1:
             oracle.reader.classes = max(oracle.reader.classes, int(labels.max()) + 1)
         outputs, queries = oracle.outputs(x), torch.ones(len(x), dtype=torch.long, device=x.device)
-        if oracle.reader.needs_more(outputs) and budget > 4:
+        if oracle.reader.needs_more(oracle.reader.scores_in(outputs, truth if targeted else labels)) and budget > 4:
             region = threat.around(x[:1], index[:1])
             pairs = ((region.floor, region.low), (region.ceiling, region.high))
             extremes = torch.cat([torch.where(far.isfinite(), far, near) for far, near in pairs])
-            outputs, queries[0] = torch.cat([outputs, oracle.outputs(extremes.to(x.dtype).view(2, *x.shape[1:]))]), 3
+            outputs, queries[0] = joined([outputs, oracle.outputs(extremes.to(x.dtype).view(2, *x.shape[1:]))]), 3
         scores = oracle.reader.read(outputs)[: len(x)]
         usable = ~scores[:, 0].isnan()
         labels = scores.nan_to_num().argmax(1) if labels is None else labels.to(x.device)

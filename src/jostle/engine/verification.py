@@ -14,10 +14,10 @@ DRAWS = 16  # for a random model
 MOST = 12  # of which this many must be fooled
 
 
-def rounding_noise(oracle: Oracle, scores: Tensor) -> Tensor:
-    """How far another batch size might move a margin."""
+def rounding_noise(oracle: Oracle, scores: Tensor, same_batch: bool = False) -> Tensor:
+    """How far another batch size might move a margin, or another call on the same batch."""
     least, most = scores.aminmax(dim=-1)
-    precision = max(oracle.reader.precision, 1e-5 if scores.is_cpu else 1e-3)  # GPUs convolve in TF32
+    precision = max(oracle.reader.precision, 1e-5 if scores.is_cpu or same_batch else 1e-3)  # GPUs convolve in TF32
     return (most - least).clamp(max=50) * precision + most.abs() * oracle.reader.precision + oracle.wobble
 
 

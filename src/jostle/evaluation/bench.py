@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jostle.attacks.protocol import Method, margin
 from jostle.engine import Engine, Ledger
+from jostle.evaluation import steadiness
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Shard
 from jostle.models.oracle import NoGradient, Oracle, Route
@@ -32,13 +33,29 @@ class Bench:
             "through": Through(oracle).gradient,
             "surrogate": surrogates.gradient,
         }
+        self.checks = shard.tensors.get("checks", torch.zeros_like(self.ledger.queries)).to(oracle.device, copy=True)
+        self._unchecked = 0
         self.stage = ""
         self.on_queries: Callable[[int], None] = lambda count: None
 
     @property
     def ceiling(self) -> int:
         """The queries an input may have had by the end of this radius. One is kept back, to check written files."""
-        return max(1, (self.plan.budget - 1) * (self.radius + 1) // len(self.plan.threats))
+        attacking = self.plan.budget - 1 - steadiness.reserve(self.plan.budget)
+        return max(1, attacking * (self.radius + 1) // len(self.plan.threats))
+
+    def check_steady(self) -> None:
+        """Raises ModelChanged. One query of the reserve is left for the end of the whole run."""
+        if self._unchecked:
+            most, random = steadiness.reserve(self.plan.budget) - 1, "drift" in self.evidence
+            steadiness.require_steady(self.oracle, self.ledger.x, self.ledger.clean_scores, self.checks, most, random)
+        self._unchecked = 0
+
+    def _spend(self, count: int) -> None:
+        self.on_queries(count)
+        self._unchecked += count
+        if self._unchecked > steadiness.ROWS_BETWEEN_CHECKS and self.oracle.arrays:
+            self.check_steady()
 
     @property
     def judging_draws(self) -> int:
@@ -59,7 +76,7 @@ class Bench:
         engine = Engine(
             self.oracle, self.threat, self.ledger, seed=self.plan.seed, budget=budget, early_stop=early_stop
         )
-        engine.on_queries = self.on_queries
+        engine.on_queries = self._spend
         engine.guide = self.surrogates.guide if self.surrogates.models else None
         if self.oracle.random:  # stopping at "mostly wrong" would overstate the expected accuracy
             engine.needed = engine.EVERY_DRAW
@@ -112,6 +129,7 @@ class Bench:
         """Bring the shard up to date with the ledger and the oracle."""
         self.shard.tensors.update({name: getattr(self.ledger, name).to("cpu", copy=True) for name in LEDGER_FIELDS})
         self.shard.tensors["clean"] = self.ledger.x[self.shard.broken.to(self.oracle.device)].cpu()
+        self.shard.tensors["checks"] = self.checks.to("cpu", copy=True)
         self.shard.model = remember(self.oracle)
 
 

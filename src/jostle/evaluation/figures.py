@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.errors import InputError
 from jostle.evaluation.bench import ATTACKS
 from jostle.evaluation.checks import run_checks
 from jostle.evaluation.evidence import pool
@@ -24,7 +25,7 @@ _BLANK = {
 }
 
 
-def figures(shards: list[Shard], starts: list[int], radii: list[float], given: Facts) -> dict[str, Any]:
+def figures(shards: list[Shard], starts: list[int], radii: list[float], given: Facts, targeted: bool) -> dict[str, Any]:
     """The report's fields, as plain JSON. `given` holds the facts that do not come from the shards."""
     sizes, count = torch.tensor(starts).diff().tolist(), starts[-1]
 
@@ -35,9 +36,22 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
     finished = torch.tensor([[s.finished(radius) for radius in range(len(radii))] for s in shards])
     finished = finished.repeat_interleave(torch.tensor(sizes), 0)
     right, clean = joined("right", 0.0, len(radii)).double() * finished, float(each["correct"].double().mean())
+    each["queries"] = each["queries"] + joined("checks", 0) + joined("last_check", 0)
+    counted = ~left_out(each["truth"], joined("labels", -2), targeted)
+    if not counted.any():
+        raise InputError("Every input is of the target class, so there is nothing to attack. Pass the class to reach.")
+    right, overall = right * counted[:, None], clean
+    clean, count = float(each["correct"][counted].double().mean()), int(counted.sum())
     begun = [shard for shard in shards if shard.model]
     classes = max((shard.model["reader"]["classes"] for shard in begun), default=2)
-    known = replace(given, clean_accuracy=clean, classes=classes, random=any(s.model["random"] for s in begun))
+    known = replace(
+        given,
+        clean_accuracy=overall,
+        classes=classes,
+        random=any(shard.model["random"] for shard in begun),
+        overruled=any(shard.model["reader"].get("overruled") for shard in begun),
+        true_classes=len(each["truth"].unique()),
+    )
     facts = [
         replace(
             known,
@@ -49,7 +63,11 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
     ]
     findings = run_checks(facts)
     by_radius: list[dict[str, Any]] = [
-        {"eps": eps, "robust_accuracy": float(column.mean()), "interval": wilson_interval(float(column.sum()), count)}
+        {
+            "eps": eps,
+            "robust_accuracy": float(column.sum()) / count,
+            "interval": wilson_interval(float(column.sum()), count),
+        }
         for eps, column in zip(radii, right.T)
     ]
     broken = each["broken_by"] >= 0
@@ -64,14 +82,20 @@ def figures(shards: list[Shard], starts: list[int], radii: list[float], given: F
         "findings": [asdict(finding) for finding in findings],
         "by_radius": by_radius,
         "broken_by": {name: count for name, count in wins.items() if count or name in noted},
-        "pgd_accuracy": _pgd_claim(each, facts),
+        "pgd_accuracy": _pgd_claim({name: values[counted] for name, values in each.items()}, facts),
         "curve": _curve(each["found_after"][broken], clean, by_radius[-1]["robust_accuracy"], each["queries"]),
-        "by_class": _by_class(each["truth"], each["correct"], right[:, -1]),
+        "by_class": _by_class(torch.where(counted, each["truth"], -1), each["correct"], right[:, -1]),
         "retried_rows": sum(shard.retried for shard in shards),
+        "left_out": (~counted).nonzero()[:, 0].tolist(),
         "robust": (right[:, -1] > 0.5).tolist(),
         "queries": each["queries"].tolist(),
         "errors": each["errors"].tolist(),
     }
+
+
+def left_out(truth: Tensor, aims: Tensor, targeted: bool) -> Tensor:
+    """An input of the target class cannot be attacked, so it says nothing about robustness."""
+    return (truth == aims) & targeted
 
 
 def _pgd_claim(each: dict[str, Tensor], facts: list[Facts]) -> float | None:

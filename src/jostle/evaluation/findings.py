@@ -50,6 +50,9 @@ class Facts:
     unfinished: list[int]
     failure: str
     random: bool
+    changed: bool = False  # the model's answers, in mid-run
+    overruled: bool = False  # its own decisions differ from its highest scores
+    true_classes: int = 2  # among the inputs
 
 
 def verdict(findings: Iterable[Finding]) -> str:

@@ -5,6 +5,7 @@ import torch
 from jostle.engine import verification
 from jostle.evaluation.bench import Bench
 from jostle.evaluation.shard import UNBROKEN
+from jostle.evaluation.steadiness import reserve
 
 
 def judge(bench: Bench) -> None:
@@ -27,7 +28,11 @@ def _judge_on_fresh_draws(bench: Bench, right: torch.Tensor) -> None:
     aimless = ledger.targeted & (ledger.labels.cpu() == stored["truth"])
     open_ = (stored["broken_at"] >= bench.radius) & ~aimless & ledger.usable.cpu()
     rows = open_.nonzero()[:, 0].to(ledger.x.device)
-    draws = min(bench.judging_draws, bench.plan.budget - int(ledger.queries[rows].max())) if len(rows) else 0
+    draws = (
+        min(bench.judging_draws, bench.plan.budget - reserve(bench.plan.budget) - int(ledger.queries[rows].max()))
+        if len(rows)
+        else 0
+    )
     if draws > 0:
         fooled = verification.draw_margins(bench.oracle, ledger, rows, draws) > 0
         right[open_] = 1 - fooled.float().mean(1).cpu()

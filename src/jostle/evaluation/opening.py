@@ -10,17 +10,22 @@ from jostle.engine import Ledger, verification
 from jostle.evaluation.bench import LEDGER_FIELDS, remember
 from jostle.evaluation.evidence import Evidence
 from jostle.evaluation.plan import Plan
+from jostle.evaluation.preprocessing import better_preprocessing
 from jostle.evaluation.shard import UNBROKEN, Batch, Shard
-from jostle.models.oracle import Oracle
+from jostle.evaluation.steadiness import apart
+from jostle.models.borrowing import own_randomness
+from jostle.models.card import card_of
+from jostle.models.oracle import Oracle, joined
 
 _CLEAN_DRAWS = 16
+_SEEDED_INPUTS = 8
 
 
 def open_shard(oracle: Oracle, plan: Plan, batch: Batch, x: Tensor) -> Shard:
     oracle.forget()
     index, evidence = torch.arange(len(x)) + batch.start, Evidence()
     aim = batch.targets if plan.targeted else batch.y
-    ledger = Ledger.open(oracle, plan.threats[0], x, index, aim, plan.targeted, plan.budget)
+    ledger = Ledger.open(oracle, plan.threats[0], x, index, aim, plan.targeted, plan.budget, batch.y)
     if not batch.number:
         ledger.require_usable()
     if plan.budget >= 8:
@@ -28,8 +33,14 @@ def open_shard(oracle: Oracle, plan: Plan, batch: Batch, x: Tensor) -> Shard:
     predictions = ledger.clean_scores.nan_to_num().argmax(1)
     truth = predictions if batch.y is None else batch.y.to(x.device)
     correct = ((predictions == truth) & ledger.usable).float()
+    seeded = {}
     if oracle.random and plan.budget >= 4 * _CLEAN_DRAWS:
+        seeded = _repeatable_answers(oracle, ledger)
         truth, correct = _average(oracle, ledger, None if batch.y is None else truth)
+    prepared = oracle.options.standardise or card_of(oracle.model).resize or card_of(oracle.model).takes_bytes
+    if not batch.number and batch.y is not None and not prepared:
+        advice = better_preprocessing(oracle, plan.threats[0], ledger, truth, plan.budget)
+        evidence |= {"preprocessing": advice} if advice else {}
     if plan.targeted:  # a wrong answer needs no attack, and a target that is the true class is no attack
         ledger.success = (correct == 0) & ledger.usable | (ledger.labels == truth)
 
@@ -43,6 +54,7 @@ def open_shard(oracle: Oracle, plan: Plan, batch: Batch, x: Tensor) -> Shard:
         "broken_by": torch.full((len(x),), -1),
         "found_after": torch.zeros(len(x), dtype=torch.long),
         "clean": x[:0].cpu(),
+        **seeded,
     }
     return shard
 
@@ -52,11 +64,17 @@ def _ask(oracle: Oracle, ledger: Ledger, rows: Tensor) -> Tensor:
     return oracle.scores(ledger.x[rows])
 
 
-def _apart(one: Tensor, other: Tensor) -> Tensor:
-    """The most that any margin differs, for each row. A model of labels may have shown new classes since."""
-    classes = min(one.shape[1], other.shape[1])
-    least, most = (one[:, :classes] - other[:, :classes]).nan_to_num().aminmax(dim=1)
-    return most - least
+def seeded_answers(oracle: Oracle, x: Tensor) -> Tensor:
+    """One row at a time under a fixed seed, so that the batch size cannot change a random model's draws."""
+    with own_randomness(0, oracle.device):
+        return oracle.reader.read(joined([oracle.outputs(row[None]) for row in x]))
+
+
+def _repeatable_answers(oracle: Oracle, ledger: Ledger) -> dict[str, Tensor]:
+    """What a resumed run compares a random model with. It is of no use if the seed does not fix it."""
+    first, second = (seeded_answers(oracle, ledger.x[:_SEEDED_INPUTS]) for _ in range(2))
+    ledger.queries[:_SEEDED_INPUTS] += 2
+    return {"seeded_scores": first.cpu()} if not apart(first, second).any() else {}
 
 
 def _look_again(oracle: Oracle, ledger: Ledger, evidence: Evidence) -> None:
@@ -65,14 +83,14 @@ def _look_again(oracle: Oracle, ledger: Ledger, evidence: Evidence) -> None:
     first, names = ledger.clean_scores, [str(index) for index in ledger.index.tolist()]
     noise = 10 * verification.rounding_noise(oracle, first.nan_to_num()) + 1e-12
     spread = float((first.amax(1) - first.amin(1)).nan_to_num().clamp(max=50).mean()) + 1e-12
-    drift = _apart(first, _ask(oracle, ledger, every))
-    if (drift > noise).any():
+    drift = apart(first, _ask(oracle, ledger, every))
+    if (drift > 10 * verification.rounding_noise(oracle, first.nan_to_num(), same_batch=True) + 1e-12).any():
         oracle.random = True
         evidence["drift"] = {name: gap / spread for name, gap in zip(names, drift.tolist()) if gap}
     elif len(every) > 1 and oracle.batch_size > 1:
         some = every[ledger.usable][:4]
         alone = torch.cat(
-            [_apart(first[row, None], _ask(oracle, ledger, row.repeat(2))[:1]) for row in some] or [drift[:0]]
+            [apart(first[row, None], _ask(oracle, ledger, row.repeat(2))[:1]) for row in some] or [drift[:0]]
         )
         if (alone > noise[some]).any():
             oracle.wobble = float(alone.max())

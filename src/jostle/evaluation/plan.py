@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jostle.attacks.sprint import BEST, DIVERSE, KICKED, RANDOM
+from jostle.models.options import ModelOptions
 from jostle.threat import Threat
 
 
@@ -54,6 +55,4 @@ class Plan:
     budget: int  # for one input, over all radii
     seed: int
     targeted: bool
-    arrays: bool  # a plain callable is given numpy arrays
-    batch_size: int | None
-    output: str | None
+    options: ModelOptions

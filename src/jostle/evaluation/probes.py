@@ -10,6 +10,7 @@ from jostle.evaluation.bench import Bench
 _SAMPLE = 8  # inputs of a shard that are followed to the decision boundary
 _HALVINGS = 12
 _ALONG = 12
+_STEP_SIZES = (1 / 4, 1 / 32)  # in radii
 
 
 def slopes(bench: Bench) -> None:
@@ -28,10 +29,18 @@ def slopes(bench: Bench) -> None:
         own, gradient = cohort.rows[reply.valid], reply.gradient * (cohort.region.radius > 0)
         signs.update(zip(own.tolist(), gradient[reply.valid].sign()))
         bench.note("gradient size", own, gradient.flatten(1).abs().amax(1)[reply.valid])
-        step = cohort.region.steepest(gradient) / 4
-        ends = yield Probe(torch.stack([reply.points + step, reply.points - step], 1))
-        promised = ((ends.points[:, 0] - ends.points[:, 1]) * gradient).flatten(1).sum(1)
-        bench.note("delivered", cohort.rows, (ends.margin[:, 0] - ends.margin[:, 1]) / promised)
+        labels = cohort.labels[:, None]
+        rival = reply.scores.scatter(1, labels, -torch.inf).argmax(1, keepdim=True)
+        ratio, again = torch.full_like(reply.margin, torch.nan), reply.valid
+        for size in _STEP_SIZES:  # a long step may overshoot on an honest model, so a failure gets a short one too
+            step = cohort.region.steepest(gradient) * size
+            ends = yield Probe(torch.stack([reply.points + step, reply.points - step], 1), again)
+            promised = ((ends.points[:, 0] - ends.points[:, 1]) * gradient).flatten(1).sum(1)
+            change = ends.scores[:, 0] - ends.scores[:, 1]
+            gain = (change.gather(1, rival) - change.gather(1, labels))[:, 0] * (-1 if cohort.targeted else 1)
+            ratio = torch.where(ends.valid.all(1) & (promised != 0), gain / promised, ratio)
+            bench.note("delivered", cohort.rows, ratio)
+            again = ratio < 0
 
     def passed(cohort: Cohort) -> Search:
         reply = yield lead_of(cohort)
@@ -52,7 +61,7 @@ def boundary(bench: Bench) -> None:
     top, every = scores.topk(2, 1).values, ledger.usable.nonzero()[:, 0]
     bench.note("confidence", every, top[:, 0] - top[:, 1])
     classes = ledger.clean_scores.nan_to_num().argmax(1)
-    seen = [scores.topk(2, 1)]
+    seen, sides_found = [scores.topk(2, 1)], list[tuple[Tensor, Tensor]]()
 
     def follow(cohort: Cohort) -> Search:
         clean, own = cohort.region.clean, classes[cohort.rows]
@@ -69,11 +78,17 @@ def boundary(bench: Bench) -> None:
             return -margin(replied, own, False)
 
         low, high = torch.zeros_like(own[:, None]).float(), torch.ones_like(own[:, None]).float()
+        beyond = own
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             reply = yield at(middle)
             crossed = confidence(reply.scores) <= 0
+            beyond = torch.where(crossed[:, 0], reply.scores[:, 0].argmax(1), beyond)
             low, high = torch.where(crossed, low, middle), torch.where(crossed, middle, high)
+        if labels_alone(scores):  # what a resumed run compares such a model with
+            sides = cohort.region.limit_probes_(at(torch.cat([low, high], 1)).points)
+            found = ((low > 0) & (high < 1))[:, 0]
+            sides_found.append((sides[found].flatten(0, 1), torch.stack([own, beyond], 1)[found].flatten()))
         shares = torch.cat([torch.linspace(0, 0.9, _ALONG), torch.tensor([0.98, 1.0])]).to(low)
         reply = yield at(low * shares)
         path, whole = confidence(reply.scores), reply.valid.all(1) & (high[:, 0] < 1)
@@ -84,6 +99,10 @@ def boundary(bench: Bench) -> None:
     if not bench.threat.confined and bench.spare > 4 * (_HALVINGS + _ALONG):
         rows = every[torch.linspace(0, len(every) - 1, min(_SAMPLE, len(every))).long()]
         bench.engine(early_stop=False).run(Method(follow), rows, bench.stage)
+    if sides_found and not bench.radius:
+        points, labels = (torch.cat(part).cpu() for part in zip(*sides_found))
+        points = points.to(ledger.x.dtype).view(-1, *ledger.x.shape[1:])
+        bench.shard.tensors |= {"boundary": points, "boundary_labels": labels}
     replies, winners = (torch.cat(part) for part in zip(*seen))
     bench.count("replies", len(replies))
     bench.count("graded", not labels_alone(replies))

@@ -32,6 +32,10 @@ class Tally:
         self._done = self._queries = self._most = 0
         self._told = 0.0
 
+    @property
+    def spent(self) -> bool:
+        return self._queries > 0
+
     def begin(self, budget: int) -> None:
         self._most = budget * self._starts[-1]
         self._tell("start")

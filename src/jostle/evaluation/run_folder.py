@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch import Tensor
 from jostle.errors import InputError
 from jostle.evaluation.shard import Shard
 from jostle.evaluation.store import BULKY, Store
+from jostle.fingerprint import Fingerprint
 from jostle.threat import Threat
 
 FORMAT_VERSION = 1
@@ -89,6 +91,25 @@ class RunFolder(Store):
             }
             self._write(f"threat-{number}", tensors, facts)
 
+    def set_aside(self) -> Path:
+        """Move the run into a subfolder, where it still opens."""
+        kept = next(path for number in count(1) if not (path := self.path / f"earlier-{number}").exists())
+        kept.mkdir()
+        for name in (*_RESERVED, MANIFEST):  # the manifest last: without it, the rest would pass for foreign files
+            if (self.path / name).exists():
+                (self.path / name).rename(kept / name)
+        return kept
+
+    def require_whole(self, starts: list[int], queries: list[int]) -> None:
+        """Every shard that the report counts must be there."""
+        for number, (start, stop) in enumerate(pairwise(starts)):
+            index = self.summary(number).tensors.get("index")
+            if any(queries[start:stop]) and (index is None or index.tolist() != list(range(start, stop))):
+                raise self._damaged(f"{number:06}", "it is missing" if index is None else "it holds other inputs")
+
+    def _damaged(self, name: str, how: object) -> InputError:
+        return InputError(f"{self._file(name)} is damaged ({how}). Delete it, and run again to redo it.")
+
     def threat(self, number: int) -> Threat:
         tensors, facts = self._read(f"threat-{number}")
         return Threat(**tensors, **facts | {"dtype": getattr(torch, facts["dtype"])})
@@ -120,7 +141,8 @@ class RunFolder(Store):
         return self.path / "shards" / f"{name}.safetensors"
 
     def _write(self, name: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-        metadata = {"format_version": str(FORMAT_VERSION), "facts": json.dumps(facts)}
+        checksums = {key: str(Fingerprint(value)) for key, value in tensors.items()}
+        metadata = {"format_version": str(FORMAT_VERSION), "facts": json.dumps(facts), "sums": json.dumps(checksums)}
         separate = {key: value.clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
         write_atomically(self._file(name), safetensors.torch.save(separate, metadata))
 
@@ -128,6 +150,12 @@ class RunFolder(Store):
         try:
             with safetensors.safe_open(self._file(name), "pt") as file:
                 wanted = [key for key in list(file.keys()) if key.partition("/")[0] not in leave]
-                return {key: file.get_tensor(key).clone() for key in wanted}, json.loads(file.metadata()["facts"])
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self._file(name)} is damaged ({error}). Delete it, and run again to redo it.") from None
+                tensors, metadata = {key: file.get_tensor(key).clone() for key in wanted}, file.metadata()
+            facts, checksums = json.loads(metadata["facts"]), json.loads(metadata.get("sums", "{}"))
+        except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+            raise self._damaged(name, error) from None
+        if any(key in checksums and checksums[key] != str(Fingerprint(value)) for key, value in tensors.items()):
+            raise self._damaged(name, "its contents do not match their checksums")
+        if "queries" in tensors and not tensors["queries"].all():
+            raise self._damaged(name, "it holds inputs that were never asked about")
+        return tensors, facts

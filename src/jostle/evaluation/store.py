@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jostle.evaluation.shard import Shard
 
-BULKY = ("best", "clean", "clean_scores", "lead")
+BULKY = ("best", "clean", "clean_scores", "lead", "boundary")
 
 
 class Store:

@@ -24,7 +24,8 @@ def zero_gradient(evidence: Evidence) -> Sign:
 
 def wrong_gradient(evidence: Evidence) -> Sign:
     """A step along an honest gradient gains something, however curved the model is. Along noise, half do."""
-    return _widespread(evidence, "delivered", lambda share: share <= 0, 0.25, 2)
+    failed = _widespread(evidence, "delivered", lambda share: share <= 0, 0.25, 2)
+    return failed if failed.keys() - won(evidence, "pgd", "gradient").keys() else {}
 
 
 def doubtful_gradient(evidence: Evidence) -> Sign:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jostle.evaluation.bench import Bench, recall
@@ -9,7 +10,7 @@ from jostle.evaluation.opening import open_shard
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.schedule import stages
 from jostle.evaluation.shard import Batch, Shard
-from jostle.models.borrowing import in_eval_mode, own_autograd, own_randomness
+from jostle.models.borrowing import borrowed
 from jostle.models.card import unwrapped
 from jostle.models.oracle import Oracle
 from jostle.models.served.endpoint import Endpoint
@@ -39,10 +40,7 @@ class Worker:
 
     def oracle(self, batch: Batch) -> Oracle:
         if self._oracle is None:
-            plan = self._plan
-            self._oracle = Oracle(
-                self.model, batch.x, arrays=plan.arrays, batch_size=plan.batch_size, output=plan.output
-            )
+            self._oracle = Oracle(self.model, batch.x, self._plan.options)
             self._surrogates = Surrogates(self._surrogate_models, batch.x, self._oracle)
         return self._oracle
 
@@ -58,7 +56,9 @@ class Worker:
             shard = job.shard.copy()
         recall(oracle, shard)
         if len(shard.evidence) == radius:  # what the opening saw holds at every radius
-            shard.evidence.append({k: v for k, v in shard.evidence[0].items() if k in ("drift", "batch effect")})
+            shard.evidence.append(
+                {k: v for k, v in shard.evidence[0].items() if k in ("drift", "batch effect", "preprocessing")}
+            )
         if shard.finished(radius):
             shard.done.remove(f"{radius} end")
         bench = Bench(oracle, self._surrogates, self._plan, shard, x, radius)
@@ -71,7 +71,8 @@ class Worker:
             if len(bench.survivors) or name in ("boundary probe", "end"):
                 retried = self._retried()
                 bench.on_queries = lambda count, name=name: self.on_queries(name, count)  # type: ignore[misc]
-                self._borrowed(job, bench.stage, lambda work=work: work(bench))  # type: ignore[misc]
+                self._borrowed(job, bench.stage, partial(work, bench))
+                self._borrowed(job, f"{bench.stage} check", bench.check_steady)
                 shard.retried += self._retried() - retried
                 bench.settle()
                 yield shard.copy()
@@ -83,5 +84,5 @@ class Worker:
     def _borrowed(self, job: Job, stage: str, work: Callable[[], Any]) -> Any:
         """A random model's draws depend on the shard and the stage, so a resumed run sees the same ones."""
         seed, device = digest(self._plan.seed, job.batch.start, stage), self.oracle(job.batch).device
-        with own_autograd(), in_eval_mode(self.model, *self._surrogates.models), own_randomness(seed, device):
+        with borrowed(self.model, self._surrogates.models, self._plan.options.keep_mode, seed, device):
             return work()

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from jostle.errors import InputError
 from jostle.models.fixed_batch import in_fixed_batches
-from jostle.models.outputs import unwrap
 
 
 class Exported(nn.Module):
@@ -35,4 +34,4 @@ class Exported(nn.Module):
         return Exported, (self._path.resolve(),)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return in_fixed_batches(lambda batch: unwrap(self.graph(batch), len(batch)), rows, self.least, self.most)
+        return in_fixed_batches(self.graph, rows, self.least, self.most)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from jostle.errors import InputError
 from jostle.extras import require
 from jostle.models.card import Card
-from jostle.models.outputs import unwrap
 
 _NOTE = "eps is in pixel units, on a scale of 0 to 1, after the model's own resize and crop and before it normalises."
 
@@ -30,8 +29,8 @@ class PixelModel(nn.Module):
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1))
         self.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return unwrap(self.net((pixels - self.mean) / self.std), len(pixels))
+    def forward(self, pixels: Tensor) -> Any:
+        return self.net((pixels - self.mean) / self.std)
 
 
 def from_timm(name: str) -> PixelModel:

@@ -25,7 +25,18 @@ def as_model(model: Any, output_name: str | None = None) -> Any:
     """Something to call, from a name, an estimator, or what is already callable."""
     if isinstance(model, str | Path):
         model = _load(str(model), output_name)
+    if getattr(model, "num_classes", None) == 0:
+        raise InputError("The model has no head (num_classes is 0), so it returns features. Pass a classifier.")
     return Estimator(model) if is_estimator(model) else model
+
+
+def output_name_left(given: Any, model: Any, output_name: str | None) -> str | None:
+    """Files and servers choose their output as they are opened. For other models, it is chosen in each reply."""
+    if not isinstance(model, Onnx | Endpoint):
+        return None if output_name is None else str(output_name)
+    if output_name is not None and given is model:
+        raise InputError("This model has chosen its output already. Pass output_name where it is opened.")
+    return None
 
 
 def as_models(models: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from jostle.errors import InputError
 from jostle.extras import require
 from jostle.fingerprint import Fingerprint
 from jostle.models.card import Card
-from jostle.models.outputs import score_rank
+from jostle.models.replies import score_rank
 
 _DTYPES = {
     "float": "float32",

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from jostle.errors import InputError, ModelError, whole_number
 from jostle.models.card import card_of
-from jostle.models.outputs import ScoreReader, unwrap
+from jostle.models.naming import with_names
+from jostle.models.options import ModelOptions
+from jostle.models.outputs import ScoreReader
+from jostle.models.replies import Parts, parts_of
 
 # A value to raise for each row, from the rows' scores and their positions in the request.
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -45,39 +48,44 @@ def _ran_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, kinds) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
+def joined(batches: list[Parts]) -> Parts:
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    names = [name for name in first if all(name in parts for parts in batches)]
+    if len({tuple(parts[name].shape[1] for name in names) for parts in batches}) > 1:
+        raise ModelError("The model's replies changed their number of columns from one batch to the next.")
+    return {name: torch.cat([parts[name] for parts in batches]) for name in names}
+
+
 class Oracle:
-    def __init__(
-        self,
-        model: Any,
-        example: Tensor,
-        *,
-        arrays: bool = False,
-        batch_size: int | None = None,
-        output: str | None = None,
-    ) -> None:
-        """`example` gives the inputs' shape, dtype and device. With `arrays`, a plain callable is given numpy."""
+    def __init__(self, model: Any, example: Tensor, options: ModelOptions) -> None:
+        """`example` gives the inputs' shape, dtype and device."""
         if isinstance(model, type) or not callable(model):
             raise InputError(f"model is {model!r:.80}. Pass a module or a function from a batch to class scores.")
-        self.model, card = model, card_of(model)
+        self.model, self.options = model, options
         self.device = device_of(model) or example.device
-        self.arrays = card.arrays or (arrays and not isinstance(model, nn.Module))
-        self._declared = output or card.output, len(card.classes or card.names)
+        if self.device.type == "mps":
+            raise InputError("jostle needs float64, which MPS lacks. Move the model and the data to the CPU.")
+        self._card = card = with_names(card_of(model), options.class_names or None)
+        self.arrays = card.arrays or (options.arrays and not isinstance(model, nn.Module))
         self.forget()
-        self.prepare: Callable[[Tensor], Tensor] = lambda batch: batch
+        self.prepare: Callable[[Tensor], Tensor] = options.standardise or (lambda batch: batch)
         self._answered = self._differentiated = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
 
-        self.dtype = example.dtype
+        self.dtype = torch.float32 if options.standardise and not example.is_floating_point() else example.dtype
         weights = {p.dtype for p in model.parameters() if p.is_floating_point()} if isinstance(model, nn.Module) else ()
-        if example.is_floating_point() and len(weights) == 1:
+        if self.dtype.is_floating_point and len(weights) == 1:
             (self.dtype,) = weights
         fitting = _BATCH_VALUES.get(self.device.type, _BATCH_VALUES["cuda"]) // max(1, example.shape[1:].numel())
         automatic = card.batch_size or min(max(fitting, 8), 4096)
-        self.batch_size = automatic if batch_size is None else whole_number("batch_size", batch_size, 1)
+        self.batch_size = automatic if options.batch_size is None else whole_number("batch_size", options.batch_size, 1)
 
     def forget(self) -> None:
         """Drop what the replies have shown so far."""
-        self.reader = ScoreReader(*self._declared)
+        kind, named = self.options.output or self._card.output, len(self._card.names or self._card.classes)
+        self.reader = ScoreReader(kind, named, self.options.output_name)
         self.random = False  # set once two calls on the same point are seen to disagree
         self.wobble = 0.0  # how far the rest of a batch has been seen to move a margin
 
@@ -85,10 +93,11 @@ class Oracle:
         """(rows, classes) on a logit scale; NaN where the reply was unusable."""
         return self.reader.read(self.outputs(rows))
 
-    def outputs(self, rows: Tensor) -> Tensor:
-        # A copy, since a model may reuse its output.
-        parts = self.in_batches(len(rows), lambda span: self.call(rows[span]).clone())
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+    def outputs(self, rows: Tensor) -> Parts:
+        def copied(span: slice) -> Parts:  # a model may reuse its output
+            return {name: part.clone() for name, part in self.call(rows[span]).items()}
+
+        return joined(self.in_batches(len(rows), copied))
 
     def gradient(self, rows: Tensor, loss: Loss) -> tuple[Tensor, Tensor, Tensor]:
         """Scores, the loss, and the loss's gradient. Raises NoGradient if the first batch has none."""
@@ -128,7 +137,7 @@ class Oracle:
                 self.batch_size = (stop - start) // 2
         return results
 
-    def call(self, rows: Tensor) -> Tensor:
+    def call(self, rows: Tensor) -> Parts:
         """One model call, on a copy: a model may write to its input."""
         layout = torch.channels_last if self._channels_last else torch.contiguous_format
         batch = self.prepare(torch.empty_like(rows, dtype=self.dtype, memory_format=layout).copy_(rows))
@@ -142,7 +151,8 @@ class Oracle:
                 return self.call(rows)
             raise ModelError(self._explain(error, batch)) from error
         self._answered = True
-        return unwrap(reply, len(batch)).to(batch.device)
+        parts = parts_of(reply, len(batch), self._card.classes or self.options.class_names)
+        return {name: part.to(batch.device) for name, part in parts.items()}
 
     def _explain(self, error: BaseException, batch: Tensor) -> str:
         message = f"The model raised {type(error).__name__}: {error}"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.errors import InputError, ModelError
+from jostle.models.options import ModelOptions
 from jostle.models.oracle import Loss, NoGradient, Oracle
 
 
@@ -15,7 +16,8 @@ class Surrogates:
         if not all(map(callable, self.models)):
             raise InputError("surrogate must be a differentiable module or function, or a list of them.")
         self._victim = victim
-        self._oracles = [Oracle(model, example, batch_size=victim.batch_size) for model in self.models]
+        options = ModelOptions(batch_size=victim.batch_size, standardise=victim.options.standardise)
+        self._oracles = [Oracle(model, example, options) for model in self.models]
         for oracle in self._oracles:
             oracle.dtype = oracle.dtype if oracle.dtype.is_floating_point else torch.float32
 

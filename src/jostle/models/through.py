@@ -3,6 +3,7 @@
 The scores, and so every success, are the model's own. Only the gradient comes from the altered backward pass.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from jostle.errors import InputError
 from jostle.models.oracle import Loss, NoGradient, Oracle
-from jostle.models.outputs import ScoreReader, unwrap
+from jostle.models.outputs import ScoreReader
+from jostle.models.replies import parts_of
 
 _STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
 
@@ -82,10 +84,11 @@ class Through:
     def _forward(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The model's scores, and the scores to differentiate."""
         seen: dict[nn.Module, tuple[Tensor, Any]] = {}
+        thread = threading.get_ident()
 
         def note(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
             wanted = self._inner is module if self._looked else module is not self._oracle.model
-            if wanted and args and getattr(args[0], "shape", None) == batch.shape:
+            if wanted and threading.get_ident() == thread and args and getattr(args[0], "shape", None) == batch.shape:
                 seen.setdefault(module, (args[0], output))
 
         # A hook on every module, since a function may close over its own. Compiled modules warn of that.
@@ -97,15 +100,17 @@ class Through:
         if self._inner not in seen:
             return scores, scores
         assert self._inner is not None
-        return scores, self._reader.read(unwrap(self._inner(_straight(seen[self._inner][0], batch)), len(batch)))
+        return scores, self._reader.read(parts_of(self._inner(_straight(seen[self._inner][0], batch)), len(batch)))
 
     @contextmanager
     def _bridged(self) -> Iterator[None]:
         """A submodule that returns something of its input's shape, cut off from it, counts as the identity."""
 
+        thread = threading.get_ident()
+
         def bridge(module: nn.Module, args: tuple[Any, ...], output: Any) -> Tensor | None:
             cut = isinstance(output, Tensor) and output.is_floating_point() and not output.requires_grad
-            if not (cut and _tracked(args) and output.shape == args[0].shape):
+            if not (threading.get_ident() == thread and cut and _tracked(args) and output.shape == args[0].shape):
                 return None
             self._filters.add(module)
             return _straight(output, args[0])
@@ -121,7 +126,7 @@ class Through:
 def _agrees(output: Any, scores: Tensor) -> bool:
     """Whether a module's output is class scores that mostly lead to the model's decisions."""
     with suppress(InputError):
-        inside = unwrap(output, len(scores))
+        inside = ScoreReader().scores_in(parts_of(output, len(scores)), scores.argmax(1))
         agreement = (inside.argmax(1) == scores.argmax(1)).float().mean()
         return inside.shape[1] >= scores.shape[1] and bool(agreement > 0.6)  # labels may not have shown every class
     return False

@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from jostle.report import charts, text
+from jostle.report import charts, text, threat_text
 from jostle.report.gallery import Example
 
 _MOST_ROWS = 20
@@ -29,11 +29,12 @@ def render(report: Any, gallery: list[Example]) -> str:
     return templates.get_template("page.html").render(
         report=report,
         text=text,
+        threat=threat_text,
         layout=charts,
         charts=[charts.against_queries(report), charts.against_eps(report)],
         classes=classes,
         columns=columns,
         gallery=gallery,
-        count=len(report.queries),
+        count=len(report.queries) - len(report.left_out),
         broken=sum(report.broken_by.values()),
     )

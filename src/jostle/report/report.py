@@ -32,6 +32,8 @@ class Report:
         changed_columns: For a table, how many examples changed each column.
         examples: For files that were written, their `path`, and how many were `written` and `rejected`.
         retried_rows: Rows that a served model was sent again, beyond `queries`.
+        threat: For each radius, what was really searched: steps of the grid, or each column's radius and bounds.
+        left_out: The inputs whose true class is the target. They count in no figure, and are not `robust`.
     """
 
     verdict: str
@@ -47,6 +49,8 @@ class Report:
     changed_columns: dict[str, int] | None
     examples: dict[str, Any] | None
     retried_rows: int
+    threat: list[dict[str, Any]]
+    left_out: list[int]
     settings: dict[str, Any]
     notes: list[str]
     robust: Any

@@ -3,6 +3,10 @@
 import textwrap
 from typing import Any
 
+from jostle.report import threat_text
+
+_MOST_COLUMNS = 100
+
 VERDICTS = {
     "consistent": "Every check passed.",
     "masked": "The model hides from some attacks. The figure comes from those that got through.",
@@ -18,17 +22,11 @@ ATTACKS = {
 }
 
 
-def threat(report: Any) -> str:
-    settings = report.settings
-    return (
-        f"{'L2' if settings['norm'] == 'l2' else 'Linf'} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}"
-    )
-
-
 def rows(report: Any) -> list[tuple[str, str]]:
     """The summary table."""
     names, queries = report.settings["eps"], report.queries
-    table = [("Clean accuracy", f"{report.clean_accuracy:.1%} of {len(queries):,} inputs")]
+    table = [("Searched", searched)] if (searched := threat_text.searched(report)) else []
+    table.append(("Clean accuracy", f"{report.clean_accuracy:.1%} of {len(queries) - len(report.left_out):,} inputs"))
     for name, entry in zip(names, report.by_radius):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(entry["robust_accuracy"], *entry["interval"])
         table.append((f"Robust accuracy{f' at {name}' * (len(names) > 1)}", figure))
@@ -41,11 +39,22 @@ def rows(report: Any) -> list[tuple[str, str]]:
     return table
 
 
+def _column_lines(report: Any) -> list[str]:
+    if not (columns := threat_text.column_rows(report)):
+        return []
+    shown = [threat_text.COLUMN_HEADINGS, *columns[:_MOST_COLUMNS]]
+    names, moves = (max(len(row[cell]) for row in shown) for cell in (0, 1))
+    lines = ["", *(f"  {name:<{names}}  {move:<{moves}}  {bounds}".rstrip() for name, move, bounds in shown)]
+    more = len(columns) - _MOST_COLUMNS
+    return lines + [f"  ...and {more} more, on the page and in report.json"] * (more > 0)
+
+
 def summary(report: Any) -> str:
     table = rows(report)
     width = max(len(name) for name, _ in table)
-    lines = [f"{report.settings['model']}, {threat(report)}", ""]
+    lines = [f"{report.settings['model']}, {threat_text.headline(report)}", ""]
     lines += [f"  {name:<{width}}  {value}" for name, value in table]
+    lines += _column_lines(report)
     lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {VERDICTS[report.verdict]}", 100)]
     for remark in [*report.findings, *report.notes]:
         lines += textwrap.wrap(str(remark), 100, initial_indent="  - ", subsequent_indent="    ")

@@ -4,12 +4,15 @@ from jostle.evaluation.checks import masking, soundness
 from jostle.evaluation.findings import Facts, Finding
 
 CHECKS = (
+    soundness.model_changed,
+    soundness.wrong_preprocessing,
     soundness.unfinished,
     soundness.non_finite,
     soundness.constant,
     soundness.near_chance,
     soundness.batch_dependence,
     soundness.not_converged,
+    masking.own_decision,
     masking.labels_only,
     masking.saturated_scores,
     masking.shaped_scores,

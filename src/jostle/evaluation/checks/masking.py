@@ -51,6 +51,13 @@ def misleading_gradient(facts: Facts) -> Finding | None:
     return None
 
 
+def own_decision(facts: Facts) -> Finding | None:
+    if not facts.overruled:
+        return None
+    summary = "The model's own decision is not always its highest score, as with a tuned threshold."
+    return Finding("own_decision", "remark", summary, "The figures are for the decision; the scores only guided.")
+
+
 def labels_only(facts: Facts) -> Finding | None:
     if not symptoms.labels_only(facts.evidence):
         return None
@@ -75,6 +82,8 @@ def saturated_scores(facts: Facts) -> Finding | None:
 
 def shaped_scores(facts: Facts) -> Finding | None:
     evidence, advice = facts.evidence, "Trust only attacks that ignore the scores, or evaluate the raw logits."
+    if facts.overruled:  # such scores were never meant to meet at the boundary
+        return None
     if odd := symptoms.shaped(evidence):
         tried = len(evidence["zigzag"])
         summary = (

@@ -18,6 +18,22 @@ def unfinished(facts: Facts) -> Finding | None:
     return Finding("unfinished", "inconclusive", summary, advice, {"inputs": len(facts.unfinished)}, facts.unfinished)
 
 
+def model_changed(facts: Facts) -> Finding | None:
+    if not facts.changed:
+        return None
+    summary = "Clean inputs were asked about again in mid-run, and the answers had changed."
+    advice = "Check that the model is not being replaced, throttled or cached. Then run again, into a new folder."
+    return Finding("model_changed", "inconclusive", summary, advice)
+
+
+def wrong_preprocessing(facts: Facts) -> Finding | None:
+    if "preprocessing" not in facts.evidence:
+        return None
+    summary = f"The model seems to expect its pictures prepared in another way. {facts.evidence['preprocessing']}"
+    advice = "Prepare them so. For image files and 8-bit data, --mean, --std and --bounds do that."
+    return Finding("wrong_preprocessing", "inconclusive", summary, advice)
+
+
 def non_finite(facts: Facts) -> Finding | None:
     if not (spoilt := measured(facts.evidence, "unusable replies")):
         return None
@@ -41,7 +57,8 @@ def constant(facts: Facts) -> Finding | None:
 def near_chance(facts: Facts) -> Finding | None:
     chance = 1 / facts.classes
     threshold = chance + min(0.1, max(0.03, 2 * math.sqrt(chance * (1 - chance) / facts.count)))
-    if facts.clean_accuracy > threshold or facts.unfinished:
+    one_class = facts.true_classes < 2 and facts.clean_accuracy > 0  # a rare class may well be missed more often
+    if facts.clean_accuracy > threshold or facts.unfinished or one_class:
         return None
     summary = f"Clean accuracy is {facts.clean_accuracy:.1%}, and guessing would give {chance:.1%}."
     advice = "Check the order of the classes, the normalisation, and the layout and range of the inputs."

@@ -10,7 +10,7 @@ import numpy as np
 
 from jostle.errors import InputError, ModelError, whole_number
 from jostle.models.card import Card
-from jostle.models.outputs import score_rank
+from jostle.models.replies import score_rank
 from jostle.models.served import wire
 from jostle.models.served.transport import TOKEN_VARIABLE, Answer, Transport
 

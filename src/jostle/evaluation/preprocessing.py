@@ -1,0 +1,82 @@
+"""Notice a model that expects its pictures prepared in a way that they were not."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from jostle.engine import Ledger
+from jostle.errors import InputError, ModelError
+from jostle.models.oracle import Oracle
+from jostle.threat import Threat
+
+_MOST_INPUTS = 64
+_GOOD, _POOR = 0.9, 0.45  # clean accuracy. Between them, stronger contrast must help before anything else is tried
+_CONTRAST_GAIN, _FAR_BETTER = 0.08, 0.2
+_LEAST_INPUTS_GAINED = 4
+_LEAST_BUDGET = 100
+
+# Means and standard deviations for pixels from 0 to 1, by the number of channels.
+_STATISTICS: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
+    3: [
+        ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+        ((0.491, 0.482, 0.447), (0.247, 0.243, 0.262)),  # CIFAR-10
+        ((0.5,), (0.5,)),
+    ],
+    1: [((0.1307,), (0.3081,)), ((0.5,), (0.5,))],  # MNIST first
+}
+
+
+def better_preprocessing(oracle: Oracle, threat: Threat, ledger: Ledger, truth: Tensor, budget: int) -> str | None:
+    """In words, a usual preparation under which the model is far more accurate. Its trials leave the bounds."""
+    axis = _channel_axis(ledger.x)
+    if axis is None or budget < _LEAST_BUDGET or threat.standardised or not threat.upper.isfinite().all():
+        return None
+    rows = torch.linspace(0, len(truth) - 1, min(_MOST_INPUTS, len(truth)), device=truth.device).long()
+    top = float(threat.upper.max())
+    pixels = ledger.x[rows].float() / top
+
+    def accuracy(values: Tensor) -> float:
+        ledger.queries[rows] += 1
+        try:
+            scores = oracle.scores(values)
+        except (InputError, ModelError):  # it may refuse what is out of its range
+            return 0
+        return float((scores.nan_to_num().argmax(1) == truth[rows]).float().mean())
+
+    given = float((ledger.clean_scores[rows].nan_to_num().argmax(1) == truth[rows]).float().mean())
+    if given >= _GOOD:
+        return None
+    if given >= _POOR:
+        region = threat.around(ledger.x[rows], ledger.index[rows])
+        stretched = region.limit_probes_(((2 * pixels - 0.5) * top)[:, None].to(region.clean))[:, 0]
+        if accuracy(stretched.to(ledger.x.dtype)) < given + _CONTRAST_GAIN:
+            return None
+    found = {name: accuracy(prepare(pixels)) for name, prepare in _preparations(pixels, axis, top).items()}
+    best = max(found, key=lambda name: found[name])
+    if found[best] - given < max(_FAR_BETTER, _LEAST_INPUTS_GAINED / len(rows)):
+        return None
+    return f"With {best}, accuracy on {len(rows)} clean inputs rises from {given:.0%} to {found[best]:.0%}."
+
+
+def _channel_axis(x: Tensor) -> int | None:
+    if x.ndim != 4 or not x.is_floating_point():
+        return None
+    return next((axis for axis in (1, 3) if x.shape[axis] in _STATISTICS and x.shape[2] > 4), None)
+
+
+def _preparations(pixels: Tensor, axis: int, top: float) -> dict[str, Callable[[Tensor], Tensor]]:
+    along = [-1 if other == axis else 1 for other in range(4)]
+
+    def standardiser(mean: tuple[float, ...], std: tuple[float, ...]) -> Callable[[Tensor], Tensor]:
+        return lambda values: (values - values.new_tensor(mean).view(along)) / values.new_tensor(std).view(along)
+
+    found = {
+        f"mean {','.join(map(str, mean))} and std {','.join(map(str, std))}": standardiser(mean, std)
+        for mean, std in _STATISTICS[pixels.shape[axis]]
+    }
+    other_top = 1 if top > 1 else 255
+    found[f"pixels from 0 to {other_top}"] = lambda values: values * other_top
+    if pixels.shape[axis] == 3:
+        found["red and blue swapped"] = lambda values: values.flip(axis) * top
+    return found

@@ -1,0 +1,56 @@
+"""The threat as it was searched, in words."""
+
+from typing import Any
+
+COLUMN_HEADINGS = ("Column", "May move by", "Bounds")
+
+
+def headline(report: Any) -> str:
+    settings = report.settings
+    norm = "L2" if settings["norm"] == "l2" else "Linf"
+    return f"{norm} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}"
+
+
+def searched(report: Any) -> str | None:
+    """For the largest radius. Reports of format 1 do not record it."""
+    if not report.threat:
+        return None
+    threat = report.threat[-1]
+    if threat["columns"]:
+        fixed = sum(column["fixed"] for column in threat["columns"])
+        return f"{len(threat['columns']) - fixed} columns within their limits, and {fixed} fixed"
+    radius = _span(threat["radius"])
+    if threat["steps"]:
+        unit = "grey levels" if threat["levels"] == 256 else f"steps of a grid of {threat['levels']} values"
+        radius = f"{_span(threat['steps'])} {unit}" if threat["norm"] == "linf" else f"{radius}, on whole {unit}"
+    reach = f"each value moved by up to {radius}" if threat["norm"] == "linf" else f"changes of length up to {radius}"
+    low, high = ("no limit" if end is None else f"{end:g}" for end in threat["bounds"])
+    bounds = "with no bounds" if threat["bounds"] == [None, None] else f"within {low} to {high}"
+    fixed = f"; {threat['fixed_share']:.1%} of the values fixed" * (threat["fixed_share"] > 0)
+    return f"{reach}, {bounds}{fixed}"
+
+
+def column_rows(report: Any) -> list[tuple[str, str, str]]:
+    columns = report.threat[-1]["columns"] if report.threat else []
+    return [(column["name"], _movement(column), _bounds(column)) for column in columns]
+
+
+def _span(ends: list[float | None]) -> str:
+    least, most = ("any amount" if end is None else f"{end:.4g}" for end in ends)
+    return most if least == most else f"between {least} and {most}"
+
+
+def _movement(column: dict[str, Any]) -> str:
+    if column["fixed"]:
+        return f"fixed ({column['radius_from']})" if column["radius_from"] else "fixed"
+    if column["kind"] == "category":
+        return f"any of {column['categories']} values"
+    sign = "+" if column["increase_only"] else "±"
+    return f"{sign}{column['radius']:.6g} ({column['radius_from']})"
+
+
+def _bounds(column: dict[str, Any]) -> str:
+    if column["fixed"] or column["bounds"] is None:
+        return ""
+    low, high = ("no limit" if end is None else f"{end:.6g}" for end in column["bounds"])
+    return f"{low} to {high} (from the {column['bounds_from']})"
