@@ -1,6 +1,7 @@
 """.npz, .npy and safetensors files."""
 
 import zipfile
+import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def open_arrays(path: Path) -> Source:
         return {".npz": _npz, ".npy": _npy, ".safetensors": _safetensors}[path.suffix.lower()](path)
     except InputError:
         raise
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         raise InputError(
             f"{path} cannot be read as {path.suffix} ({error}). Save plain arrays of numbers; pickles are never loaded."
         ) from error
@@ -31,9 +32,14 @@ def open_arrays(path: Path) -> Source:
 
 def read_labels(path: Path) -> Any:
     try:
-        return np.lib.format.open_memmap(path, "r").copy()
+        return _native(np.array(np.lib.format.open_memmap(path, "r")))
     except ValueError as error:
         raise InputError(f"{path} is not an .npy file of labels ({error}). Write one with numpy.save.") from error
+
+
+def _native(array: Any) -> Any:
+    """In this machine's byte order, the only one that torch takes."""
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _keys(path: Path, keys: Collection[str]) -> tuple[str, str | None]:
@@ -60,14 +66,14 @@ def _npz(path: Path) -> Source:
             "Save it as .npy or safetensors, which are read in pieces."
         )
     with np.load(path) as arrays:
-        x = as_inputs(arrays[inputs])
-        return _source(len(x), lambda start, stop: x[start:stop], labels and arrays[labels])
+        x = as_inputs(_native(arrays[inputs]))
+        return _source(len(x), lambda start, stop: x[start:stop], labels and _native(arrays[labels]))
 
 
 def _npy(path: Path) -> Source:
     # Mapped afresh for each piece, so that the pages that were read do not stay in this process.
     count = len(np.atleast_1d(np.load(path, mmap_mode="r")))
-    return _source(count, lambda start, stop: np.array(np.load(path, mmap_mode="r")[start:stop]), None)
+    return _source(count, lambda start, stop: _native(np.array(np.load(path, mmap_mode="r")[start:stop])), None)
 
 
 def _safetensors(path: Path) -> Source:

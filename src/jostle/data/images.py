@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from jostle.data.delimited import Sheet, plain, read_sheet
+from jostle.data.pixels import AS_ARRAYS, UnreadablePixels, check_readable, has_16_bits, is_grey, to_8_bits
 from jostle.data.source import Source
 from jostle.errors import InputError
 from jostle.fingerprint import Fingerprint
@@ -24,6 +25,8 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FINAL = "jostle-preprocessed"  # a PNG text key: the pixels are as the model takes them
 _LABEL_COLUMNS = ("label", "class", "y", "target", "category", "synset")
+_RUN_MARKS, _RUN_EXAMPLES = {"run.json", ".jostle.lock"}, "examples"
+_WHITE_OF_14_BITS = 64  # the 8-bit level that it gets when it is read as 16 bits
 
 
 def _is_image(name: str) -> bool:
@@ -41,6 +44,9 @@ def open_folder(folder: Path, card: Card, label: str | None) -> Source:
     files = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        # A run folder may also be the data's folder, or a class's, so only the images that the run wrote are left out.
+        if _RUN_MARKS.intersection(names) and _RUN_EXAMPLES in folders:
+            folders.remove(_RUN_EXAMPLES)
         files += [Path(parent, name).relative_to(folder) for name in names if _is_image(name)]
     files.sort()
     if not files:
@@ -75,23 +81,29 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with opened as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError(f"it has {image.width} by {image.height} pixels")
+            check_readable(image)
             yield image
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} is past the limit of {MOST_PIXELS:,} pixels: {error}. Shrink it.") from None
-    except (OSError, SyntaxError) as error:
+    except UnreadablePixels as error:
+        raise InputError(f"{path} {error}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
         raise InputError(f"{path} cannot be read as an image: {error}. Replace or remove it.") from error
 
 
 def _source(root: Path, names: list[str], labels: list[str] | None, card: Card) -> Source:
     """Every header is read now, so that a bad file stops the run before it starts. Pixels wait for their shard."""
-    identity, grey = Fingerprint(names), True
+    identity, grey, deep_files = Fingerprint(names), True, []
     for name in names:
         with _opened(root / name) as image:
-            grey &= image.mode in ("1", "L", "LA", "I", "I;16")
+            grey &= is_grey(image)
+            if has_16_bits(image):
+                deep_files.append(root / name)
         identity.add((root / name).read_bytes())
+    _check_16_bits_are_used(deep_files)
     if card.shape is not None and len(card.shape) == 3:
         grey = 1 in (card.shape[0], card.shape[-1])
-    mode = "L" if grey and card.resize is None else "RGB"
+    mode = "L" if grey else "RGB"
     first = read_image(root / names[0], mode, card.resize).shape
 
     def read(start: int, stop: int) -> Tensor:
@@ -107,16 +119,22 @@ def _source(root: Path, names: list[str], labels: list[str] | None, card: Card) 
     return Source(len(names), read, labels, levels=256, identity=str(identity), names=names)
 
 
+def _check_16_bits_are_used(files: list[Path]) -> None:
+    """Cameras and scanners store 10, 12 or 14 bits in 16 without saying so. One dark file among others is no sign."""
+    if files and not any(read_image(file, "RGB").max() > _WHITE_OF_14_BITS for file in files):
+        raise InputError(
+            f"The 16-bit images, such as {files[0]}, use at most a quarter of their range, so they would be nearly "
+            f"black. They may hold 12 or 14 bits. {AS_ARRAYS}"
+        )
+
+
 def read_image(path: Path, mode: str, resize: Callable[[Any], Any] | None = None) -> Tensor:
     """uint8, channels first."""
     with _opened(path) as opened:
-        image = ImageOps.exif_transpose(opened) or opened
-        if image.mode in ("I", "I;16"):  # Pillow would clip 16 bits, not scale them
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        image = (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
-        if resize is not None and _FINAL not in opened.info:
-            image = resize(image)
-        return torch.from_numpy(np.array(image)).view(image.height, image.width, -1).permute(2, 0, 1)
+        image = to_8_bits(opened, mode)
+    if resize is not None and _FINAL not in opened.info:
+        image = resize(image)
+    return torch.from_numpy(np.array(image)).view(image.height, image.width, -1).permute(2, 0, 1)
 
 
 def as_png(pixels: Tensor) -> bytes:
