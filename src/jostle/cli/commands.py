@@ -80,6 +80,8 @@ def _model(options: Namespace) -> Any:
     model = as_model(options.model, options.output_name)
     if options.device is None:
         return model
+    if options.device.partition(":")[0] == "mps":
+        raise InputError("--device mps cannot be used: jostle needs float64, which MPS lacks. Use cpu or cuda.")
     if not isinstance(model, nn.Module):
         raise InputError("--device moves a torch module, and this model is not one.")
     try:

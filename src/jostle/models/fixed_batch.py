@@ -1,15 +1,32 @@
 """Feed a graph that was exported for one batch size."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 
-def in_fixed_batches(function: Callable[[Tensor], Tensor], rows: Tensor, least: int, most: int) -> Tensor:
-    """A batch that is too small is padded with copies of its last row."""
-    replies = []
-    for batch in rows.split(most):
-        padding = batch[-1:].expand(max(0, least - len(batch)), *batch.shape[1:])
-        replies.append(function(torch.cat([batch, padding]))[: len(batch)])
-    return torch.cat(replies)
+def in_fixed_batches(function: Callable[[Tensor], Any], rows: Tensor, least: int, most: int) -> Any:
+    """A batch that is too small is padded with copies of its last row. Every output is joined, in its place."""
+    batches = [_padded(batch, least) for batch in rows.split(most)]
+    replies, structures = zip(*(tree_flatten(function(batch)) for batch in batches))
+    sizes = [len(batch) for batch in batches]
+    outputs = [_joined(parts, sizes, len(rows), one_at_a_time=most == 1) for parts in zip(*replies)]
+    return tree_unflatten(outputs, structures[0])
+
+
+def _padded(batch: Tensor, least: int) -> Tensor:
+    padding = batch[-1:].expand(max(0, least - len(batch)), *batch.shape[1:])
+    return torch.cat([batch, padding])
+
+
+def _joined(parts: tuple[Any, ...], sizes: list[int], count: int, one_at_a_time: bool) -> Any:
+    if not isinstance(parts[0], Tensor):
+        return parts[0]
+    if all(part.shape[:1] == (size,) for part, size in zip(parts, sizes)):
+        return torch.cat(parts)[:count]
+    if one_at_a_time:  # the graph squeezed its batch axis away
+        return torch.stack(parts)
+    return parts[0]  # it has no row for each input, as with a loss
