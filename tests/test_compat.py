@@ -241,3 +241,56 @@ def test_a_subclass_sees_unit_range_inputs_and_can_use_gradients(digits):
     assert accuracy(attack.model, attack((x - 0.5) / 0.25, y), y) < 0.1
     with pytest.raises(ValueError, match="no targeted mode"):
         attack.set_mode_targeted_random()
+
+
+class Holder(Attack):
+    def __init__(self, model, held=None, pick=lambda held: held):
+        super().__init__("Holder", model)
+        self.held, self.pick = held, pick
+
+    def forward(self, images, labels):
+        return self.pick(self.held)(images, labels)
+
+
+HOLDINGS = {
+    "attribute": lambda attack: attack,
+    "containers": lambda attack: Holder(attack.model, {"a": [attack]}, lambda held: held["a"][0]),
+    "multi": lambda attack: MultiAttack([attack, attack]),
+    "multi's forward": lambda attack: Holder(attack.model, MultiAttack([attack, attack]), lambda held: held.forward),
+}
+
+
+@pytest.mark.parametrize("assigned_first", [True, False])
+@pytest.mark.parametrize("holding", HOLDINGS)
+@pytest.mark.parametrize("library", ["jostle", "torchattacks"])
+def test_a_held_attack_does_what_it_would_do_alone(digits, request, library, holding, assigned_first):
+    inner, x, y = digits
+    model = Recorder(lambda z: inner(z * 0.25 + 0.5))
+    model.weight = nn.Parameter(torch.zeros(1))
+    z, y = (x[:12] - 0.5) / 0.25, y[:12]
+
+    def build():
+        if library == "jostle":
+            return SPSA(model, eps=0.15, **QUICK)
+        return request.getfixturevalue("torchattacks").FGSM(model, eps=0.15)
+
+    held = HOLDINGS[holding](build())
+    alone = MultiAttack([build(), build()]) if "multi" in holding else build()
+    holder = Holder(model, held if assigned_first else None)
+    results = []
+    for attack in (holder, alone):
+        attack.set_normalization_used([0.5], [0.25])
+        holder.held = held
+        torch.manual_seed(0)
+        results.append(attack(z, y))
+    assert torch.allclose(*results, atol=1e-5)
+    assert 0.1 < (results[0] - z).abs().max() * 0.25 <= 0.15 + 1e-6
+
+
+def test_a_held_attack_is_left_as_it_was_after_an_exception(digits):
+    model, x, y = digits
+    holder, z = Holder(model, SPSA(model, eps=0.1, **QUICK)), (x[:4] - 0.5) / 0.25
+    holder.set_normalization_used([0.5], [0.25])
+    with pytest.raises(jostle.InputError):
+        holder(z, y[:4] + 20)
+    assert (holder.held(z, y[:4]) - z).abs().max() <= 0.4 + 1e-5

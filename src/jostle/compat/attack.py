@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from jostle.arrays import as_inputs, as_labels, like, work_dtype
 from jostle.compat import storage
+from jostle.compat.held import given_unit_range, held_by
 from jostle.errors import InputError
 from jostle.models.borrowing import in_eval_mode
 from jostle.models.options import ModelOptions
@@ -33,7 +34,7 @@ class Attack:
         self._target_map_function: Callable[..., Any] | None = None
         self._kth_min = 1
         self._training = (False, False, False)
-        self._in_unit_range = False  # true while `forward` has de-standardised inputs
+        self._in_unit_range = False  # true while its `forward`, or its holder's, has de-standardised inputs
         self._adopt_statistics()
 
     def forward(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -42,7 +43,7 @@ class Attack:
     def __call__(self, inputs: Any, labels: Any = None, *args: Any, **kwargs: Any) -> Any:
         given = as_inputs(inputs) if not isinstance(inputs, Tensor) else inputs
         with self._attack_time_flags():
-            if self.normalization_used is None:
+            if self.normalization_used is None or self._in_unit_range:
                 found = self.forward(given, labels, *args, **kwargs)
             else:
                 threat = Threat.of(given.shape, given.dtype, 0, **self._statistics(given))
@@ -67,7 +68,7 @@ class Attack:
 
     def _pass_on(self, setter: str, *args: Any) -> None:
         """Repeat a setter on the attacks held in attributes, be they jostle's or torchattacks'."""
-        for member in {id(m): m for m in _attacks_in(list(vars(self).values())) if m is not self}.values():
+        for member in held_by(self):
             getattr(member, setter)(*args)
 
     # The model
@@ -156,11 +157,12 @@ class Attack:
 
     @contextmanager
     def _standardising(self) -> Iterator[None]:
-        before, self._in_unit_range = self._in_unit_range, self.normalization_used is not None
-        try:
+        """Inputs are in [0, 1] for now, both here and in every attack that this one holds."""
+        with ExitStack() as stack:
+            if self.normalization_used is not None:
+                for attack in (self, *held_by(self, nested=True)):
+                    stack.enter_context(given_unit_range(attack, self.normalization_used))
             yield
-        finally:
-            self._in_unit_range = before
 
     # Targets
 
@@ -250,7 +252,7 @@ class Attack:
         normalize: dict[str, Any] | None = None,
         load_predictions: bool = False,
         load_clean_inputs: bool = False,
-    ) -> DataLoader:
+    ) -> DataLoader[Any]:
         """Batches of adversarial inputs and labels, then predictions and clean inputs if asked for."""
         return storage.load(load_path, batch_size, shuffle, normalize, load_predictions, load_clean_inputs)
 
@@ -261,11 +263,3 @@ def _labels_as_targets(inputs: Tensor, labels: Any) -> Any:
     if labels is None:
         raise InputError("In by-label mode the labels are the targets. Pass them: attack(inputs, targets).")
     return labels
-
-
-def _attacks_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _attacks_in(item)
-    elif hasattr(value, "set_model_training_mode") and not isinstance(value, type):
-        yield value

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jostle.arrays import as_inputs, like
 from jostle.compat.attack import Attack
+from jostle.compat.held import is_attack
 from jostle.errors import InputError
 
 
@@ -33,9 +34,14 @@ class MultiAttack(Attack):
         return found if isinstance(inputs, Tensor) else like(inputs, found)
 
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
-        if self.normalization_used is None:
-            return self(images, labels)
-        return self.inverse_normalize(self(self.normalize(images), labels))
+        with self._standardising():
+            found: Tensor = self(images, labels)
+        return found
+
+    def _run_member(self, member: Any, inputs: Tensor, labels: Tensor) -> Any:
+        if self._in_unit_range and not is_attack(member):  # a plain callable cannot be told, so it gets the usual scale
+            return self.inverse_normalize(member(self.normalize(inputs), labels))
+        return member(inputs, labels)
 
     def _in_turn(self, inputs: Tensor, labels: Any) -> Tensor:
         if any(getattr(member, "targeted", False) for member in self.attacks):
@@ -47,7 +53,7 @@ class MultiAttack(Attack):
         remaining = torch.arange(len(inputs), device=inputs.device)
         for number, member in enumerate(self.attacks, 1):
             with self._attack_time_flags():  # torchattacks' members do not restore the flags themselves
-                tried = member(inputs[remaining], labels[remaining]).detach().to(found)
+                tried = self._run_member(member, inputs[remaining], labels[remaining]).detach().to(found)
             scores = self._scores(tried)
             fooled = (scores.argmax(1) != labels[remaining]) & ~scores[:, 0].isnan()
             found[remaining[fooled]], counts[number] = tried[fooled], int(fooled.sum())

@@ -96,7 +96,7 @@ def _write(path: Path, tensors: dict[str, Tensor], save_type: str) -> None:
 
 def load(
     path: Any, batch_size: int, shuffle: bool, normalize: dict[str, Any] | None, predictions: bool, clean_inputs: bool
-) -> DataLoader:
+) -> DataLoader[Any]:
     saved = torch.load(path, weights_only=True)
     if saved.get("format_version", 1) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer jostle. Upgrade jostle to read it.")
