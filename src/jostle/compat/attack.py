@@ -149,11 +149,13 @@ class Attack:
 
     def normalize(self, inputs: Tensor) -> Tensor:
         mean, std = self._statistics(inputs).values()
-        return ((inputs - mean) / std).to(inputs.dtype)
+        standardised: Tensor = (inputs - mean) / std
+        return standardised.to(inputs.dtype)
 
     def inverse_normalize(self, inputs: Tensor) -> Tensor:
         mean, std = self._statistics(inputs).values()
-        return (inputs * std + mean).to(inputs.dtype)
+        unit: Tensor = inputs * std + mean
+        return unit.to(inputs.dtype)
 
     @contextmanager
     def _standardising(self) -> Iterator[None]:
@@ -218,7 +220,8 @@ class Attack:
 
     def get_random_target_label(self, inputs: Tensor, labels: Any = None) -> Tensor:
         scores, labels = self._scores_and_labels(inputs, labels)
-        return (labels + torch.randint(1, scores.shape[1], labels.shape).to(labels.device)) % scores.shape[1]
+        offsets = torch.randint(1, scores.shape[1], labels.shape).to(labels.device)
+        return torch.remainder(labels + offsets, scores.shape[1])
 
     def _scores_and_labels(self, inputs: Tensor, labels: Any) -> tuple[Tensor, Tensor]:
         labels = None if labels is None else as_labels("labels", labels, len(inputs))

@@ -47,7 +47,8 @@ class Exported(nn.Module):
         device = fn(self._placement).device
         if device != self._placement.device:
             self._move_graph(device)
-        return super()._apply(fn, recurse)
+        apply_to_tensors: Callable[..., Any] = super()._apply
+        return apply_to_tensors(fn, recurse)
 
     def _move_graph(self, device: torch.device) -> None:
         try:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 def in_fixed_batches(function: Callable[[Tensor], Any], rows: Tensor, least: int, most: int) -> Any:
     """A batch that is too small is padded with copies of its last row. Every output is joined, in its place."""
-    batches = [_padded(batch, least) for batch in rows.split(most)]
+    batches = [_padded(batch, least) for batch in torch.split(rows, most)]
     replies, structures = zip(*(tree_flatten(function(batch)) for batch in batches))
     sizes = [len(batch) for batch in batches]
     outputs = [_joined(parts, sizes, len(rows), one_at_a_time=most == 1) for parts in zip(*replies)]
