@@ -111,13 +111,16 @@ class Attack:
         with in_eval_mode(self.model), torch.no_grad():
             return self.get_logits(inputs)
 
-    def _scores(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
-        """Class scores in eval mode, whatever form the model's output takes."""
-        inputs = inputs.to(self.device)
+    def _scores(self, inputs: Tensor, labels: Tensor | None = None, instead: Tensor | None = None) -> Tensor:
+        """Class scores in eval mode, for the inputs or for points found near them, whatever form the output takes."""
+        asked = (inputs if instead is None else instead).to(self.device)
         with in_eval_mode(self.model), torch.no_grad():
-            oracle = Oracle(self.model, inputs, ModelOptions(batch_size=getattr(self, "max_batch_size", None)))
-            outputs = oracle.outputs(self.normalize(inputs) if self._in_unit_range else inputs)
-            oracle.reader.scores_in(outputs, labels)
+            oracle = Oracle(self.model, asked, ModelOptions(batch_size=getattr(self, "max_batch_size", None)))
+            if self._in_unit_range:
+                oracle.prepare = self.normalize
+            outputs = oracle.outputs(asked)
+            if len(outputs) > 1:  # labels show which part holds the scores, but only on clean inputs
+                oracle.reader.scores_in(outputs if instead is None else oracle.outputs(inputs.to(self.device)), labels)
             return oracle.reader.read(outputs)
 
     # Normalisation

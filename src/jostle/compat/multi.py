@@ -54,7 +54,7 @@ class MultiAttack(Attack):
         for number, member in enumerate(self.attacks, 1):
             with self._attack_time_flags():  # torchattacks' members do not restore the flags themselves
                 tried = self._run_member(member, inputs[remaining], labels[remaining]).detach().to(found)
-            scores = self._scores(tried)
+            scores = self._scores(inputs[remaining], labels[remaining], tried)
             fooled = (scores.argmax(1) != labels[remaining]) & ~scores[:, 0].isnan()
             found[remaining[fooled]], counts[number] = tried[fooled], int(fooled.sum())
             remaining = remaining[~fooled]

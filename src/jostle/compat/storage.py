@@ -56,7 +56,8 @@ def save(
             found = to_type(stored, "float").to(found.dtype)  # the figures are for what the file holds
             found = attack.normalize(found) if standardised else found
 
-        predicted, labels = attack._scores(found).argmax(1).cpu(), as_labels("labels", labels, len(inputs))
+        labels = as_labels("labels", labels, len(inputs))
+        predicted = attack._scores(inputs, labels, found).argmax(1).cpu()
         agrees = predicted == labels
         total, as_labelled = total + len(agrees), as_labelled + int(agrees.sum())
         distances += float((found.double() - inputs.double()).flatten(1).norm(dim=1).cpu()[~agrees].sum())

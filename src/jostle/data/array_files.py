@@ -32,14 +32,9 @@ def open_arrays(path: Path) -> Source:
 
 def read_labels(path: Path) -> Any:
     try:
-        return _native(np.array(np.lib.format.open_memmap(path, "r")))
+        return np.array(np.lib.format.open_memmap(path, "r"))
     except ValueError as error:
         raise InputError(f"{path} is not an .npy file of labels ({error}). Write one with numpy.save.") from error
-
-
-def _native(array: Any) -> Any:
-    """In this machine's byte order, the only one that torch takes."""
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _keys(path: Path, keys: Collection[str]) -> tuple[str, str | None]:
@@ -66,14 +61,14 @@ def _npz(path: Path) -> Source:
             "Save it as .npy or safetensors, which are read in pieces."
         )
     with np.load(path) as arrays:
-        x = as_inputs(_native(arrays[inputs]))
-        return _source(len(x), lambda start, stop: x[start:stop], labels and _native(arrays[labels]))
+        x = as_inputs(arrays[inputs])
+        return _source(len(x), lambda start, stop: x[start:stop], labels and arrays[labels])
 
 
 def _npy(path: Path) -> Source:
     # Mapped afresh for each piece, so that the pages that were read do not stay in this process.
     count = len(np.atleast_1d(np.load(path, mmap_mode="r")))
-    return _source(count, lambda start, stop: _native(np.array(np.load(path, mmap_mode="r")[start:stop])), None)
+    return _source(count, lambda start, stop: np.array(np.load(path, mmap_mode="r")[start:stop]), None)
 
 
 def _safetensors(path: Path) -> Source:
