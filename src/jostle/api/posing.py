@@ -19,7 +19,7 @@ from jostle.data.source import in_memory
 from jostle.errors import InputError
 from jostle.models.borrowing import layers_in_training_mode
 from jostle.models.card import Card, card_of
-from jostle.models.loading import as_model, output_name_left
+from jostle.models.loading import as_model, knowing_classes, output_name_left
 from jostle.models.naming import with_names
 
 
@@ -36,6 +36,7 @@ def pose(model: Any, x: Any, y: Any, question: Question) -> Problem:
     if options.keep_mode and not isinstance(model, nn.Module):
         raise InputError("keep_mode is for a torch module. No other kind of model has its mode changed.")
     question = replace(question, options=options)
+    model = knowing_classes(model, options.class_names)
     if question.label is not None and y is not None:
         raise InputError("Labels were given twice: as y (--labels), and as the column `label`. Leave one out.")
     data = _open(x, card, question)

@@ -12,7 +12,7 @@ from jostle.evaluation.run_folder import RunFolder, read_json
 from jostle.models.borrowing import borrowed
 from jostle.models.card import card_of
 from jostle.models.fitting import fitted
-from jostle.models.loading import as_model, output_name_left
+from jostle.models.loading import as_model, knowing_classes, output_name_left
 from jostle.models.options import ModelOptions, Standardisation
 from jostle.models.oracle import Oracle
 from jostle.report import Report
@@ -49,6 +49,7 @@ def verify(folder: str | Path, model: Any, *, batch_size: int | None = None, out
         standardise=Standardisation(**stored["standardise"]) if stored.get("standardise") else None,
         keep_mode=stored.get("keep_mode", False),
     )
+    model = knowing_classes(model, options.class_names)
     if run["table"]:
         model = TableModel(model, TableCodec.from_json(run["table"]))
     elif card_of(model).arrays:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from functools import reduce
 from pathlib import Path
@@ -39,13 +40,19 @@ def output_name_left(given: Any, model: Any, output_name: str | None) -> str | N
     return None
 
 
+def knowing_classes(model: Any, names: tuple[str, ...]) -> Any:
+    """A server needs them to put its outputs in order, and to tell a label from an echo of the token."""
+    return model.with_classes(names) if names and isinstance(model, Endpoint) else model
+
+
 def as_models(models: Any) -> list[Any]:
     several = isinstance(models, list | tuple | nn.ModuleList)
     return [as_model(model) for model in (models if several else [] if models is None else [models])]
 
 
 def is_address(name: str) -> bool:
-    return name.startswith(("http://", "https://"))
+    """Mistyped ones too, so that they reach the one place that refuses an address without quoting it."""
+    return re.search(r"://|^\s*https?:/|^[^/]*(@[^/]*|:\d+)/v2/", name, re.IGNORECASE) is not None
 
 
 def _load(name: str, output_name: str | None) -> Any:

@@ -1,29 +1,43 @@
 """One served model."""
 
-import json
-import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jostle.errors import InputError, ModelError, whole_number
 from jostle.models.card import Card
-from jostle.models.replies import score_rank
-from jostle.models.served import wire
-from jostle.models.served.transport import TOKEN_VARIABLE, Answer, Transport
+from jostle.models.decision import Decided
+from jostle.models.served.address import Address
+from jostle.models.served.inference import Inference, Outputs, widths
+from jostle.models.served.metadata import read_metadata
+from jostle.models.served.negotiation import Request, explore
+from jostle.models.served.roles import Roles, assign_roles
+from jostle.models.served.transport import Transport
 
-_JSON_BYTES = 20  # for a float
-_USUAL_SCORES = "predict_proba"  # MLServer gives labels unless asked for this, whatever its metadata lists
+_MOST_LABEL_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class _Routine:
+    """What the first reply settled."""
+
+    roles: Roles
+    requests: dict[Request, dict[str, int]]  # the width of each output that is taken from each request
 
 
 class Endpoint:
     """A model behind the Open Inference Protocol (KServe V2). A bearer token is read from JOSTLE_TOKEN.
 
+    A call returns the scores, or `Decided` where the server gives its own labels beside them.
+
     Args:
         url: Such as http://127.0.0.1:8080/v2/models/digits, with /versions/N if need be.
-        output_name: The output that holds the scores, if it should not be worked out.
+        output_name: The output that holds the scores, if it should not be worked out. With commas, several: one for
+            each class in order, or the scores and the label.
         rate: The most requests a second, retries included.
         in_flight: The most requests at once.
         timeout: Seconds for one request.
@@ -39,93 +53,107 @@ class Endpoint:
         timeout: float = 60,
         max_bytes: int = 2**20,
     ) -> None:
-        address = urlsplit(url)
-        if "@" in address.netloc or address.query:
-            raise InputError(
-                f"The address holds a password or a query, which reports would show. Use {TOKEN_VARIABLE}."
-            )
-        parts = re.fullmatch(r"(https?://.+/v2)(/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?/?", url)
-        if parts is None:
-            raise InputError(f"{url} is not a model's address. It has the form http://host:port/v2/models/NAME.")
+        address = Address.parse(url)
         if not timeout > 0 or (rate is not None and not rate > 0):
             raise InputError(f"rate is {rate} and timeout is {timeout}. Both must be above 0.")
-        self._url, self._output, self._transport = parts[1] + parts[2], output_name, Transport(timeout, rate)
-        self._in_flight, self._most_bytes = (
-            whole_number("in_flight", in_flight, 1),
-            whole_number("max_bytes", max_bytes, 1),
-        )
-        self._pool, self._settled = ThreadPoolExecutor(self._in_flight), False
+        in_flight, max_bytes = whole_number("in_flight", in_flight, 1), whole_number("max_bytes", max_bytes, 1)
         self._arguments = url, output_name, rate, in_flight, timeout, max_bytes
-
-        answer = self._transport.request(self._url)
-        if answer.status != 200:
-            raise InputError(f"{self._url} answered {self._transport.describe(answer)}. Check the model's name.")
-        metadata, server = _as_object(answer), _as_object(self._transport.request(parts[1]))
-        self._binary = "binary_tensor_data" in (server.get("extensions") or ())
-        inputs, outputs = metadata.get("inputs") or [{}], metadata.get("outputs") or []
-        self._name, self._datatype = inputs[0].get("name", "input-0"), inputs[0].get("datatype")
-        if len(inputs) > 1 or self._datatype not in (None, "FP16", "FP32", "FP64", "UINT8"):
-            raise InputError(f"{self._url} takes {inputs}. jostle sends one float or UINT8 tensor.")
-        self._batch, *shape = [size if size > 0 else None for size in inputs[0].get("shape") or [-1]]
-        ranks = {o["name"]: score_rank(o["name"], o.get("datatype", "FP").startswith("FP")) for o in outputs}
-        listed = [name for name, rank in ranks.items() if rank and rank == max(ranks.values())]
-        if len(listed) > 1 and not output_name:
-            raise InputError(f"{self._url} has the outputs {list(ranks)}. Say which holds the scores: --output-name.")
-        self._candidates = [output_name] if output_name else [*listed] or [_USUAL_SCORES, None]
-        self.card = Card(self._url, arrays=True, shape=tuple(shape) or None, takes_bytes=self._datatype == "UINT8")
+        self._url = address.model
+        self._chosen = tuple(name.strip() for name in output_name.split(",")) if output_name else ()
+        self._classes: tuple[str, ...] = ()
+        self._routine: _Routine | None = None
+        self._pool = ThreadPoolExecutor(in_flight)
+        self._transport = Transport(address, timeout, rate)
+        self._metadata = read_metadata(address, self._transport)
+        self._inference = Inference(self._url, self._transport, self._metadata, max_bytes)
+        batching = self._inference.batching
+        self.card = Card(
+            self._url,
+            arrays=True,
+            shape=batching.row_shape if batching else None,
+            takes_bytes=self._metadata.input.datatype == "UINT8",
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Endpoint, self._arguments
+        """Without the token: each process reads its own."""
+        return Endpoint, self._arguments, {"_classes": self._classes}
+
+    def with_classes(self, names: tuple[str, ...]) -> "Endpoint":
+        """The same model, for a user who has said what its classes are called."""
+        twin = object.__new__(type(self))  # copy.copy would connect again, through __reduce__
+        vars(twin).update(vars(self))
+        twin._classes, twin._routine = names, None
+        return twin
 
     @property
     def retried(self) -> int:
-        """Rows that were sent again."""
-        return self._transport.retried
+        """Rows that were sent beyond one for each query: after a fault, for another output, or to fill a batch."""
+        return self._transport.rows_sent - self._transport.rows_answered
+
+    @property
+    def has_token(self) -> bool:
+        return self._transport.quote.withholds
 
     def share_rate(self, clients: int) -> None:
         self._transport.rate = self._transport.rate and self._transport.rate / clients
 
-    def __call__(self, batch: Any) -> Any:
-        row_bytes = batch[0].nbytes if self._binary else batch[0].size * _JSON_BYTES
-        size = self._batch or max(1, self._most_bytes // row_bytes)
-        pieces = [batch[start : start + size] for start in range(0, len(batch), size)]
-        replies = [] if self._settled else [self._infer(pieces.pop(0))]
-        return np.concatenate([*replies, *(self._pool.map if len(pieces) > 1 else map)(self._infer, pieces)])
+    def __call__(self, batch: NDArray[Any]) -> NDArray[Any] | Decided:
+        pieces = self._inference.pieces(batch)
+        replies = []
+        if self._routine is None:
+            self._routine, first_reply = self._settle(pieces.pop(0))
+            replies.append(first_reply)
+        infer = partial(self._infer, self._routine)
+        replies += self._pool.map(infer, pieces) if len(pieces) > 1 else map(infer, pieces)
+        self._transport.count_answered(len(batch))
+        roles = self._routine.roles
+        outputs = {name: np.concatenate([reply[name] for reply in replies]) for name in roles.names}
+        return self._result(roles, outputs)
 
-    def _infer(self, rows: Any) -> Any:
-        sent = rows[np.arange(self._batch).clip(max=len(rows) - 1)] if self._batch else rows
+    def _settle(self, rows: NDArray[Any]) -> tuple[_Routine, Outputs]:
         try:
-            for output in [self._output] if self._settled else self._candidates:
-                answer = self._post(sent, output)
-                if answer.status not in (400, 404, 422):
-                    break
+            offer = explore(partial(self._inference.ask, rows), self._metadata.outputs, self._chosen)
         except ModelError as error:
-            hint = f" It has answered nothing yet: check that it takes inputs of shape {rows.shape[1:]}."
-            raise ModelError(f"{error}{hint * (not self._settled)}") from None
-        if (answer.status == 413 or (answer.status == 400 and b"batch" in answer.body)) and len(sent) == len(rows) > 1:
-            self._most_bytes = len(rows) // 2 * (rows[0].nbytes if self._binary else rows[0].size * _JSON_BYTES)
-            return np.concatenate([self._infer(half) for half in np.array_split(rows, 2)])
-        if answer.status != 200:
-            raise ModelError(f"{self._url} answered {self._transport.describe(answer)}.")
-        self._output, self._settled = output, True
-        try:
-            outputs = wire.decode(answer.body, answer.headers)
-            scores = outputs[
-                output if output in outputs else max(outputs, key=lambda n: score_rank(n, outputs[n].dtype.kind == "f"))
-            ]
-            return scores.reshape(len(sent), -1)[: len(rows)]
-        except (ValueError, KeyError, TypeError):
-            raise ModelError(f"{self._url} sent no tensor for these rows: {self._transport.describe(answer)}") from None
+            hint = f"It has answered nothing yet: check that it takes inputs of shape {rows.shape[1:]}."
+            raise ModelError(f"{error} {hint}") from None
+        roles = assign_roles(offer.outputs, offer.default, self._chosen, self._classes, self._transport.quote)
+        requests = {}
+        for request, reply in offer.replies.items():
+            if taken := {name: width for name, width in widths(reply).items() if name in roles.names}:
+                requests[request] = taken
+        return _Routine(roles, requests), offer.outputs
 
-    def _post(self, rows: Any, output: str | None) -> Answer:
-        datatype = self._datatype or ("FP64" if rows.dtype == np.float64 else "FP32")
-        body, headers = wire.encode(rows, self._name, datatype, output, self._binary)
-        return self._transport.request(f"{self._url}/infer", body, headers, len(rows))
+    def _infer(self, routine: _Routine, rows: NDArray[Any]) -> Outputs:
+        outputs = {}
+        for request, taken in routine.requests.items():
+            reply = self._inference.ask(rows, request)
+            for name, width in taken.items():
+                width_now = widths(reply).get(name, 0)
+                if width_now != width:
+                    raise ModelError(
+                        f"{self._url} changed its reply: an output had {width} columns at first and now has "
+                        f"{width_now}. Check that one version of the model is served, and run again."
+                    )
+                outputs[name] = reply[name]
+        return outputs
 
+    def _result(self, roles: Roles, outputs: Outputs) -> NDArray[Any] | Decided:
+        if roles.label is not None:
+            self._require_safe_labels(outputs[roles.label])
+            if not roles.scores:
+                return outputs[roles.label]
+        scores = np.hstack([outputs[name] for name in roles.scores])
+        if scores.dtype.kind == "O":
+            raise ModelError(f"{self._url} changed its reply: the scores are now text. Check which model is served.")
+        return scores if roles.label is None else Decided(scores, outputs[roles.label][:, 0])
 
-def _as_object(answer: Answer) -> dict[str, Any]:
-    """Servers may leave their metadata empty, or out."""
-    try:
-        return dict(json.loads(answer.body)) if answer.status == 200 else {}
-    except (ValueError, TypeError):
-        return {}
+    def _require_safe_labels(self, labels: NDArray[Any]) -> None:
+        """Later messages quote a label that is no class, so with a token such text must stop here."""
+        if labels.dtype.kind != "O" or not self.has_token:
+            return
+        for label in set(map(str, labels.flat)) - set(self._classes):
+            if not (label.isdecimal() and len(label) <= _MOST_LABEL_DIGITS):
+                raise InputError(
+                    f"The model answered {self._transport.quote(label)}, which is not among the classes. "
+                    "List the names that it answers with in --classes."
+                )

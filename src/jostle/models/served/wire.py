@@ -1,8 +1,11 @@
 """Tensors as the protocol writes them: JSON, or Triton's binary extension."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jostle.extras import require
 
@@ -12,10 +15,14 @@ DTYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"} | {
 }
 
 
-def encode(batch: Any, name: str, datatype: str, output: str | None, binary: bool) -> tuple[bytes, dict[str, str]]:
+def encode(
+    batch: NDArray[Any], name: str, datatype: str, outputs: tuple[str, ...], binary: bool
+) -> tuple[bytes, dict[str, str]]:
     orjson, values = require("orjson", "http"), np.ascontiguousarray(batch, DTYPES[datatype]).reshape(-1)
     tensor: dict[str, Any] = {"name": name, "shape": batch.shape, "datatype": datatype}
-    request: dict[str, Any] = {"inputs": [tensor]} | ({"outputs": [{"name": output}]} if output else {})
+    request: dict[str, Any] = {"inputs": [tensor]}
+    if outputs:
+        request["outputs"] = [{"name": output} for output in outputs]
     if not binary:
         tensor["data"] = values.astype(np.float32) if datatype == "FP16" else values
         return orjson.dumps(request, option=orjson.OPT_SERIALIZE_NUMPY), {"Content-Type": "application/json"}
@@ -24,24 +31,36 @@ def encode(batch: Any, name: str, datatype: str, output: str | None, binary: boo
     return head + values.tobytes(), {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(head))}
 
 
-def decode(body: bytes, headers: Any) -> dict[str, Any]:
-    """Each output by name. Raises ValueError, KeyError or TypeError where the reply does not follow the protocol."""
+def decode(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[Any]]:
+    """Each output by name; none where the reply does not follow the protocol."""
+    try:
+        return _outputs(body, headers)
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        return {}
+
+
+def _parse(head: bytes) -> Any:
+    try:
+        return require("orjson", "http").loads(head)
+    except json.JSONDecodeError:  # servers written in Python send a bare NaN, which only the slower parser takes
+        return json.loads(head)
+
+
+def _outputs(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[Any]]:
     position = int(headers.get(HEADER_LENGTH, len(body)))
     outputs = {}
-    # Servers written in Python send a bare NaN, which is not JSON. As null, it becomes NaN again below.
-    head = body[:position].replace(b"-Infinity", b"null").replace(b"Infinity", b"null").replace(b"NaN", b"null")
-    for tensor in require("orjson", "http").loads(head)["outputs"]:
+    for tensor in _parse(body[:position])["outputs"]:
         size, dtype = (tensor.get("parameters") or {}).get("binary_data_size"), DTYPES.get(tensor["datatype"], "O")
         if size is None:
             values = np.array(tensor["data"], dtype)
         else:
             raw, position = body[position : position + size], position + size
             values = _strings(raw) if dtype == "O" else np.frombuffer(raw, dtype)
-        outputs[tensor["name"]] = values.reshape(tensor["shape"])
+        outputs[str(tensor["name"])] = values.reshape(tensor["shape"])
     return outputs
 
 
-def _strings(raw: bytes) -> Any:
+def _strings(raw: bytes) -> NDArray[Any]:
     """Each has its length before it, in four bytes."""
     strings, position = [], 0
     while position < len(raw):
