@@ -16,7 +16,7 @@ from jostle.api.sameness import Sameness, compare
 from jostle.data.features import share
 from jostle.errors import InputError, ModelError, one_of, whole_number
 from jostle.evaluation.bench import recall
-from jostle.evaluation.cluster import cluster
+from jostle.evaluation.cluster import connect
 from jostle.evaluation.driver import Crew, drive
 from jostle.evaluation.plan import EFFORTS, Plan
 from jostle.evaluation.progress import Progress, Tally
@@ -96,7 +96,11 @@ def evaluate(
         seed, targeted = whole_number("seed", seed, 0), target is not None
         plan = Plan(problem.threats, EFFORTS[effort], budget, seed, targeted, problem.options)
         example, worker = source.read(0, 1), Worker(problem.model, surrogates, plan)
-        starts = shard_starts(source.count, example.numel(), device_of(problem.model) or example.device)
+        cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
+        if cluster is None:
+            starts = shard_starts(source.count, example.numel(), device_of(problem.model) or example.device)
+        else:
+            starts = cluster.shard_starts(problem.model, source.count, example.numel())
         run = manifest.describe(problem, plan, effort, surrogates, name, x)
         run["starts"], run["identity"]["the data"] = starts, manifest.survey(problem, starts)
 
@@ -106,8 +110,9 @@ def evaluate(
         starts, tally = run["starts"], Tally(run["starts"], len(plan.threats), progress)
         crew: Crew = worker
         worker.on_queries = tally.spend
-        if ray:
-            crew = stack.enter_context(cluster(ray, problem.model, surrogates, plan, len(starts) - 1))
+        if cluster is not None:
+            cluster.start(problem.model, surrogates, plan, shards=len(starts) - 1)
+            crew = cluster
         finish = partial(conclude, store, run, plan, worker.oracle(_batch(problem, [0, 1], 0)), x)
         try:
             tally.begin(plan.budget)

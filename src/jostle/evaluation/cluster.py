@@ -1,7 +1,9 @@
 """Spread shards over a Ray cluster that the user already runs."""
 
+import math
+import os
 import sys
-from collections import deque
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,49 +12,104 @@ import torch
 from torch import nn
 
 from jostle.errors import InputError, ModelError
+from jostle.evaluation.cluster_actor import Actor, Reply, Setup
 from jostle.evaluation.plan import Plan
-from jostle.evaluation.shard import Shard
-from jostle.evaluation.worker import Job, Worker
+from jostle.evaluation.shard import Shard, shard_starts
+from jostle.evaluation.worker import Job
 from jostle.extras import require
 from jostle.models.card import unwrapped
 from jostle.models.loading import FILE_MODULES
 from jostle.models.served.endpoint import Endpoint
 
 _RETRIES = 2
+_LOOK_EVERY = 5.0  # seconds between looks at the nodes
+_LONGEST_START = 600.0  # seconds
 
 
-def _build_worker(model: Any, surrogates: Any, plan: Plan, workers: int, gpu: bool) -> Worker:
-    for part in (model, *(surrogates or ())):
-        if gpu and isinstance(part, nn.Module):
-            part.cuda()
-    if not gpu:
-        torch.set_num_threads(1)
-    if isinstance(served := unwrapped(model), Endpoint):
-        served.share_rate(workers)
-    return Worker(model, surrogates, plan)
+@contextmanager
+def connect(address: str | bool) -> Iterator["Cluster"]:
+    """`True` means the connection already made."""
+    ray = require("ray", "ray")
+    connecting = not ray.is_initialized()
+    cluster = None
+    try:
+        if connecting:
+            _join(ray, address)
+        cluster = Cluster(ray)
+        yield cluster
+    finally:
+        if cluster is not None:
+            cluster.stop()
+        if connecting:
+            ray.shutdown()
 
 
-class _Actor:
-    """The model comes with the first job: Ray cannot promise a restarted actor its constructor's large arguments."""
-
-    _worker: Worker | None = None
-
-    def finish(self, job: Job, setup: list[Any]) -> tuple[int, Shard | None, Exception | None]:
-        """The work done before a model's failure goes back too."""
-        if self._worker is None:
-            self._worker = _build_worker(*require("ray", "ray").get(setup[0]))
-        latest: deque[Shard | None] = deque([None], maxlen=1)
-        try:
-            latest.extend(self._worker.advance(job))
-        except (InputError, ModelError) as error:
-            return job.batch.number, latest[0], type(error)(str(error))
-        return job.batch.number, latest[0], None
+def _join(ray: Any, address: str | bool) -> None:
+    target = address.strip() if isinstance(address, str) else ""
+    if target == "auto":
+        target = os.environ.get("RAY_ADDRESS", "").strip() or target
+    # Ray hands any scheme but its own to a plug-in, which may start a cluster.
+    foreign = "://" in target and not target.startswith("ray://")
+    if target.lower() in ("", "local") or foreign:
+        raise InputError(
+            "jostle never starts a Ray cluster. Start one with `ray start --head`, and give its address as host:port, "
+            "here or, for 'auto', in RAY_ADDRESS."
+        )
+    try:
+        ray.init(address=target, log_to_driver=False, logging_level="error")
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {target}: {error}") from error
 
 
 class Cluster:
-    def __init__(self, ray: Any, actors: list[Any], setup: Any) -> None:
-        self._ray, self._actors = ray, actors
-        self._setup = [setup]  # in a list, a reference is sent as it is, and is not fetched for every job
+    """One actor for each free GPU, or for each free CPU where there are none."""
+
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        free = ray.available_resources()
+        self._resource = "GPU" if free.get("GPU", 0) >= 1 else "CPU"
+        self._places = int(free.get(self._resource, 0))
+        if not self._places:
+            raise InputError("The Ray cluster has no free CPUs or GPUs. Add a worker node, or wait.")
+        self._actors: list[Any] = []
+        self._nodes: dict[Any, str] = {}  # where each actor last answered from
+        self._setup: list[Any] = []  # in a list, a reference is sent as it is, and is not fetched for every job
+
+    def shard_starts(self, model: Any, count: int, values: int) -> list[int]:
+        """Sized for the workers' device, whatever the driver's is."""
+        on_cpus = shard_starts(count, values, torch.device("cpu"))
+        if self._resource == "CPU" or not isinstance(model, nn.Module):
+            return on_cpus
+        fewest = len(shard_starts(count, values, torch.device("cuda"))) - 1
+        shards = max(fewest, min(self._places, len(on_cpus) - 1))  # smaller ones, rather than idle GPUs
+        return [count * number // shards for number in range(shards + 1)]
+
+    def start(self, model: Any, surrogates: list[Any], plan: Plan, shards: int) -> None:
+        """Every actor loads the model now, so that one that cannot is found before any query is spent."""
+        count, gpu = min(self._places, shards), self._resource == "GPU"
+        served = [part for part in map(unwrapped, (model, *surrogates)) if isinstance(part, Endpoint)]
+        setup = Setup(
+            pickled=self._pickled((model, surrogates, plan)),
+            workers=count,
+            gpu=gpu,
+            needs_token=any(endpoint.has_token for endpoint in served),
+        )
+        self._setup = [self._ray.put(setup)]
+        # An actor that wanted a CPU beside its GPU could wait for ever on a node whose CPUs are taken.
+        actor_class = self._ray.remote(
+            num_cpus=int(not gpu), num_gpus=int(gpu), max_restarts=_RETRIES, max_task_retries=_RETRIES
+        )(Actor)
+        self._actors = [actor_class.remote() for _ in range(count)]
+        busy = {actor.load.remote(self._setup): actor for actor in self._actors}
+        deadline = time.monotonic() + _LONGEST_START
+        while busy:
+            _, reply = self._next_reply(busy, deadline)
+            if reply.failure is not None:
+                raise reply.failure
+
+    def stop(self) -> None:
+        for actor in self._actors:
+            self._ray.kill(actor)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
         """One shard for each actor at a time, so the driver's memory does not follow the data."""
@@ -63,49 +120,44 @@ class Cluster:
                 busy[actor.finish.remote(job, self._setup)] = actor
             if not busy:
                 return
-            (ready,), _ = self._ray.wait(list(busy))
-            idle.append(busy.pop(ready))
-            try:
-                number, shard, failure = self._ray.get(ready)
-            except self._ray.exceptions.RayError as error:
-                raise ModelError(f"A Ray worker failed, and retries did not help: {error}") from error
-            if shard is not None:
-                yield number, shard
-            if failure is not None:
-                raise failure
+            actor, reply = self._next_reply(busy)
+            idle.append(actor)
+            if reply.progress is not None:
+                yield reply.progress
+            if reply.failure is not None:
+                raise reply.failure
 
-
-@contextmanager
-def cluster(address: str | bool, model: Any, surrogates: Any, plan: Plan, shards: int) -> Iterator[Cluster]:
-    """One actor for each GPU, or for each CPU where there are none. `True` means the connection already made."""
-    ray = require("ray", "ray")
-    connecting = not ray.is_initialized()
-    if connecting and (not isinstance(address, str) or address.strip().lower() in ("", "local")):
-        raise InputError("jostle never starts a Ray cluster. Start one with `ray start --head`, and give its address.")
-    actors: list[Any] = []
-    try:
-        if connecting:
-            try:
-                ray.init(address=address, log_to_driver=False, logging_level="error")
-            except (ConnectionError, ValueError) as error:
-                raise InputError(f"No Ray cluster answers at {address}: {error}") from error
+    def _pickled(self, parts: object) -> bytes:
         for name in FILE_MODULES:  # workers cannot import the user's file
-            ray.cloudpickle.register_pickle_by_value(sys.modules[name])
-        resources = ray.available_resources()
-        gpus = int(resources.get("GPU", 0))
-        count = min(gpus or int(resources.get("CPU", 0)), shards)
-        if not count:
-            raise InputError("The Ray cluster has no free CPUs or GPUs. Add a worker node, or wait.")
-        options = {"num_cpus": 1, "num_gpus": int(gpus > 0), "max_restarts": _RETRIES, "max_task_retries": _RETRIES}
+            self._ray.cloudpickle.register_pickle_by_value(sys.modules[name])
         try:
-            setup = ray.put((model, surrogates, plan, count, gpus > 0))
-        except TypeError as error:
-            raise InputError(f"The model cannot be pickled, so it cannot be sent to Ray's workers: {error}") from error
-        actor = ray.remote(**options)(_Actor)
-        actors += [actor.remote() for _ in range(count)]
-        yield Cluster(ray, actors, setup)
-    finally:
-        for running in actors:
-            ray.kill(running)
-        if connecting:
-            ray.shutdown()
+            return bytes(self._ray.cloudpickle.dumps(parts))
+        except Exception as error:  # an object refuses with whatever error it likes
+            raise InputError(
+                f"The model cannot be pickled, so it cannot be sent to Ray's workers: {error}\n"
+                "Save the eager module with torch.export and give the .pt2 file, or run without Ray."
+            ) from error
+
+    def _next_reply(self, busy: dict[Any, Any], deadline: float = math.inf) -> tuple[Any, Reply]:
+        """Takes the first actor that answers out of `busy`."""
+        try:
+            while not (ready := self._ray.wait(list(busy), timeout=_LOOK_EVERY)[0]):
+                self._require_nodes()
+                if time.monotonic() > deadline:
+                    raise ModelError(
+                        f"Ray's workers did not start within {_LONGEST_START:.0f} s. See `ray status`, and run again."
+                    )
+            reply: Reply = self._ray.get(ready[0])
+        except (self._ray.exceptions.RayError, ConnectionError) as error:
+            raise ModelError(f"A Ray worker failed, and retries did not help: {error}") from error
+        actor = busy.pop(ready[0])
+        self._nodes[actor] = reply.node
+        return actor, reply
+
+    def _require_nodes(self) -> None:
+        """Ray waits without end for room to restart the actors of a lost node."""
+        alive = [node for node in self._ray.nodes() if node["Alive"]]
+        room = sum(node["Resources"].get(self._resource, 0) for node in alive)
+        lost = set(self._nodes.values()) - {node["NodeID"] for node in alive}
+        if lost or room < len(self._actors):
+            raise ModelError("A node of the Ray cluster was lost. Run again on the nodes that are left.")
