@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from jostle.data import images
-from jostle.data.delimited import as_csv, read_sheet
+from jostle.data.delimited import as_csv, from_csv
 from jostle.data.table_codec import TableCodec
 from jostle.evaluation.bench import recall
 from jostle.evaluation.plan import Plan
@@ -88,8 +88,8 @@ def _through_png(folder: Path, names: list[str], points: Tensor, threat: Threat)
 
 
 def _through_csv(path: Path, table: TableCodec, points: Tensor) -> tuple[list[list[Any]], Tensor]:
-    frame = table.decode(points.numpy())
-    rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-    # The leading count keeps a row of empty cells, and a table of one column, from being taken for padding.
-    write_atomically(path, as_csv([["#", *frame], *([number, *row] for number, row in enumerate(rows))]))
-    return rows, torch.from_numpy(table.parse([cells[1:] for cells in read_sheet(path).rows]))
+    rows = table.as_rows(points.numpy())
+    write_atomically(path, as_csv(rows))
+    again = torch.from_numpy(table.parse(from_csv(path.read_bytes())))
+    both_empty = torch.from_numpy(table.empty_cells(points.numpy()) & table.empty_cells(again.numpy()))
+    return rows, torch.where(both_empty, points, again)  # a file has one way to write None and NaN

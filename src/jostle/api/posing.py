@@ -89,9 +89,7 @@ def _open(x: Any, card: Card, question: Question) -> Any:
     if suffix not in tables.SUFFIXES:
         kinds = ", ".join(array_files.SUFFIXES + tables.SUFFIXES)
         raise InputError(f"{path} is of no kind that jostle reads. Give a folder of images, or one of: {kinds}.")
-    if suffix == ".parquet":
-        return tables.read_table(path)
-    sheet = read_sheet(path)
-    if question.features is None and not card.columns and images.file_column(sheet) is not None:
-        return images.open_listed(sheet, card, question.label)
-    return tables.from_sheet(sheet)
+    may_list_images = suffix != ".parquet" and question.features is None and not card.columns
+    if may_list_images and images.file_column(read_sheet(path, most_rows=20)) is not None:
+        return images.open_listed(read_sheet(path), card, question.label)
+    return tables.read_table(path, card, question.label)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.data.source import Source
 from jostle.data.table_codec import TableCodec
+from jostle.data.table_threat import ColumnLimits
 from jostle.models.options import ModelOptions
 from jostle.threat import Threat
 
@@ -41,7 +42,7 @@ class Problem:
     class_names: tuple[str, ...] = ()
     class_values: tuple[Any, ...] = ()  # where labels are not indices
     table: TableCodec | None = None
-    columns: list[Any] = field(default_factory=list)
+    columns: list[list[ColumnLimits]] = field(default_factory=list)  # of a table: one list for each radius
     label: str | None = None  # the name of a table's label column
     options: ModelOptions = field(default_factory=ModelOptions)
     wide: bool = False  # the user's bounds reach past 1

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ else:
 
 FORMAT_VERSION = 1
 MOST_BYTES = 4 * 2**20
-_MOST_CATEGORIES = 50  # a text column with more is taken for a name or an id
+_FOR_NUMBERS = ("bounds", "integer", "increase_only")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,33 @@ class Feature:
     immutable: bool | None = None
     integer: bool | None = None
     categorical: bool | list[Any] | None = None  # or the values that it may take
-    increase_only: bool = False
+    increase_only: bool | None = None
+
+    @property
+    def numeric_settings(self) -> list[str]:
+        """Those given that make sense only for numbers."""
+        given = {name: bool(getattr(self, name)) for name in _FOR_NUMBERS}
+        given["eps"] = self.eps is not None and not is_zero(self.eps) and share(self.eps) != 1
+        given["categorical = false"] = self.categorical is False
+        return [name for name, is_given in given.items() if is_given]
+
+
+@dataclass(frozen=True)
+class Features:
+    defaults: Feature
+    columns: dict[str, Feature]  # for each column that the model takes: its own entry, without the defaults
+    ignored: list[str]  # columns that have an entry, and that the model does not take
+
+    def of(self, name: str, numeric: bool) -> Feature:
+        """The defaults that suit the column, under its own entry. Its eps is only ever its own."""
+        unsuited = ("eps",) if numeric else ("eps", *_FOR_NUMBERS)
+        inherited = {key: value for key, value in vars(self.defaults).items() if key not in unsuited}
+        own = {key: value for key, value in vars(self.columns[name]).items() if value is not None}
+        return Feature(**inherited | own)
+
+
+def is_zero(eps: float | str) -> bool:
+    return eps == 0 or share(eps) == 0
 
 
 def share(eps: Any) -> float | None:
@@ -46,15 +73,21 @@ def share(eps: Any) -> float | None:
     raise InputError(f'eps is {eps!r}. Give a number, or a share of the range from "0%" to "100%".')
 
 
-def read_features(given: Any, columns: list[str], ignored: list[str]) -> dict[str, Feature]:
-    """`given` is a TOML file, or a mapping of the same form. Each column gets the defaults, then its own entry."""
+def read_features(given: Any, columns: list[str], every: list[str]) -> Features:
+    """`given` is a TOML file, or a mapping of the same form. The model takes `columns`, out of `every` one."""
     where, content = "features", given or {}
     if isinstance(given, str | Path):
+        if not Path(given).is_file():
+            raise InputError(f"There is no file {given}. Write one with: jostle features DATA")
         try:
             where, content = str(given), tomllib.loads(read_text(Path(given), MOST_BYTES))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{given} is not valid TOML: {error}") from None
+    if not isinstance(content, Mapping):
+        raise InputError(f"features is {content!r:.80}. Pass a TOML file, or a dict with 'defaults' and 'columns'.")
     parts = {plain(key): value for key, value in content.items()}
+    if len(parts) < len(content):
+        raise InputError(f"{where} has one section under two spellings, among {list(content)}. Merge them.")
     if not isinstance(version := parts.pop("formatversion", FORMAT_VERSION), int) or version > FORMAT_VERSION:
         raise InputError(
             f"{where} has format_version {version!r}, not the number {FORMAT_VERSION}. Correct it, or upgrade jostle."
@@ -63,13 +96,18 @@ def read_features(given: Any, columns: list[str], ignored: list[str]) -> dict[st
         key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)
     ]:
         raise InputError(f"{where} has {stray[0]!r} at its top. Put settings under [defaults] or [columns.NAME].")
-    defaults, own = _settings(f"{where}, [defaults]", parts.get("defaults", {})), {}
+    defaults = _settings(f"{where}, [defaults]", parts.get("defaults", {}))
+    own: dict[str, Feature] = {}
     for name, entry in parts.get("columns", {}).items():
-        column = find(name, columns)
-        if column is None and find(name, ignored) is None:
-            raise InputError(f"{where} names the column {name!r}, which the data lacks.{_suggestion(name, columns)}")
+        column = find(str(name), every)
+        if column is None:
+            suggestion = _suggestion(str(name), columns)
+            raise InputError(f"{where} names the column {name!r}, which the data lacks.{suggestion}")
+        if column in own:
+            raise InputError(f"{where} has two entries for the column {column!r}. Merge them.")
         own[column] = _settings(f"{where}, column {name!r}", entry)
-    return {column: Feature(**defaults | own.get(column, {})) for column in columns}
+    ignored = [column for column in own if column not in columns]
+    return Features(defaults, {column: own.get(column, Feature()) for column in columns}, ignored)
 
 
 def _suggestion(name: str, among: list[str]) -> str:
@@ -77,7 +115,7 @@ def _suggestion(name: str, among: list[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else f" The choices are: {', '.join(among[:30])}."
 
 
-def _settings(where: str, entry: Any) -> dict[str, Any]:
+def _settings(where: str, entry: Any) -> Feature:
     if not isinstance(entry, Mapping):
         raise InputError(f"{where} is {entry!r}. Give it settings, such as eps = 0.5 or immutable = true.")
     names, settings = [field.name for field in fields(Feature)], {}
@@ -95,24 +133,30 @@ def _settings(where: str, entry: Any) -> dict[str, Any]:
                 "[lowest, highest]",
                 pair and _is_number(value[0], -math.inf) and _is_number(value[1], value[0]),
             )
+        elif name == "categorical":
+            wanted = "true or false, or a list of values"
+            good = isinstance(value, bool) or (isinstance(value, list) and bool(value) and all(map(is_plain, value)))
         else:
-            wanted, good = "true or false", isinstance(value, bool | list if name == "categorical" else bool)
+            wanted, good = "true or false", isinstance(value, bool)
         if not good:
             raise InputError(f"{where} has {name} = {value!r}. Give {wanted}.")
+        if name in settings:
+            raise InputError(f"{where} gives {name} twice. Keep one.")
         settings[name] = value
-    return settings
+    share(settings.get("eps"))  # refuses text that is no share, also where it would be overridden
+    return Feature(**settings)
 
 
 def _is_number(value: Any, least: float) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and value >= least
+    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= least
 
 
 def is_numeric(values: Any) -> bool:
     return bool(values.dtype.kind in "iuf")
 
 
-def holds_names(values: Any) -> bool:
-    return not is_numeric(values) and values.nunique() > _MOST_CATEGORIES
+def is_plain(value: Any) -> bool:
+    return isinstance(value, str | int | float)
 
 
 def starting_file(frame: Any) -> str:
@@ -129,9 +173,12 @@ def starting_file(frame: Any) -> str:
         lines.append(f"\n[columns.{json.dumps(str(name), ensure_ascii=False)}]")
         if is_numeric(values) and len(present):
             whole = bool((present % 1 == 0).all())
-            lines.append(f"bounds = {[(int if whole else float)(end) for end in (present.min(), present.max())]}")
+            ends = [(int if whole else float)(end) for end in (present.min(), present.max())]
+            lines.append(
+                f"bounds = {ends}" if ends[0] < ends[1] else f"# Always {ends[0]} in the data: give it bounds."
+            )
             lines += ["integer = true"] * whole
         elif not is_numeric(values):
             lines.append("categorical = true")
-        lines.append(f"immutable = {json.dumps(holds_names(values))}")
+        lines.append("immutable = false")
     return "\n".join(lines) + "\n"

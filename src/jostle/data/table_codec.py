@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jostle.data.features import Feature, is_numeric
-from jostle.errors import InputError
 from jostle.extras import require
+
+MISSING_NUMBER = -(2.0**100)
+MISSING_CATEGORY = -1.0
+_NONE_CATEGORY = -2.0  # encoders tell None from NaN
 
 
 @dataclass(frozen=True)
@@ -18,15 +21,52 @@ class Column:
     missing: float  # stands for an empty cell, which no attack may change
     categories: list[Any] | None = None  # a cell holds the position of its value
     order: list[Any] | None = None  # of a pandas categorical, which boosted trees go by
+    ordered: bool = False
+    empty_is_none: bool = False  # the model knows empty cells only as None
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {value: code for code, value in enumerate(self.categories or ())}
+
+    @cached_property
+    def _values(self) -> Any:
+        """By code. Those of empty cells count from the end."""
+        return np.array([*(self.categories or ()), None, None if self.empty_is_none else math.nan], dtype=object)
+
+    def encode(self, cells: Any) -> Any:
+        if self.categories is None:
+            numbers = cells.to_numpy(float, na_value=math.nan)
+            return np.where(np.isnan(numbers), self.missing, numbers)
+        values = cells.to_numpy(object)
+        return np.array([_NONE_CATEGORY if value is None else self._codes.get(value, self.missing) for value in values])
+
+    def decode(self, codes: Any) -> Any:
+        if self.categories is None:
+            return np.where(codes == self.missing, math.nan, codes).astype(self.dtype)
+        pandas = require("pandas", "tables")
+        dtype = pandas.CategoricalDtype(self.order, self.ordered) if self.order else self.dtype
+        return pandas.Series(self._values[codes.round().astype(int)], dtype=dtype)
+
+    def is_empty(self, codes: Any) -> Any:
+        return codes == self.missing if self.categories is None else codes < 0
+
+    def as_cell(self, code: float) -> Any:
+        if self.is_empty(code):
+            return ""
+        if self.categories is not None:
+            return self.categories[round(code)]
+        return int(code) if self.dtype == "int64" else code
+
+    def parse(self, cells: tuple[str, ...]) -> list[float]:
+        if self.categories is None:
+            return [float(cell or self.missing) for cell in cells]
+        codes = {"": self.missing} | {str(value): code for value, code in self._codes.items()}
+        return [codes.get(cell, math.nan) for cell in cells]
 
 
 @dataclass(frozen=True)
 class TableCodec:
     columns: list[Column]
-
-    @staticmethod
-    def of(frame: Any, features: dict[str, Feature]) -> "TableCodec":
-        return TableCodec([_column(name, frame[name], features[name]) for name in frame])
 
     @staticmethod
     def from_json(columns: list[dict[str, Any]]) -> "TableCodec":
@@ -36,50 +76,19 @@ class TableCodec:
         return [asdict(column) for column in self.columns]
 
     def encode(self, frame: Any) -> Any:
-        matrix = np.empty((len(frame), len(self.columns)))
-        for position, column in enumerate(self.columns):
-            cells = frame[column.name]
-            if column.categories is not None:
-                codes = {value: code for code, value in enumerate(column.categories)}
-                cells = cells.astype(object).map(codes)
-            matrix[:, position] = cells.astype(float).fillna(column.missing)
-        return matrix
+        return np.column_stack([column.encode(frame[column.name]) for column in self.columns]).astype(float)
+
+    def decode(self, matrix: Any) -> Any:
+        columns = {column.name: column.decode(codes) for column, codes in zip(self.columns, np.asarray(matrix).T)}
+        return require("pandas", "tables").DataFrame(columns)
+
+    def empty_cells(self, matrix: Any) -> Any:
+        return np.column_stack([column.is_empty(codes) for column, codes in zip(self.columns, matrix.T)])
+
+    def as_rows(self, matrix: Any) -> list[list[Any]]:
+        """Cells to write to a file."""
+        return [[column.as_cell(code) for column, code in zip(self.columns, row)] for row in matrix.tolist()]
 
     def parse(self, rows: list[list[str]]) -> Any:
         """Cells as text, each read by what its column is known to hold."""
-        matrix = np.empty((len(rows), len(self.columns)))
-        for position, (column, cells) in enumerate(zip(self.columns, zip(*rows))):
-            codes = {str(value).strip(): code for code, value in enumerate(column.categories or ())}
-            matrix[:, position] = [codes.get(c, math.nan) if c and codes else c or column.missing for c in cells]
-        return matrix
-
-    def decode(self, matrix: Any) -> Any:
-        pandas, frame = require("pandas", "tables"), {}
-        for column, cells in zip(self.columns, np.asarray(matrix).T):
-            if column.categories is None:
-                frame[column.name] = np.where(cells == column.missing, math.nan, cells).astype(column.dtype)
-            else:
-                values = np.array([*column.categories, math.nan], dtype=object)[cells.round().astype(int)]
-                frame[column.name] = pandas.Series(
-                    values, dtype=pandas.CategoricalDtype(column.order) if column.order else column.dtype
-                )
-        return pandas.DataFrame(frame)
-
-
-def _column(name: str, cells: Any, feature: Feature) -> Column:
-    present = cells.dropna()
-    if cells.dtype.kind in "mM":
-        raise InputError(f"Column {name!r} holds dates or times. Convert it to numbers or text, as the model takes it.")
-    if is_numeric(cells) and not feature.categorical:
-        if not np.isfinite(present.astype(float)).all():
-            raise InputError(f"Column {name!r} holds infinity. Fill in or drop those rows.")
-        whole = cells.dtype.kind in "iu" and feature.integer is not False and len(present) == len(cells)
-        return Column(name, "int64" if whole else "float64", -(2.0**100))
-    if feature.categorical is False or feature.increase_only or feature.bounds:
-        raise InputError(f"Column {name!r} is given a numeric setting, but holds categories such as {cells.iloc[0]!r}.")
-    order = cells.cat.categories.tolist() if cells.dtype.name == "category" else None
-    seen = sorted(present.unique().tolist(), key=str)
-    allowed = feature.categorical if isinstance(feature.categorical, list) else seen
-    if stray := sorted(set(seen) - set(allowed), key=str):
-        raise InputError(f"Column {name!r} holds {stray[0]!r}, which is not among its categories {allowed}. Add it.")
-    return Column(name, cells.dtype.name, -1.0, allowed, order)
+        return np.column_stack([column.parse(cells) for column, cells in zip(self.columns, zip(*rows))]).astype(float)

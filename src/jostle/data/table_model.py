@@ -7,31 +7,43 @@ import numpy as np
 import torch
 from torch import nn
 
+from jostle.data.known_columns import columns_taken, known_by_name
 from jostle.data.table_codec import TableCodec
 from jostle.errors import InputError
 from jostle.models.card import Wrapper, card_of
 
 
 class TableModel(Wrapper):
-    """Functions, and models that know their columns by name, get a data frame. The rest get numbers."""
+    """Functions, and models that know their columns by name, get a data frame. The rest get an array."""
 
     def __init__(self, model: Any, codec: TableCodec) -> None:
         card = card_of(model)
         super().__init__(model, replace(card, arrays=True, shape=None))
-        self._codec, self._frames = codec, bool(card.columns) or not (card.arrays or isinstance(model, nn.Module))
-        words = [c.name for c in codec.columns if any(isinstance(value, str) for value in c.categories or ())]
-        if words and not self._frames:
-            raise InputError(f"Column {words[0]!r} holds text, and the model takes only numbers. Drop or encode it.")
-        if card.shape is not None and card.shape[-1:] not in ((None,), (len(codec.columns),)):
+        names = [column.name for column in codec.columns]
+        if card.shape is not None and not card.columns and card.shape[-1:] not in ((None,), (len(names),)):
             raise InputError(
                 f"The model takes {card.shape[-1]} columns and does not know their names. The table has "
-                f"{len(codec.columns)} besides the label: name the label with --label, and drop the others."
+                f"{len(names)} besides the label: name the label with --label, and drop the others."
             )
+        self._codec, self._taken = codec, columns_taken(card, names)
+        known = known_by_name(card, names)
+        is_function = not (card.arrays or isinstance(model, nn.Module))
+        self._frames = is_function or bool(card.columns) or any(k.dtype == "category" for k in card.known)
+        self._objects = any(k.holds_words or k.dtype == "object" for k in card.known)
+        for column in () if self._frames else codec.columns:
+            if any(isinstance(value, str) for value in column.categories or ()) and not known[column.name].holds_words:
+                raise InputError(
+                    f"Column {column.name!r} holds text, and the model takes only numbers. Drop or encode it."
+                )
 
     def __call__(self, matrix: Any) -> Any:
         frame = self._codec.decode(matrix)
+        if self.card.columns:
+            return self.inner(frame[self._taken].set_axis(list(self.card.columns), axis=1))
         if self._frames:
             return self.inner(frame)
+        if self._objects:
+            return self.inner(frame.to_numpy(object))
         numbers = frame.to_numpy(np.float64, copy=True)
         if not isinstance(self.inner, nn.Module):
             return self.inner(numbers)

@@ -1,53 +1,202 @@
-"""The constraints on a table's columns, as a threat."""
+"""The limits of a table's columns, as a threat."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from jostle.data.features import Feature, holds_names, share
+from jostle.data.features import Feature, is_zero, share
 from jostle.data.table_codec import Column, TableCodec
 from jostle.errors import InputError
 from jostle.threat import Threat
 
-
-def table_threat(frame: Any, x: Tensor, codec: TableCodec, features: dict[str, Feature], eps: Any) -> Threat:
-    """`eps` serves the columns that have none of their own. No query leaves the constraints, not even a probe."""
-    parts = [_limits(column, frame[column.name], features[column.name], eps) for column in codec.columns]
-    radius, lowest, highest, whole, rising = (torch.tensor([part], dtype=torch.float64) for part in zip(*parts))
-    if not (radius >= whole.clamp(min=1e-300)).any():
-        raise InputError("No column can change: each is immutable, or a whole number with an eps under 1. Raise eps.")
-    present = x != torch.tensor([column.missing for column in codec.columns], dtype=torch.float64)
-    lower = torch.where(present & (rising == 0), lowest, x)
-    upper, one = torch.where(present, highest, x), torch.ones(1, 1, dtype=torch.float64)
-    return Threat("linf", radius, lower, upper, present & (radius > 0), 0 * one, one, whole, x.dtype, confined=True)
+Eps = float | str | None
 
 
-def _limits(column: Column, cells: Any, feature: Feature, eps: Any) -> tuple[float, float, float, bool, bool]:
-    """The radius, the bounds, and whether values are whole and may only rise."""
-    name, present = column.name, cells.dropna()
-    frozen = not len(present) or (holds_names(cells) if feature.immutable is None else feature.immutable)
-    if column.categories is not None:
-        last = len(column.categories) - 1
-        return 0 if frozen else last, 0, last, True, False
+@dataclass(frozen=True)
+class ColumnLimits:
+    """What is searched in one column, at one radius."""
+
+    name: str
+    kind: Literal["number", "whole number", "category"]
+    fixed: bool
+    radius: float | None  # in the column's units; None for categories
+    radius_from: str  # for a fixed column, the reason
+    bounds: tuple[float, float] | None
+    bounds_from: Literal["features", "data"]
+    categories: int | None
+    increase_only: bool
+
+
+def column_limits(column: Column, cells: Any, feature: Feature, radii: list[Eps]) -> list[ColumnLimits]:
+    """One for each of the radii, which serve unless the column has its own eps."""
+    if feature.immutable and feature.eps is not None and not is_zero(feature.eps):
+        raise InputError(
+            f"Column {column.name!r} is immutable, so its eps would have no effect. Remove that, or give it "
+            "immutable = false."
+        )
+    radii = radii if feature.eps is None else [feature.eps] * len(radii)
+    if column.categories is None:
+        extent = _number_extent(column, cells, feature, radii)
+    else:
+        origin: Literal["features", "data"] = "features" if isinstance(feature.categorical, list) else "data"
+        extent = ColumnLimits(
+            name=column.name,
+            kind="category",
+            fixed=False,
+            radius=None,
+            radius_from="any category",
+            bounds=None,
+            bounds_from=origin,
+            categories=len(column.categories),
+            increase_only=False,
+        )
+    if reason := "immutable" if feature.immutable else _why_stuck(extent, cells):
+        return [_fixed(extent, reason)] * len(radii)
+    return [_with_radius(extent, eps, own=feature.eps is not None) for eps in radii]
+
+
+def _fixed(extent: ColumnLimits, reason: str) -> ColumnLimits:
+    return replace(extent, fixed=True, radius=None if extent.kind == "category" else 0.0, radius_from=reason)
+
+
+def _why_stuck(extent: ColumnLimits, cells: Any) -> str:
+    if not cells.count():
+        return "every cell is empty"
+    if extent.categories == 1:
+        return "only one category is known"
+    if extent.bounds is None:
+        return ""
+    if extent.bounds_from == "features" and extent.bounds[0] == extent.bounds[1]:
+        return "its bounds leave no room"
+    at_the_top = extent.increase_only and extent.bounds_from == "features" and cells.min() == extent.bounds[1]
+    return "it may only rise, and is at its upper bound" if at_the_top else ""
+
+
+def _number_extent(column: Column, cells: Any, feature: Feature, radii: list[Eps]) -> ColumnLimits:
+    """The limits, but for the radius."""
+    name, present = column.name, cells.dropna().astype(float)
+    fractions = present[present % 1 != 0]
+    if feature.integer and len(fractions):
+        raise InputError(f"Column {name!r} is said to be integer, but holds {fractions.iloc[0]}.")
+    # A flag or a count is often stored as floats, and a share of its range would never reach the next value.
+    counts = not len(fractions) and all(isinstance(eps, str) or eps == 0 for eps in radii)
+    whole = (cells.dtype.kind in "iu" or counts) if feature.integer is None else feature.integer
     least, most = (float(present.min()), float(present.max())) if len(present) else (0.0, 0.0)
-    lowest, highest = feature.bounds or (least, most)
+    lowest, highest = map(float, feature.bounds or (least, most))
     if len(present) and (least < lowest or most > highest):
         raise InputError(f"Column {name!r} ranges from {least:g} to {most:g}, outside its bounds {feature.bounds}.")
-    if feature.integer and (present % 1 != 0).any():
-        raise InputError(f"Column {name!r} is said to be integer, but holds {present[present % 1 != 0].iloc[0]}.")
-    whole = bool(feature.integer) or column.dtype == "int64"
-    if frozen:
-        return 0, least, most, False, False
-    radius: Any = eps if feature.eps is None else feature.eps
-    if radius is None:
-        raise InputError(f"Column {name!r} has no eps. Give one for all columns, such as 10%, or one in its features.")
-    if (part := share(radius)) is not None:
-        radius = part * (highest - lowest)
-    if not 0 <= radius < math.inf:
-        raise InputError(f"Column {name!r} has an eps of {radius}. Give a finite one from 0 up; a share needs bounds.")
+    if not feature.bounds and not feature.immutable and len(present) and least == most:
+        lowest, highest = _room_around(least, whole, radii)
     if whole:
-        radius = math.floor(radius + 1e-9)
-        lowest, highest = math.ceil(max(lowest, least - radius)), math.floor(min(highest, most + radius))
-    return radius, lowest, highest, whole, feature.increase_only
+        lowest, highest = -_floor(-lowest), _floor(highest)
+    return ColumnLimits(
+        name=name,
+        kind="whole number" if whole else "number",
+        fixed=False,
+        radius=None,
+        radius_from="",
+        bounds=(lowest, highest),
+        bounds_from="features" if feature.bounds else "data",
+        categories=None,
+        increase_only=bool(feature.increase_only),
+    )
+
+
+def _floor(value: float) -> float:
+    return float(math.floor(value)) if math.isfinite(value) else value
+
+
+def _room_around(value: float, whole: bool, radii: list[Eps]) -> tuple[float, float]:
+    """Bounds for a column that is constant in the data, which shows no range."""
+    reach = max((eps for eps in radii if isinstance(eps, int | float)), default=0)
+    if whole and not reach:
+        return (0.0, 1.0) if value in (0, 1) else (value - 1, value + 1)
+    return value - reach, value + reach
+
+
+def _with_radius(extent: ColumnLimits, eps: Eps, own: bool) -> ColumnLimits:
+    if eps is not None and is_zero(eps):
+        return _fixed(extent, "its own eps is 0" if own else "eps is 0")
+    if extent.bounds is None:
+        return extent
+    name, span = extent.name, extent.bounds[1] - extent.bounds[0]
+    if eps is None:
+        raise InputError(f"Column {name!r} has no eps. Give one for all columns, such as 10%, or one in its features.")
+    part = share(eps)
+    if part is not None and not 0 < span < math.inf:
+        seen = f"is always {extent.bounds[0]:g} in the data" if span == 0 else "has infinite bounds"
+        raise InputError(
+            f"Column {name!r} {seen}, so {eps} of its range means nothing. In its features, give it finite bounds, "
+            "an eps in its own units, or immutable = true."
+        )
+    radius = float(eps) if part is None else part * span
+    if not math.isfinite(radius):
+        raise InputError(f'Column {name!r} has an eps of {eps}. To allow any value within its bounds, give "100%".')
+    origin = f"{eps} of the bounds" if part is not None else "its own eps" if own else "eps"
+    if extent.kind == "number":
+        return replace(extent, radius=radius, radius_from=origin)
+    if part is None and radius < 1:
+        raise InputError(
+            f"Column {name!r} holds whole numbers, and an eps of {eps} is less than one step. Give a share such as "
+            '"10%", or in its features an eps from 1 up, integer = false or immutable = true.'
+        )
+    exact = round(radius, 9)
+    steps = math.floor(exact) if part is None else max(1, math.ceil(exact))
+    rounding = "" if steps == exact else ", rounded up" if steps > exact else ", rounded down"
+    return replace(extent, radius=float(steps), radius_from=origin + rounding)
+
+
+def table_threats(frame: Any, codec: TableCodec, columns: list[list[ColumnLimits]]) -> tuple[Threat, ...]:
+    """One for each list of limits. No query leaves them, not even a probe."""
+    ends = [limits.bounds or (0, (limits.categories or 1) - 1) for limits in columns[-1]]
+    lowest, highest = (_row(side) for side in zip(*ends))
+    lower, present = _limits_by_row(frame, codec, columns[-1], lowest)
+    whole = _row([limits.kind != "number" for limits in columns[-1]])
+    return tuple(
+        Threat(
+            norm="linf",
+            eps=_row([_reach(limits) for limits in at_radius]),
+            lower=lower,
+            upper=highest,
+            mask=present,
+            mean=_row([0]),
+            std=_row([1]),
+            density=whole,
+            dtype=torch.float64,
+            confined=True,
+        )
+        for at_radius in columns
+    )
+
+
+def _row(values: Any) -> Tensor:
+    return torch.tensor([values], dtype=torch.float64)
+
+
+def _reach(limits: ColumnLimits) -> float:
+    return 0 if limits.fixed else limits.radius or (limits.categories or 1) - 1
+
+
+def _limits_by_row(frame: Any, codec: TableCodec, columns: list[ColumnLimits], lowest: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower bounds, and which cells are not empty. Each has a single row unless the rows differ."""
+    with_gaps = [bool(frame[limits.name].hasnans) for limits in columns]
+    present = torch.ones(len(frame) if any(with_gaps) else 1, len(columns), dtype=torch.bool)
+    if not any(with_gaps) and not any(limits.increase_only for limits in columns):
+        return lowest, present
+    # Short cells make the largest matrices, and their values fit in half the room.
+    rising = [frame[limits.name].dropna().to_numpy(float) for limits in columns if limits.increase_only]
+    narrow = all((values.astype("float32") == values).all() for values in (lowest.numpy(), *rising))
+    lower = lowest.to(torch.float32 if narrow else torch.float64).repeat(len(frame), 1)
+    for position, (column, limits, has_gaps) in enumerate(zip(codec.columns, columns, with_gaps)):
+        if has_gaps or limits.increase_only:
+            codes = torch.from_numpy(column.encode(frame[column.name])).double()
+            empty = column.is_empty(codes)
+            # An empty cell has no bound. Its stand-in would become the origin of the grid, and swamp every value.
+            least = codes if limits.increase_only else lowest[0, position]
+            lower[:, position] = torch.where(empty, -math.inf, least)
+            if has_gaps:
+                present[:, position] = ~empty
+    return lower, present

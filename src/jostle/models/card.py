@@ -1,8 +1,31 @@
 """What a model's file, hub or server says about it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+
+def is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+@dataclass(frozen=True)
+class KnownColumn:
+    """What a model shows of a column that it was fitted on."""
+
+    holds: Literal["numbers", "text", "categories", "anything"] = "anything"
+    categories: tuple[Any, ...] = ()  # with None or NaN, if it met empty cells
+    dtype: Literal["object", "category", "category if text"] | None = None  # where it needs one
+    refuses_unknown: bool = False  # it raises on a value that is not among the categories
+
+    @property
+    def present(self) -> list[Any]:
+        return [value for value in self.categories if not is_empty(value)]
+
+    @property
+    def holds_words(self) -> bool:
+        return self.holds == "text" or any(isinstance(value, str) for value in self.categories)
 
 
 @dataclass(frozen=True)
@@ -17,6 +40,7 @@ class Card:
     shape: tuple[int | None, ...] | None = None  # of one input; None for an axis of any size
     takes_bytes: bool = False  # its inputs are uint8
     columns: tuple[str, ...] = ()
+    known: tuple[KnownColumn, ...] = ()  # one for each column in order, named or not
     classes: tuple[Any, ...] = ()  # the label value of each output column, where labels are not indices
     names: tuple[str, ...] = ()  # of the classes, for people
     synsets: tuple[str, ...] = ()

@@ -10,6 +10,9 @@ import numpy as np
 from jostle.errors import InputError
 from jostle.extras import require
 from jostle.models.card import Card
+from jostle.models.class_columns import one_hot, scores_each_class
+from jostle.models.decision import Decided
+from jostle.models.fitted_columns import known_columns, takes_documents
 
 # A .skops file names the types it needs. These packages hold models; anything else could run any code.
 _MODEL_PACKAGES = (
@@ -34,42 +37,33 @@ class Estimator:
                 "or LightGBM, pass the scikit-learn class and not the Booster."
             )
         self._estimator, classes = estimator, tuple(np.asarray(estimator.classes_).tolist())
-        self._method, output = _best_method(estimator)
+        self._method = next((name for name in ("predict_proba", "decision_function") if hasattr(estimator, name)), None)
+        self._documents = takes_documents(estimator)
         names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
         columns = () if names == tuple(f"Column_{n}" for n in range(len(names))) else names  # LightGBM makes these up
-        width = getattr(estimator, "n_features_in_", None)
+        width = 1 if self._documents else int(getattr(estimator, "n_features_in_", 0))
         self.card = Card(
             name=name or type(estimator).__name__,
             arrays=True,
-            output=output,
+            output="probabilities" if self._method == "predict_proba" else "logits",
             batch_size=4096,
-            shape=(int(width),) if width else None,
+            shape=(width,) if width else None,
             columns=columns,
+            known=known_columns(estimator, width),
             classes=classes,
         )
 
     def __call__(self, batch: Any) -> Any:
-        if self.card.columns and isinstance(batch, np.ndarray):
+        if self._documents:
+            batch = batch[:, 0]
+        elif self.card.columns and isinstance(batch, np.ndarray):
             batch = require("pandas", "tables").DataFrame(batch, columns=self.card.columns)
-        reply = np.asarray(getattr(self._estimator, self._method)(batch))
-        if self._method == "predict":
-            return (reply.reshape(-1, 1) == np.asarray(self._estimator.classes_)).astype(np.float32)
-        return reply
-
-
-def _best_method(estimator: Any) -> tuple[str, str]:
-    """The scores must lead to the class that `predict` gives. Where they may not, only `predict` is asked."""
-    last = estimator
-    while hasattr(last, "steps") or hasattr(last, "best_estimator_"):
-        last = last.steps[-1][1] if hasattr(last, "steps") else last.best_estimator_
-    if type(last).__name__ in ("SVC", "NuSVC"):  # they vote in pairs, and their probabilities are a separate fit
-        agrees = len(last.classes_) == 2 or (last.break_ties and last.decision_function_shape == "ovr")
-        return ("decision_function", "logits") if agrees else ("predict", "logits")
-    if "Threshold" not in type(last).__name__:
-        for method, output in (("predict_proba", "probabilities"), ("decision_function", "logits")):
-            if hasattr(estimator, method):
-                return method, output
-    return "predict", "logits"
+        labels = np.asarray(self._estimator.predict(batch)).reshape(-1)
+        if self._method is not None:
+            scores = np.asarray(getattr(self._estimator, self._method)(batch))
+            if scores_each_class(scores, self.card.classes):
+                return Decided(scores, labels)
+        return one_hot(labels, self.card.classes)
 
 
 def _belongs_in_a_model(name: str) -> bool:

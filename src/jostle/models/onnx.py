@@ -11,7 +11,9 @@ from jostle.errors import InputError
 from jostle.extras import require
 from jostle.fingerprint import Fingerprint
 from jostle.models.card import Card
-from jostle.models.replies import score_rank
+from jostle.models.class_columns import one_hot, scores_each_class
+from jostle.models.decision import Decided
+from jostle.models.onnx_graph import Graph
 
 _DTYPES = {
     "float": "float32",
@@ -19,6 +21,8 @@ _DTYPES = {
     "float16": "float16",
     "uint8": "uint8",
     "int64": "int64",
+    "int32": "int32",
+    "bool": "bool",
     "string": "object",
 }
 
@@ -42,37 +46,48 @@ class Onnx:
         self._dtypes = [_DTYPES.get(re.sub(r"tensor\((.*)\)", r"\1", entry.type), "") for entry in inputs]
         by_column = len(inputs) > 1 and all(entry.shape[1:] in ([], [1]) for entry in inputs)
         if not all(self._dtypes) or not (
-            by_column or (len(inputs) == 1 and self._dtypes[0] not in ("int64", "object"))
+            by_column or (len(inputs) == 1 and self._dtypes[0].startswith(("float", "uint8")))
         ):
             raise InputError(
                 f"{path} takes {[(entry.name, entry.type) for entry in inputs]}. jostle feeds one float or uint8 "
                 "tensor, or one input for each column of a table. Wrap it in a function: file.py:name."
             )
         sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape] or [None]
-        self._batch, self._output = sizes[0], self._choose_output(output_name)
-        classes = _declared_classes(path)
+        self._batch, graph = sizes[0], Graph(path)
+        self._output, self._label = self._choose_outputs(graph, output_name)
+        columns = {entry.name: dtype for entry, dtype in zip(inputs, self._dtypes)} if by_column else {}
         self.card = Card(
             name=path.name,
-            identity=str(Fingerprint(path.read_bytes(), output_name)),
+            identity=str(Fingerprint(path.read_bytes(), output_name, *graph.external_digests())),
             arrays=True,
             shape=None if by_column else tuple(sizes[1:]) or None,
             takes_bytes=self._dtypes == ["uint8"],
-            columns=tuple(entry.name for entry in inputs) if by_column else (),
-            classes=classes,
+            columns=tuple(columns),
+            known=graph.known_columns(columns),
+            classes=graph.classes(),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Onnx, (self._path.resolve(), self._output_name)
 
-    def _choose_output(self, wanted: str | None) -> str:
+    def _choose_outputs(self, graph: Graph, wanted: str | None) -> tuple[str, str | None]:
+        """The output to search by, and the one that holds the model's decision, if that is another."""
         outputs = {entry.name: entry for entry in self._session.get_outputs()}
-        ranks = {name: score_rank(name, "float" in e.type or "double" in e.type) for name, e in outputs.items()}
-        best = [name for name in outputs if (name == wanted if wanted else ranks[name] == max(ranks.values()))]
-        if len(best) != 1:
+        scores = [entry for entry in outputs.values() if "float" in entry.type or "double" in entry.type]
+        others = [name for name, entry in outputs.items() if entry not in scores and _is_one_column(entry)]
+        labels = [name for name in others if re.search("label|class|pred", name, re.I) or graph.comes_from_argmax(name)]
+        if wanted:
+            chosen = [name for name in outputs if name == wanted]
+        elif len(labels) > 1 or (scores and others and not labels):
+            chosen = []
+        else:
+            chosen = _named_as_scores(scores) if scores else labels or list(outputs)
+        if len(chosen) != 1:
             raise InputError(
-                f"{self._path} has the outputs {list(outputs)}. Say which holds the scores: --output-name."
+                f"{self._path} has the outputs {list(outputs)}. Say which holds the class scores or the labels: "
+                "--output-name."
             )
-        return str(best[0])
+        return chosen[0], labels[0] if len(labels) == 1 and chosen[0] not in others else None
 
     def __call__(self, batch: Any) -> Any:
         parts = [batch[[name]].to_numpy() for name in self.card.columns] or [batch]
@@ -80,30 +95,39 @@ class Onnx:
             entry.name: np.ascontiguousarray(part[:, 0] if len(entry.shape) == 1 and self.card.columns else part, dtype)
             for entry, part, dtype in zip(self._inputs, parts, self._dtypes)
         }
-        size, replies = self._batch or len(batch), []
+        names = [self._output, self._label] if self._label else [self._output]
+        size, scores, labels = self._batch or len(batch), [], []
         for start in range(0, len(batch), size):  # a short batch is padded with copies of its last row
             rows = np.arange(start, start + size).clip(max=len(batch) - 1) if self._batch else slice(None)
-            (reply,) = self._session.run([self._output], {name: part[rows] for name, part in feed.items()})
-            replies.append(self._as_array(reply)[: len(batch) - start])
-        return np.concatenate(replies)
+            reply = self._session.run(names, {name: part[rows] for name, part in feed.items()})
+            scores.append(self._as_array(reply[0])[: len(batch) - start])
+            labels += [label.reshape(-1)[: len(batch) - start] for label in reply[1:]]
+        if not labels:
+            return np.concatenate(scores)
+        return _with_decision(np.concatenate(scores), np.concatenate(labels), self.card.classes)
 
     def _as_array(self, reply: Any) -> Any:
         classes = self.card.classes
         if isinstance(reply, list):  # ZipMap: a dict for each row, by class value
             return np.array([[row[value] for value in classes or sorted(row)] for row in reply], dtype=np.float32)
         if classes and reply.dtype.kind != "f":
-            return (reply.reshape(-1, 1) == np.array(classes)).astype(np.float32)
+            return one_hot(reply, classes)
         return reply
 
 
-def _declared_classes(path: Path) -> tuple[Any, ...]:
-    """The class values in a graph converted from scikit-learn, which lists them on a node or as a constant."""
-    onnx = require("onnx", "onnx")
-    graph = onnx.load(path, load_external_data=False).graph
-    for node in reversed(graph.node):
-        for attribute in node.attribute:
-            if attribute.name.startswith("classlabels_") and (attribute.ints or attribute.strings):
-                return tuple(attribute.ints) or tuple(name.decode() for name in attribute.strings)
-    lookups = {node.input[0] for node in graph.node if node.op_type == "ArrayFeatureExtractor"}
-    lists = [constant for constant in graph.initializer if constant.name in lookups and "classes" in constant.name]
-    return tuple(onnx.numpy_helper.to_array(lists[0]).flatten().tolist()) if lists else ()
+def _with_decision(scores: Any, labels: Any, classes: tuple[Any, ...]) -> Any:
+    return one_hot(labels, classes) if classes and not scores_each_class(scores, classes) else Decided(scores, labels)
+
+
+def _is_one_column(entry: Any) -> bool:
+    return entry.type != "tensor(bool)" and entry.shape[1:] in ([], [1])
+
+
+def _named_as_scores(outputs: list[Any]) -> list[str]:
+    """Those that could hold the class scores. Logits and probabilities of one shape are the same scores twice."""
+    named = [entry for entry in outputs if re.search("logit|prob|softmax|score", entry.name, re.I)]
+    logits = [entry for entry in named if "logit" in entry.name.lower()]
+    probabilities = [entry for entry in named if re.search("prob|softmax", entry.name, re.I)]
+    if len(named) == 2 and len(logits) == len(probabilities) == 1 and named[0].shape[1:] == named[1].shape[1:]:
+        named = logits
+    return [entry.name for entry in named or outputs]

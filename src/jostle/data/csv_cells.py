@@ -1,0 +1,64 @@
+"""The cells of a CSV file as text, packed so that a large file fits in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from jostle.data.delimited import Layout, data_records
+from jostle.errors import InputError
+from jostle.extras import require
+
+_CELLS_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column."""
+
+    layout: Layout
+    name: str
+    spellings: Any  # a pyarrow array of the different texts, in the order in which they first appear
+    codes: Any  # for each row, the position of its text
+
+    def refusal(self, spelling: int, reason: str) -> InputError:
+        row = int((self.codes == spelling).argmax())
+        line = next(islice(data_records(self.layout), row, None)).line
+        text = self.spellings[int(spelling)].as_py()
+        return InputError(f"{self.layout.path}, line {line}: {text!r} in column {self.name!r} {reason}")
+
+
+def read_cells(layout: Layout, names: dict[int, str]) -> Iterator[Cells]:
+    """The columns at these positions."""
+    arrow = require("pyarrow", "tables")
+    pieces: dict[int, list[Any]] = {position: [] for position in names}
+    for chunk in _chunks(layout, list(names)):
+        for position in names:
+            pieces[position].append(arrow.array(chunk[position].to_numpy(), arrow.string()))
+    for position, name in names.items():
+        encoded = arrow.concat_arrays(pieces.pop(position)).dictionary_encode()
+        codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+        yield Cells(layout, name, encoded.dictionary, codes)
+        arrow.default_memory_pool().release_unused()
+
+
+def _chunks(layout: Layout, positions: list[int]) -> Iterator[Any]:
+    skipped, following, rows = set[int](), 0, 0
+    for record in data_records(layout):
+        skipped.update(range(following, record.number))
+        following, rows = record.number + 1, rows + 1
+    with layout.path.open(encoding="utf-8-sig", newline="") as file:
+        yield from require("pandas", "tables").read_csv(
+            file,
+            sep=layout.separator,
+            skipinitialspace=layout.spaced_quotes,
+            header=None,
+            usecols=positions,
+            skiprows=skipped,
+            nrows=rows,
+            dtype=object,
+            na_filter=False,
+            chunksize=max(1, _CELLS_AT_ONCE // len(layout.header)),
+        )

@@ -1,0 +1,87 @@
+"""A CSV file as a data frame. A cell means what `pandas.read_csv` makes of it, unless the model knows better."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jostle.data import csv_numbers
+from jostle.data.csv_cells import Cells, read_cells
+from jostle.data.csv_numbers import EMPTY
+from jostle.data.delimited import find, find_layout, unescaped
+from jostle.data.known_columns import Vocabulary, known_by_name
+from jostle.extras import require
+from jostle.models.card import Card, KnownColumn
+
+PACKED = "jostle.packed"  # in a frame's attrs: its categorical dtypes only save memory
+_TRUTH = {"true": True, "false": False}
+
+
+def read_csv_table(path: Path, card: Card, label: str | None) -> Any:
+    layout = find_layout(path)
+    names = {position: name or f"Unnamed: {position}" for position, name in enumerate(layout.header)}
+    names = {position: name for position, name in names.items() if layout.header[position] or name in card.columns}
+    label = label and find(label, list(names.values()))
+    known = known_by_name(card, [name for name in names.values() if name != label])
+    if label:
+        known[label] = KnownColumn(categories=card.classes or card.names)
+    columns = {cells.name: cells for cells in read_cells(layout, names)}
+    styles = {name: csv_numbers.styles_of(cells) for name, cells in columns.items()}
+    numeric = [name for name in known if styles[name] and not known[name].holds_words]
+    shown = {styles[name][0] for name in columns if len(styles[name]) == 1}
+    frame = {}
+    for name in names.values():
+        cells = columns.pop(name)
+        if name in numeric:
+            frame[name] = csv_numbers.as_numbers(cells, styles[name], shown)
+        else:
+            frame[name] = _packed(cells, _meaning(cells, known[name]) if name in known else _text)
+        require("pyarrow", "tables").default_memory_pool().release_unused()
+    table = require("pandas", "tables").DataFrame(frame, copy=False)
+    table.attrs[PACKED] = True
+    return table
+
+
+def _meaning(cells: Cells, known: KnownColumn) -> Callable[[str], Any]:
+    """For a column that is not all numbers, or that the model knows as words."""
+    if known.holds_words:
+        vocabulary = Vocabulary(known.categories)
+        return lambda spelling: _category(spelling, vocabulary)
+    if known.holds == "numbers" or known.categories:
+        if _are_truths(cells, str.strip):
+            return lambda spelling: _TRUTH.get(spelling.strip().lower())
+        reason = "is not a number, and the model takes numbers there. Correct the cell, or leave it empty."
+        raise cells.refusal(csv_numbers.first_non_number(cells), reason)
+    if _are_truths(cells, str):
+        return lambda spelling: _TRUTH.get(spelling.lower())
+    if csv_numbers.is_numbers_with_slips(cells):
+        reason = "is not like the rest: the column holds numbers. Correct the cell, or leave it empty."
+        raise cells.refusal(csv_numbers.first_non_number(cells), reason)
+    return _text
+
+
+def _are_truths(cells: Cells, tidy: Callable[[str], str]) -> bool:
+    spellings = (tidy(spelling.as_py()) for spelling in cells.spellings)
+    return all(spelling.lower() in _TRUTH or spelling in EMPTY for spelling in spellings)
+
+
+def _text(spelling: str) -> str | None:
+    return None if spelling in EMPTY else unescaped(spelling)
+
+
+def _category(spelling: str, vocabulary: Vocabulary) -> Any:
+    for text in (unescaped(spelling), spelling):
+        if text in vocabulary and (text or not vocabulary.knows_empty_cells):
+            return text
+    if spelling in EMPTY:
+        return vocabulary.respelt(spelling) if spelling else None
+    respelt = vocabulary.respelt(unescaped(spelling))
+    return unescaped(spelling) if respelt is None else respelt
+
+
+def _packed(cells: Cells, meaning: Callable[[str], Any]) -> Any:
+    pandas = require("pandas", "tables")
+    values = np.array([meaning(spelling) for spelling in cells.spellings.to_pylist()], dtype=object)
+    codes, categories = pandas.factorize(values)
+    return pandas.Categorical.from_codes(codes[cells.codes], pandas.Index(categories, dtype=object))
