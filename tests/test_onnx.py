@@ -1,14 +1,21 @@
 """An exported file gets the figure of the model that it came from."""
 
 import numpy as np
+import onnx
+import pandas as pd
 import pytest
 import torch
 from helpers import Around
 from onnxruntime import quantization
 from skl2onnx import to_onnx
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from table_helpers import ODD, WAVE, cycled, encoding_pipeline, evaluate, fit
 
 import jostle
+from jostle.fingerprint import Fingerprint
+from jostle.models.onnx import Onnx
 
 SETTINGS = {"eps": 20 / 255, "budget": 1500, "effort": "quick"}
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -92,3 +99,51 @@ def test_an_archive_that_unpacks_to_too_much(case, tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "big.npz", x=np.zeros((9000, 3, 8, 8)), y=np.zeros(9000))
     with pytest.raises(jostle.InputError, match=r"limit for \.npz"):
         jostle.evaluate(case[3], tmp_path / "big.npz", eps=0.1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "classes"),
+    [
+        (SVC(), [5, 7]),
+        (SVC(), ["a", "b", "c", "d"]),
+        (BaggingClassifier(n_estimators=2, random_state=0), ["no", "yes"]),
+        (VotingClassifier([("only", LogisticRegression())], voting="soft", flatten_transform=False), [5, 7, 9]),
+        (StackingClassifier([("only", LogisticRegression())], cv=2), ["no", "yes"]),
+    ],
+)
+def test_the_label_output_decides(tmp_path, estimator, classes):
+    x, y = np.c_[WAVE, WAVE[::-1]].astype("float32"), np.array(classes)[WAVE.argsort().argsort() * len(classes) // 24]
+    options = {} if isinstance(estimator, SVC) else {"zipmap": False}
+    (tmp_path / "m.onnx").write_bytes(to_onnx(estimator.fit(x, y), x[:1], options=options).SerializeToString())
+    report = jostle.evaluate(tmp_path / "m.onnx", x, y, eps=0.3, bounds=(-2, 2), budget=200, effort="quick")
+    assert report.robust_accuracy < report.clean_accuracy == pytest.approx(estimator.score(x, y))
+
+
+def test_renamed_columns_and_the_graphs_own_categories(tmp_path):
+    table = pd.DataFrame({"len (cm)": WAVE, "zip": cycled("01234", "00501"), "job": cycled(*"abc"), "y": ODD})
+    plain = table.rename(columns={"len (cm)": "len__cm_"}).astype({"zip": object, "job": object})
+    graph = to_onnx(fit(encoding_pipeline("job", "zip"), plain), plain.drop(columns="y")[:1])
+    (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
+    table[table.y == 0].to_csv(tmp_path / "t.csv", index=False)
+    features = {"columns": {"len (cm)": {"immutable": True}}}
+    report = evaluate(tmp_path / "m.onnx", tmp_path / "t.csv", features=features)
+    assert (report.clean_accuracy, report.robust_accuracy, report.changed_columns["len (cm)"]) == (1, 0, 0)
+
+
+def test_external_weights_are_part_of_the_identity(case, tmp_path):
+    file, weights = tmp_path / "m.onnx", tmp_path / "m.data"
+    assert Onnx(case[3]).card.identity == str(Fingerprint(case[3].read_bytes(), None))
+    onnx.save(onnx.load(case[3]), file, save_as_external_data=True, location=weights.name)
+    before = Onnx(file).card.identity
+    weights.write_bytes(bytes(8) + weights.read_bytes()[8:])
+    assert Onnx(file).card.identity != before
+
+
+@pytest.mark.parametrize("names", [["output", "17"], ["a", "b"], ["reject_score", "logits"]])
+def test_several_outputs_that_could_be_the_scores(case, tmp_path, names):
+    model, x, y, _, plain = case
+    both = Around(model, lambda model, x: (x.flatten(1)[:, :16], model(x))).eval()
+    torch.onnx.export(both, (x,), tmp_path / "m.onnx", output_names=names, dynamo=False)
+    with pytest.raises(jostle.InputError, match="--output-name"):
+        Onnx(tmp_path / "m.onnx")
+    assert jostle.evaluate(Onnx(tmp_path / "m.onnx", names[1]), x, y, eps=0).clean_accuracy == plain.clean_accuracy

@@ -1,0 +1,58 @@
+"""Small tables and pipelines, and a way to see what a model is asked."""
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import jostle
+from jostle.api.posing import pose
+from jostle.api.problem import Question
+from jostle.models.card import card_of
+from jostle.models.loading import as_model
+
+ROWS = 24
+WAVE = np.sin(np.arange(ROWS) * 2.3).round(3)
+ODD = np.arange(ROWS) % 2
+
+
+def cycled(*values, dtype=None):
+    return pd.Series([values[row % len(values)] for row in range(ROWS)], dtype=dtype)
+
+
+def encoding_pipeline(*encoded, unknown="error"):
+    encode = make_column_transformer((OneHotEncoder(handle_unknown=unknown), list(encoded)), remainder="passthrough")
+    return make_pipeline(encode, LogisticRegression(C=100, max_iter=500))
+
+
+def fit(model, table):
+    return model.fit(table.drop(columns="y"), table.y)
+
+
+def score(model, table):
+    return model.score(table.drop(columns="y"), table.y)
+
+
+def evaluate(model, data, **keywords):
+    return jostle.evaluate(model, data, **{"label": "y", "effort": "quick", "budget": 150} | keywords)
+
+
+def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows), 2))):
+    """By name, at the last of the radii."""
+    unset = dict.fromkeys(Question.__dataclass_fields__)
+    question = Question(**unset | {"radii": list(radii) or [None], "norm": "linf", "features": features})
+    return {column.name: column for column in pose(model, table, None, question).columns[-1]}
+
+
+class Watched:
+    """A model that keeps its queries."""
+
+    def __init__(self, model):
+        self._model, self.asked = as_model(model), []
+        self.card = card_of(self._model)
+
+    def __call__(self, rows):
+        self.asked.append(rows)
+        return self._model(rows)
