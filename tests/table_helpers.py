@@ -12,6 +12,7 @@ from jostle.api.posing import pose
 from jostle.api.problem import Question
 from jostle.models.card import card_of
 from jostle.models.loading import as_model
+from jostle.models.options import ModelOptions
 
 ROWS = 24
 WAVE = np.sin(np.arange(ROWS) * 2.3).round(3)
@@ -42,7 +43,8 @@ def evaluate(model, data, **keywords):
 def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows), 2))):
     """By name, at the last of the radii."""
     unset = dict.fromkeys(Question.__dataclass_fields__)
-    question = Question(**unset | {"radii": list(radii) or [None], "norm": "linf", "features": features})
+    given = {"radii": list(radii) or [None], "norm": "linf", "features": features, "options": ModelOptions()}
+    question = Question(**unset | given)
     return {column.name: column for column in pose(model, table, None, question).columns[-1]}
 
 

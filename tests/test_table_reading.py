@@ -27,6 +27,7 @@ import jostle
 from jostle.data.csv_numbers import EMPTY
 from jostle.data.table_codec import TableCodec
 from jostle.data.tables import read_table
+from jostle.models.estimator import load_estimator
 
 SPELLINGS = {
     "leading spaces": (" cook", " clerk", " pilot"),
@@ -207,3 +208,9 @@ def test_harmless_types_in_a_skops_file(tmp_path, model):
     table = pd.DataFrame({"wave": WAVE, "job": cycled("cook", "clerk", dtype="category"), "y": ODD})
     skops.io.dump(fit(model, table), tmp_path / "m.skops")
     assert evaluate(tmp_path / "m.skops", table, eps="1%").clean_accuracy == pytest.approx(score(model, table))
+
+
+def test_a_distribution_in_a_skops_file_is_never_built(tmp_path):
+    """scipy would run the source code in its state."""
+    skops.io.dump(RandomizedSearchCV(LogisticRegression(), {"C": scipy.stats.uniform()}), tmp_path / "m.skops")
+    assert load_estimator(tmp_path / "m.skops").param_distributions == {"C": None}

@@ -1,6 +1,5 @@
 """scikit-learn estimators and pipelines, and whatever shares their interface."""
 
-import pydoc
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,7 @@ from jostle.models.card import Card
 from jostle.models.class_columns import one_hot, scores_each_class
 from jostle.models.decision import Decided
 from jostle.models.fitted_columns import known_columns, takes_documents
-
-# A .skops file names the types it needs. These packages hold models; anything else could run any code.
-_MODEL_PACKAGES = (
-    "sklearn.",
-    "xgboost.core.Booster",
-    "xgboost.sklearn.",
-    "lightgbm.basic.Booster",
-    "lightgbm.sklearn.",
-)
-_PLAIN_TYPES = ("numpy.dtype", "collections.OrderedDict", "collections.defaultdict")
+from jostle.models.skops_files import load_skops
 
 
 def is_estimator(model: Any) -> bool:
@@ -66,24 +56,6 @@ class Estimator:
         return one_hot(labels, self.card.classes)
 
 
-def _belongs_in_a_model(name: str) -> bool:
-    """Judged by where it was defined: a module also holds whatever it imports, such as ways to start a program."""
-    if not name.startswith(_MODEL_PACKAGES):
-        return name in _PLAIN_TYPES
-    found = pydoc.locate(name)
-    homes = _MODEL_PACKAGES if isinstance(found, type) else ("sklearn.feature_selection.", "sklearn.metrics.")
-    return f"{getattr(found, '__module__', '')}.{getattr(found, '__name__', '')}".startswith(homes)
-
-
 def load_estimator(path: Path) -> Any:
     """joblib and pickle files run code as they load, so they are read only when the user names one."""
-    if path.suffix.lower() != ".skops":
-        return joblib.load(path)
-    skops = require("skops.io", "tables")
-    needed = skops.get_untrusted_types(file=path)
-    if unknown := [name for name in needed if not _belongs_in_a_model(name)]:
-        raise InputError(
-            f"{path} needs {', '.join(unknown)}, which could run any code. If you trust the file, load it with "
-            "skops.io.load in a Python file, and name that as file.py:name."
-        )
-    return skops.load(path, trusted=needed)
+    return load_skops(path) if path.suffix.lower() == ".skops" else joblib.load(path)

@@ -127,9 +127,9 @@ class Threat:
     def check_statistics_fit(self, x: Tensor) -> None:
         """Catch raw data that was declared to be standardised: eps would be wrong by a factor of 1/std."""
         lower, upper = float(self.lower.min()), float(self.upper.max())
-        darkest = float(((self.lower - self.mean) / self.std).max())
         if not self.standardised or not math.isfinite(upper - lower):
             return
+        darkest = float(((self.lower - self.mean) / self.std).max())
         if not x.numel() or darkest > lower - 0.1 * (upper - lower) or x.min() < lower or x.max() > upper:
             return
         message = (
