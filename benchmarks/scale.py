@@ -67,6 +67,44 @@ def growth():
     row("Ratio", *(large / small for small, large in zip(*runs)))
 
 
+_CSV_CELLS = {
+    "Decimals": lambda random, shape: random.normal(size=shape).round(6),
+    "Single digits": lambda random, shape: random.integers(0, 10, shape),
+}
+
+
+def _set_up(path):
+    """In a process of its own, for the peak memory. The run is stopped where its first query would be."""
+
+    def stop(progress):
+        print(json.dumps([time.perf_counter() - start, resident_megabytes("VmHWM"), before]))
+        sys.exit()
+
+    before, start = resident_megabytes("VmRSS"), time.perf_counter()
+    jostle.evaluate(lambda rows: rows[["c0", "c1"]].to_numpy(float), path, label="y", eps="10%", progress=stop)
+
+
+def large_csv():
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.csv
+
+    titles = "Seconds", "Peak MiB of the process", "Times the file", "Of which MiB for the imports"
+    table("Setting up a run on a 237 MiB CSV of 40 columns, with empty cells", "Cells", *titles)
+    for name, draw in _CSV_CELLS.items():
+        random = np.random.default_rng(0)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "large.csv")
+            with path.open("wb") as file:
+                while file.tell() < 237 * 2**20:
+                    block = {f"c{n}": cells for n, cells in enumerate(draw(random, (40, 5000)))}
+                    block["c2"] = pa.array(block["c2"], mask=random.random(5000) < 0.01)
+                    block["y"] = random.integers(0, 2, 5000)
+                    pyarrow.csv.write_csv(pa.table(block), file, pyarrow.csv.WriteOptions(not file.tell()))
+            seconds, peak, imports = json.loads(subprocess.check_output([sys.executable, __file__, "_set_up", path]))
+            row(name, round(seconds), peak, peak * 2**20 / path.stat().st_size, imports)
+
+
 def _on_cluster(workers):
     """The clock starts when two shards have finished, so that start-up is left out."""
     ray_cluster.start(int(workers))
@@ -124,4 +162,4 @@ if __name__ == "__main__":
     if sys.argv[1:] and sys.argv[1].startswith("_"):
         globals()[sys.argv[1]](*sys.argv[2:])
     else:
-        main(__doc__, share_in_model, accelerators, growth, ray_workers, driver, gpu)
+        main(__doc__, share_in_model, accelerators, growth, large_csv, ray_workers, driver, gpu)

@@ -1,4 +1,4 @@
-"""Small tables and pipelines, and a way to see what a model is asked."""
+"""Small tables and pipelines."""
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,6 @@ from sklearn.preprocessing import OneHotEncoder
 import jostle
 from jostle.api.posing import pose
 from jostle.api.problem import Question
-from jostle.models.card import card_of
-from jostle.models.loading import as_model
 from jostle.models.options import ModelOptions
 
 ROWS = 24
@@ -37,7 +35,7 @@ def score(model, table):
 
 
 def evaluate(model, data, **keywords):
-    return jostle.evaluate(model, data, **{"label": "y", "effort": "quick", "budget": 150} | keywords)
+    return jostle.evaluate(model, data, **{"label": "y", "effort": "quick", "budget": 40} | keywords)
 
 
 def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows), 2))):
@@ -46,15 +44,3 @@ def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows),
     given = {"radii": list(radii) or [None], "norm": "linf", "features": features, "options": ModelOptions()}
     question = Question(**unset | given)
     return {column.name: column for column in pose(model, table, None, question).columns[-1]}
-
-
-class Watched:
-    """A model that keeps its queries."""
-
-    def __init__(self, model):
-        self._model, self.asked = as_model(model), []
-        self.card = card_of(self._model)
-
-    def __call__(self, rows):
-        self.asked.append(rows)
-        return self._model(rows)

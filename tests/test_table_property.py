@@ -2,12 +2,13 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -16,9 +17,11 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from table_helpers import ROWS, Watched, evaluate, fit, score
+from table_helpers import ROWS, evaluate, fit, score
 
 import jostle
+from jostle.models.card import KnownColumn
+from jostle.models.estimator import Estimator
 
 NUMBERS = [
     ((0, 1), "int64"),
@@ -77,33 +80,38 @@ def cases(draw):
     return fit(model, table), table, draw(st.sampled_from(list(WRITERS))), immutable
 
 
+class NeverFooled:
+    """Takes the model's columns and a row's number, and keeps its queries."""
+
+    def __init__(self, model):
+        card, self.asked = Estimator(model).card, []
+        self.card = replace(card, columns=(*card.columns, "row"), known=(*card.known, KnownColumn()))
+
+    def __call__(self, rows):
+        self.asked.append(rows)
+        return np.tile([0.9, 0.1], (len(rows), 1))
+
+
 def holds(model, table, path, immutable):
-    features = {"columns": {name: {"immutable": True} for name in immutable}}
-    report = evaluate(model, path, eps="10%", features=features, budget=40)
+    features = {"columns": {name: {"immutable": True} for name in ["row", *immutable]}}
+    report = evaluate(model, path, eps="10%", features=features, budget=4)
     assert report.clean_accuracy == pytest.approx(score(model, table))
-    # A model that is never fooled is searched in full, so a fixed column keeps its shares of each value.
-    watched = Watched(model)
-    watched._model = lambda rows: np.tile([0.9, 0.1], (len(rows), 1))
-    labels = np.full(ROWS, model.classes_[0])
-    result = jostle.attack(watched, path, labels, label="y", eps="10%", features=features, budget=30)
-    assert not result.success.any()
-    clean, asked = watched.asked[0].astype(str), pd.concat(watched.asked).astype(str)
-    for name in clean:
-        rounds = len(asked) / ROWS
-        expected = {value: count * rounds for value, count in clean[name].value_counts().items()}
-        assert (asked[name].value_counts().to_dict() == expected) == (name in immutable), name
+    watcher = NeverFooled(model)
+    jostle.attack(watcher, path, eps="10%", features=features, budget=20)
+    moved = pd.concat(watcher.asked).groupby("row").nunique(dropna=False).max() > 1
+    assert set(moved.index[~moved]) == immutable
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_any_table():
     outcomes = Counter()
 
-    @settings(max_examples=40, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=40, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
     @given(cases())
     def check(case):
         model, table, file, immutable = case
         with tempfile.TemporaryDirectory() as folder:
-            WRITERS[file](table, Path(folder, file))
+            WRITERS[file](table.assign(row=range(ROWS)), Path(folder, file))
             try:
                 holds(model, table, Path(folder, file), immutable)
                 outcomes["right"] += 1

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
-from table_helpers import ODD, ROWS, WAVE, Watched, cycled, encoding_pipeline, evaluate, fit, limits
+from table_helpers import ODD, ROWS, WAVE, cycled, encoding_pipeline, evaluate, fit, limits
 
 import jostle
 from jostle.data.features import starting_file
@@ -25,9 +25,14 @@ def test_a_flag_flips_at_any_share(dtype):
 
 def test_whole_numbers_move_beside_an_empty_cell():
     table = pd.DataFrame({"count": cycled(None, 3, 4, dtype="Int64"), "y": cycled(0, 0, 1)})
-    model = Watched(lambda rows: rows["count"].fillna(0).to_numpy()[:, None] - 3.5)
+    asked = []
+
+    def model(rows):
+        asked.append(rows)
+        return rows[["count"]].fillna(0).to_numpy() - 3.5
+
     assert evaluate(model, table, eps=1).robust.tolist() == table["count"].isna().tolist()
-    assert set(pd.concat(model.asked)["count"].dropna()) == {3, 4}
+    assert set(pd.concat(asked)["count"].dropna()) == {3, 4}
 
 
 def test_each_column_says_what_was_searched():

@@ -18,6 +18,8 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
     if cells.dtype.kind in "mM":
         raise _not_plain(name, "dates or times")
     feature = features.of(name, numeric=False)
+    if known.candidates and feature.categorical is not False:
+        known = _placed(cells, known)
     if is_numeric(cells) and not feature.categorical and not _takes_categories(name, feature, known):
         return _number_column(name, cells, features.of(name, numeric=True))
     if settings := feature.numeric_settings:
@@ -26,6 +28,14 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
             f"{cells.iloc[:1].tolist()[0]!r}. Remove it: a category may become any other, unless it is immutable."
         )
     return _category_column(name, cells, feature, known, own_order=cells.dtype.name == "category" and not packed)
+
+
+def _placed(cells: Any, known: KnownColumn) -> KnownColumn:
+    """The model's categorical that this column is, going by its values."""
+    seen = set(cells.dropna().unique().tolist())
+    closest = max(known.candidates, key=lambda categories: (len(seen & set(categories)), -len(categories)))
+    fits = seen <= set(closest) or any(isinstance(value, str) for value in seen)
+    return KnownColumn("categories", closest, "category") if fits else known
 
 
 def _not_plain(name: str, what: str) -> InputError:
@@ -67,13 +77,12 @@ def _category_column(name: str, cells: Any, feature: Feature, known: KnownColumn
     categories = sorted(dict.fromkeys([*(known.present or declared or truths), *seen]), key=str)
     if isinstance(feature.categorical, list):
         categories = _listed(name, feature.categorical, categories, seen, known)
-    as_categorical = known.dtype == "category" or (known.dtype == "category if text" and not truths)
     if known.dtype == "category" and not (known.present or own_order):
         raise InputError(
             f"The model takes {name!r} as a pandas categorical, and did not keep its categories. Give a DataFrame or "
             "a Parquet file with the dtype that it was fitted on."
         )
-    if as_categorical or own_order:
+    if known.dtype == "category" or own_order:
         first = known.present if known.dtype == "category" and known.present else declared
         order = list(dict.fromkeys([*first, *categories]))
         return Column(name, "category", MISSING_CATEGORY, categories, order, own_order and bool(cells.cat.ordered))

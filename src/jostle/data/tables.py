@@ -25,5 +25,6 @@ def read_table(path: Path, card: Card | None = None, label: str | None = None) -
     except require("pyarrow", "tables").ArrowException as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error
     for name in frame:
-        frame[name] = unboxed(frame[name])
+        cells = unboxed(frame[name])
+        frame[name] = cells.where(cells.notna()) if cells.dtype == object else cells  # a file keeps no None
     return frame

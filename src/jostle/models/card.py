@@ -16,7 +16,8 @@ class KnownColumn:
 
     holds: Literal["numbers", "text", "categories", "anything"] = "anything"
     categories: tuple[Any, ...] = ()  # with None or NaN, if it met empty cells
-    dtype: Literal["object", "category", "category if text"] | None = None  # where it needs one
+    dtype: Literal["object", "category"] | None = None  # where it needs one
+    candidates: tuple[tuple[Any, ...], ...] = ()  # the model's pandas categoricals, if it does not say where they are
     refuses_unknown: bool = False  # it raises on a value that is not among the categories
 
     @property

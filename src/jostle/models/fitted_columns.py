@@ -101,6 +101,7 @@ class _Walk:
             holds=max(before.holds, more.holds, key=_PRECEDENCE.index),
             categories=tuple(dict.fromkeys(before.categories + more.categories)),
             dtype=before.dtype or more.dtype,
+            candidates=before.candidates or more.candidates,
             refuses_unknown=before.refuses_unknown or more.refuses_unknown,
         )
 
@@ -144,7 +145,7 @@ def _shown_by_lightgbm(booster: Any, width: int) -> list[KnownColumn]:
     """It lists the categories of each categorical column in order, but leaves ordered ones out of the positions."""
     positions = booster.params.get("categorical_column") or booster.params.get("categorical_feature") or []
     if len(positions) != len(booster.pandas_categorical) or not all(isinstance(one, int) for one in positions):
-        return [KnownColumn(dtype="category if text")] * width
+        return [KnownColumn(candidates=tuple(map(tuple, booster.pandas_categorical)))] * width
     known = [KnownColumn("numbers")] * width
     for position, categories in zip(sorted(positions), booster.pandas_categorical):
         known[position] = KnownColumn("categories", tuple(categories), "category")

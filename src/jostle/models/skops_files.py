@@ -46,7 +46,7 @@ def load_skops(path: Path) -> Any:
 
 def _belongs_in_a_model(name: str) -> bool:
     """Judged by where it was defined: a module also holds whatever it imports, such as ways to start a program."""
-    if not name.startswith(_MODEL_PACKAGES):
+    if name in _PLAIN_TYPES or not name.startswith(_MODEL_PACKAGES):
         return name in _PLAIN_TYPES
     found = pydoc.locate(name)
     homes = _MODEL_PACKAGES if isinstance(found, type) else ("sklearn.feature_selection.", "sklearn.metrics.")
