@@ -100,7 +100,9 @@ def large_csv():
                     block = {f"c{n}": cells for n, cells in enumerate(draw(random, (40, 5000)))}
                     block["c2"] = pa.array(block["c2"], mask=random.random(5000) < 0.01)
                     block["y"] = random.integers(0, 2, 5000)
-                    pyarrow.csv.write_csv(pa.table(block), file, pyarrow.csv.WriteOptions(not file.tell()))
+                    pyarrow.csv.write_csv(
+                        pa.table(block), file, pyarrow.csv.WriteOptions(include_header=not file.tell())
+                    )
             seconds, peak, imports = json.loads(subprocess.check_output([sys.executable, __file__, "_set_up", path]))
             row(name, round(seconds), peak, peak * 2**20 / path.stat().st_size, imports)
 

@@ -121,7 +121,7 @@ def test_the_label_output_decides(tmp_path, estimator, classes):
 
 def test_renamed_columns_and_the_graphs_own_categories(tmp_path):
     table = pd.DataFrame({"len (cm)": WAVE, "zip": cycled("01234", "00501"), "job": cycled(*"abc"), "y": ODD})
-    plain = table.rename(columns={"len (cm)": "len__cm_"}).astype({"zip": object, "job": object})
+    plain = table.rename(columns={"len (cm)": "len__cm_"}).astype({"len__cm_": "float32", "zip": object, "job": object})
     graph = to_onnx(fit(encoding_pipeline("job", "zip"), plain), plain.drop(columns="y")[:1])
     (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
     table[table.y == 0].to_csv(tmp_path / "t.csv", index=False)
@@ -139,7 +139,7 @@ def test_external_weights_are_part_of_the_identity(case, tmp_path):
     assert Onnx(file).card.identity != before
 
 
-@pytest.mark.parametrize("names", [["output", "17"], ["a", "b"], ["reject_score", "logits"]])
+@pytest.mark.parametrize("names", [["output", "linear_1"], ["a", "b"], ["reject_score", "logits"]])
 def test_several_outputs_that_could_be_the_scores(case, tmp_path, names):
     model, x, y, _, plain = case
     both = Around(model, lambda model, x: (x.flatten(1)[:, :16], model(x))).eval()

@@ -69,7 +69,7 @@ def cases(draw):
     ]
     encoder = draw(st.sampled_from([OneHotEncoder(handle_unknown="ignore"), OneHotEncoder(), OrdinalEncoder()]))
     columns = make_column_transformer(
-        (draw(st.sampled_from(["passthrough", StandardScaler()])), numeric),
+        (draw(st.sampled_from([SimpleImputer(), StandardScaler()])), numeric),
         (encoder, [name for name in kinds if name not in numeric]),
         sparse_threshold=0,
     )

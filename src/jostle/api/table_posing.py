@@ -76,7 +76,7 @@ def pose_table(model: Any, frame: Any, question: Question) -> Problem:
     return Problem(
         model=table_model,
         source=source,
-        threats=table_threats(frame, codec, columns),
+        threats=table_threats(frame, columns),
         radii=[_as_number(eps) for eps in given],
         radius_names=[_spelt(eps) for eps in given],
         table=codec,

@@ -36,12 +36,20 @@ def read_cells(layout: Layout, names: dict[int, str]) -> Iterator[Cells]:
     pieces: dict[int, list[Any]] = {position: [] for position in names}
     for chunk in _chunks(layout, list(names)):
         for position in names:
-            pieces[position].append(arrow.array(chunk[position].to_numpy(), arrow.string()))
+            pieces[position].append(_compact(arrow.array(chunk[position].to_numpy(), arrow.string())))
     for position, name in names.items():
-        encoded = arrow.concat_arrays(pieces.pop(position)).dictionary_encode()
+        encoded = arrow.concat_arrays(
+            [piece.cast(arrow.string()) for piece in pieces.pop(position)]
+        ).dictionary_encode()
         codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
         yield Cells(layout, name, encoded.dictionary, codes)
         arrow.default_memory_pool().release_unused()
+
+
+def _compact(texts: Any) -> Any:
+    """A byte for each cell, if there are few different ones."""
+    arrow, encoded = require("pyarrow", "tables"), texts.dictionary_encode()
+    return encoded.cast(arrow.dictionary(arrow.int8(), arrow.string())) if len(encoded.dictionary) < 128 else texts
 
 
 def _chunks(layout: Layout, positions: list[int]) -> Iterator[Any]:

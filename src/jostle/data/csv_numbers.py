@@ -57,18 +57,20 @@ def styles_of(cells: Cells) -> list[Style]:
     return [style for style in STYLES if _matches(digits, style.pattern, if_empty=True).all()]
 
 
-def as_numbers(cells: Cells, styles: list[Style], shown: set[Style]) -> Any:
-    """One for each row. `shown` holds the styles of the file's columns that can be read in only one way."""
+def style_for(cells: Cells, shown: set[Style]) -> Style:
+    """For a column that fits both. `shown` holds the styles of the file's columns that fit only one."""
+    if len(shown) == 1:
+        return next(iter(shown))
+    doubtful = _matches(digits_of(cells), "," if cells.layout.separator == "," else "[,.]")
+    if doubtful.any():
+        fix = "Save the file with commas between cells, and no marks between thousands."
+        raise cells.refusal(doubtful.argmax(), f"could have thousands or decimals. {fix}")
+    return STYLES[0]
+
+
+def as_numbers(cells: Cells, style: Style) -> Any:
+    """One for each row."""
     compute, digits = require("pyarrow.compute", "tables"), digits_of(cells)
-    if len(styles) > 1 and len(shown) != 1:
-        doubtful = _matches(digits, "," if cells.layout.separator == "," else "[,.]")
-        if doubtful.any():
-            raise cells.refusal(
-                doubtful.argmax(),
-                "could have thousands or decimals. Save the file with commas between cells, and no marks between "
-                "thousands.",
-            )
-    style = next((style for style in styles if style in shown), styles[0])
     digits = compute.replace_substring(digits, style.thousands, "")
     digits = compute.replace_substring(digits, style.decimal, ".")
     if _matches(digits, r"^[+-]?\d{1,18}$").all():

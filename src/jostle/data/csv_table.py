@@ -8,7 +8,7 @@ import numpy as np
 
 from jostle.data import csv_numbers
 from jostle.data.csv_cells import Cells, read_cells
-from jostle.data.csv_numbers import EMPTY
+from jostle.data.csv_numbers import EMPTY, Style
 from jostle.data.delimited import find, find_layout, unescaped
 from jostle.data.known_columns import Vocabulary, known_by_name
 from jostle.extras import require
@@ -26,19 +26,23 @@ def read_csv_table(path: Path, card: Card, label: str | None) -> Any:
     known = known_by_name(card, [name for name in names.values() if name != label])
     if label:
         known[label] = KnownColumn(categories=card.classes or card.names)
-    columns = {cells.name: cells for cells in read_cells(layout, names)}
-    styles = {name: csv_numbers.styles_of(cells) for name, cells in columns.items()}
-    numeric = [name for name in known if styles[name] and not known[name].holds_words]
-    shown = {styles[name][0] for name in columns if len(styles[name]) == 1}
-    frame = {}
-    for name in names.values():
-        cells = columns.pop(name)
-        if name in numeric:
-            frame[name] = csv_numbers.as_numbers(cells, styles[name], shown)
+    frame, shown, undecided = {}, set[Style](), []
+    for cells in read_cells(layout, names):
+        name, styles = cells.name, csv_numbers.styles_of(cells)
+        if len(styles) == 1:
+            shown.update(styles)
+        if name not in known:
+            frame[name] = _packed(cells, _text) if not styles else csv_numbers.as_numbers(cells, styles[0])
+        elif not styles or known[name].holds_words:
+            frame[name] = _packed(cells, _meaning(cells, known[name]))
+        elif len(styles) == 1:
+            frame[name] = csv_numbers.as_numbers(cells, styles[0])
         else:
-            frame[name] = _packed(cells, _meaning(cells, known[name]) if name in known else _text)
-        require("pyarrow", "tables").default_memory_pool().release_unused()
-    table = require("pandas", "tables").DataFrame(frame, copy=False)
+            undecided.append(cells)
+    while undecided:
+        cells = undecided.pop(0)
+        frame[cells.name] = csv_numbers.as_numbers(cells, csv_numbers.style_for(cells, shown))
+    table = require("pandas", "tables").DataFrame({name: frame[name] for name in names.values()}, copy=False)
     table.attrs[PACKED] = True
     return table
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from jostle.data.features import Feature, is_zero, share
-from jostle.data.table_codec import Column, TableCodec
+from jostle.data.table_codec import Column
 from jostle.errors import InputError
 from jostle.threat import Threat
 
@@ -149,11 +149,11 @@ def _with_radius(extent: ColumnLimits, eps: Eps, own: bool) -> ColumnLimits:
     return replace(extent, radius=float(steps), radius_from=origin + rounding)
 
 
-def table_threats(frame: Any, codec: TableCodec, columns: list[list[ColumnLimits]]) -> tuple[Threat, ...]:
+def table_threats(frame: Any, columns: list[list[ColumnLimits]]) -> tuple[Threat, ...]:
     """One for each list of limits. No query leaves them, not even a probe."""
     ends = [limits.bounds or (0, (limits.categories or 1) - 1) for limits in columns[-1]]
     lowest, highest = (_row(side) for side in zip(*ends))
-    lower, present = _limits_by_row(frame, codec, columns[-1], lowest)
+    lower, present = _lower_bounds(frame, columns[-1], lowest), _present(frame)
     whole = _row([limits.kind != "number" for limits in columns[-1]])
     return tuple(
         Threat(
@@ -180,23 +180,20 @@ def _reach(limits: ColumnLimits) -> float:
     return 0 if limits.fixed else limits.radius or (limits.categories or 1) - 1
 
 
-def _limits_by_row(frame: Any, codec: TableCodec, columns: list[ColumnLimits], lowest: Tensor) -> tuple[Tensor, Tensor]:
-    """The lower bounds, and which cells are not empty. Each has a single row unless the rows differ."""
-    with_gaps = [bool(frame[limits.name].hasnans) for limits in columns]
-    present = torch.ones(len(frame) if any(with_gaps) else 1, len(columns), dtype=torch.bool)
-    if not any(with_gaps) and not any(limits.increase_only for limits in columns):
-        return lowest, present
-    # Short cells make the largest matrices, and their values fit in half the room.
-    rising = [frame[limits.name].dropna().to_numpy(float) for limits in columns if limits.increase_only]
-    narrow = all((values.astype("float32") == values).all() for values in (lowest.numpy(), *rising))
-    lower = lowest.to(torch.float32 if narrow else torch.float64).repeat(len(frame), 1)
-    for position, (column, limits, has_gaps) in enumerate(zip(codec.columns, columns, with_gaps)):
-        if has_gaps or limits.increase_only:
-            codes = torch.from_numpy(column.encode(frame[column.name])).double()
-            empty = column.is_empty(codes)
-            # An empty cell has no bound. Its stand-in would become the origin of the grid, and swamp every value.
-            least = codes if limits.increase_only else lowest[0, position]
-            lower[:, position] = torch.where(empty, -math.inf, least)
-            if has_gaps:
-                present[:, position] = ~empty
-    return lower, present
+def _present(frame: Any) -> Tensor:
+    """Which cells are not empty. A single row stands for all, if none is."""
+    with_gaps = [position for position, name in enumerate(frame) if frame[name].hasnans]
+    present = torch.ones(len(frame) if with_gaps else 1, len(frame.columns), dtype=torch.bool)
+    for position in with_gaps:
+        present[:, position] = torch.tensor(frame.iloc[:, position].notna().to_numpy())
+    return present
+
+
+def _lower_bounds(frame: Any, columns: list[ColumnLimits], lowest: Tensor) -> Tensor:
+    """A single row, unless a column may only rise: then each of its cells is its own bound."""
+    rising = [position for position, limits in enumerate(columns) if limits.increase_only]
+    lower = lowest.repeat(len(frame) if rising else 1, 1)
+    for position in rising:
+        values = torch.tensor(frame.iloc[:, position].to_numpy(float, na_value=math.nan))
+        lower[:, position] = torch.where(values.isnan(), lowest[0, position], values)
+    return lower

@@ -124,7 +124,7 @@ def _shown_by(step: Any, width: int) -> Sequence[KnownColumn]:
 def _encoded(categories: Any, strict: bool) -> KnownColumn:
     values = tuple(value.item() if isinstance(value, np.generic) else value for value in categories)
     values = tuple(value if isinstance(value, str | int | float) else None for value in values)
-    return KnownColumn("categories", values, "object" if categories.dtype == object else None, strict)
+    return KnownColumn("categories", values, "object" if categories.dtype == object else None, refuses_unknown=strict)
 
 
 def _shown_by_xgboost(booster: Any, width: int) -> list[KnownColumn]:

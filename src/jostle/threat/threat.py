@@ -112,7 +112,10 @@ class Threat:
                 raise InputError(f"x holds NaN or infinity, first in input {culprit}. Fill in or drop those inputs.")
             lower, upper = self._standardised_bounds(index, part.device)
             slack = 2 * rounding * part.abs().clamp(min=1)
-            if ((part < lower - slack) | (part > upper + slack)).any():
+            outside = (part < lower - slack) | (part > upper + slack)
+            if self.confined:  # a table masks its empty cells, whose stand-ins have no bounds
+                outside &= _take(self.mask, index, part.device)
+            if outside.any():
                 raise self._out_of_bounds(x)
 
     def _out_of_bounds(self, x: Tensor) -> InputError:
