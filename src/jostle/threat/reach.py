@@ -46,8 +46,8 @@ def require_resolution(threat: Threat, x: Tensor, start: int = 0) -> None:
     if not x.is_floating_point() or not x.numel():
         return
     rows = slice(start, start + len(x))
-    radius = threat.eps / threat.std * threat.mask
-    radius = (radius if len(radius) == 1 else radius[rows]).to(x.device)
+    eps, std, mask = (part if len(part) == 1 else part[rows] for part in (threat.eps, threat.std, threat.mask))
+    radius = (eps / std * mask).to(x.device)
     least = radius[radius > 0].min() if (radius > 0).any() else math.inf
     if least >= torch.finfo(x.dtype).eps * float(x.abs().max()):
         return
