@@ -1,6 +1,7 @@
 """The limits of a table's columns, as a threat."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -91,7 +92,7 @@ def _number_extent(column: Column, cells: Any, feature: Feature, radii: list[Eps
     if not feature.bounds and not feature.immutable and len(present) and least == most:
         lowest, highest = _room_around(least, whole, radii)
     if whole:
-        lowest, highest = -_floor(-lowest), _floor(highest)
+        lowest, highest = _rounded(lowest, math.ceil), _rounded(highest, math.floor)
     return ColumnLimits(
         name=name,
         kind="whole number" if whole else "number",
@@ -105,8 +106,8 @@ def _number_extent(column: Column, cells: Any, feature: Feature, radii: list[Eps
     )
 
 
-def _floor(value: float) -> float:
-    return float(math.floor(value)) if math.isfinite(value) else value
+def _rounded(value: float, to_whole: Callable[[float], int]) -> float:
+    return float(to_whole(value)) if math.isfinite(value) else value
 
 
 def _room_around(value: float, whole: bool, radii: list[Eps]) -> tuple[float, float]:
