@@ -86,7 +86,9 @@ def served():
 
         def bare(rows):
             tensor = {"name": "x", "shape": rows.shape, "datatype": "FP32", "data": rows.flatten().tolist()}
-            client.post(f"{url}/infer", json={"inputs": [tensor], "outputs": [{"name": "predict_proba"}]}).json()
+            client.post(
+                f"{url}/infer", json={"inputs": [tensor], "outputs": [{"name": "predict"}, {"name": "predict_proba"}]}
+            ).json()
 
         for size in (64, 256):
             result, seconds = timed(jostle.attack, url, many, eps=1e-4, budget=60, batch_size=size)

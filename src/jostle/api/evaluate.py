@@ -122,7 +122,7 @@ def evaluate(
         except ModelChanged as error:
             return finish(error)
         except ModelError as error:
-            if store.summary(0).tensors:
+            if any(store.summary(number).tensors for number in range(len(starts) - 1)):
                 error.report = finish(error)
             raise
         return finish()

@@ -46,7 +46,7 @@ def conclude(
     )
     shards = [store.summary(n) for n in range(len(starts) - 1)]
     fields = figures(shards, starts, run["radii"], given, plan.targeted)
-    recall(oracle, shards[0])
+    recall(oracle, next(shard for shard in shards if shard.model))
     notes, settings = list(run["notes"]), run["settings"] | {"output": str(oracle.reader)}
     if not run["labelled"] or (oracle.reader.part and not plan.options.output_name):
         part = f"output {oracle.reader.part!r}" if oracle.reader.part else "output"
