@@ -33,17 +33,23 @@ class Cells:
 def read_cells(layout: Layout, names: dict[int, str]) -> Iterator[Cells]:
     """The columns at these positions."""
     arrow = require("pyarrow", "tables")
+    pool = arrow.system_memory_pool()  # so that numpy can reuse what the texts give up
     pieces: dict[int, list[Any]] = {position: [] for position in names}
     for chunk in _chunks(layout, list(names)):
         for position in names:
-            pieces[position].append(_compact(arrow.array(chunk[position].to_numpy(), arrow.string())))
+            texts = arrow.array(chunk[position].to_numpy(), arrow.string(), memory_pool=pool)
+            pieces[position].append(_compact(texts))
     for position, name in names.items():
-        encoded = arrow.concat_arrays(
-            [piece.cast(arrow.string()) for piece in pieces.pop(position)]
-        ).dictionary_encode()
-        codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
-        yield Cells(layout, name, encoded.dictionary, codes)
+        yield _joined(layout, name, pieces.pop(position))
+        pool.release_unused()
         arrow.default_memory_pool().release_unused()
+
+
+def _joined(layout: Layout, name: str, pieces: list[Any]) -> Cells:
+    arrow = require("pyarrow", "tables")
+    encoded = arrow.concat_arrays([piece.cast(arrow.string()) for piece in pieces]).dictionary_encode()
+    codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+    return Cells(layout, name, encoded.dictionary, codes)
 
 
 def _compact(texts: Any) -> Any:
