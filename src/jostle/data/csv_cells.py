@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jostle.errors import InputError
 from jostle.extras import require
 
 _CELLS_AT_ONCE = 500_000
+_MOST_BYTES_IN_MEMORY = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -31,31 +33,24 @@ class Cells:
 
 
 def read_cells(layout: Layout, names: dict[int, str]) -> Iterator[Cells]:
-    """The columns at these positions."""
+    """The columns at these positions. A file comes row by row, so the columns of a large one wait on disk."""
     arrow = require("pyarrow", "tables")
-    pool = arrow.system_memory_pool()  # so that numpy can reuse what the texts give up
-    pieces: dict[int, list[Any]] = {position: [] for position in names}
-    for chunk in _chunks(layout, list(names)):
-        for position in names:
-            texts = arrow.array(chunk[position].to_numpy(), arrow.string(), memory_pool=pool)
-            pieces[position].append(_compact(texts))
-    for position, name in names.items():
-        yield _joined(layout, name, pieces.pop(position))
-        pool.release_unused()
-        arrow.default_memory_pool().release_unused()
-
-
-def _joined(layout: Layout, name: str, pieces: list[Any]) -> Cells:
-    arrow = require("pyarrow", "tables")
-    encoded = arrow.concat_arrays([piece.cast(arrow.string()) for piece in pieces]).dictionary_encode()
-    codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
-    return Cells(layout, name, encoded.dictionary, codes)
-
-
-def _compact(texts: Any) -> Any:
-    """A byte for each cell, if there are few different ones."""
-    arrow, encoded = require("pyarrow", "tables"), texts.dictionary_encode()
-    return encoded.cast(arrow.dictionary(arrow.int8(), arrow.string())) if len(encoded.dictionary) < 128 else texts
+    schema = arrow.schema({"text": arrow.string()})
+    spans: dict[int, list[tuple[int, int]]] = {position: [] for position in names}
+    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as store:
+        for chunk in _chunks(layout, list(names)):
+            for position in names:
+                piece = arrow.record_batch([chunk[position].to_numpy()], schema=schema).serialize()
+                spans[position].append((store.tell(), store.write(piece)))
+        for position, name in names.items():
+            pieces = []
+            for start, size in spans[position]:
+                store.seek(start)
+                pieces.append(arrow.ipc.read_record_batch(arrow.py_buffer(store.read(size)), schema).column(0))
+            encoded = arrow.concat_arrays(pieces).dictionary_encode()
+            codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
+            yield Cells(layout, name, encoded.dictionary, codes)
+            arrow.default_memory_pool().release_unused()
 
 
 def _chunks(layout: Layout, positions: list[int]) -> Iterator[Any]:
