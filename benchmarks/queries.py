@@ -10,7 +10,7 @@ from common import Stopwatch, defences, in_new_process, main, remembered, row, t
 from query_cases import LABELS_ONLY, MAIN, NEVER, OTHER_THREATS, Case, Referee
 
 import jostle
-from jostle.attacks import METHODS, any_norm, memory
+from jostle.attacks import memory
 
 WINDOWS = (0.05, 0.3, 0.8)
 ARMS = memory.Settings().arms
@@ -30,7 +30,7 @@ PARTS = {
     "Waves": without("wave"),
     "Moves from other inputs": without("peer", "kin", "example"),
 }
-METHODS |= {part.lower(): any_norm(memory.method(settings=memory.Settings(**off))) for part, off in PARTS.items()}
+ABLATED = {part.lower(): memory.method(settings=memory.Settings(**off)) for part, off in PARTS.items()}
 
 
 def seeds(setting):
@@ -44,7 +44,7 @@ def ours(setting, method, seed, defence=None, surrogate=None):
     guide = {None: None, "plain": model, "random": zoo.MODELS.get(setting.model, lambda: None)()}[surrogate]
     goal = {"target": y} if setting.targeted else {"y": y}
     result = jostle.attack(
-        judge, x, **goal, eps=setting.eps, norm=setting.norm, budget=setting.budget, method=method, seed=seed,
+        judge, x, **goal, eps=setting.eps, norm=setting.norm, budget=setting.budget, method=ABLATED.get(method, method), seed=seed,
         surrogate=guide,
     )  # fmt: skip
     if defence == "labels_only":  # its probes lie far out, where the referee would charge another input

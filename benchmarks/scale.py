@@ -129,8 +129,8 @@ def ray_workers():
 def driver():
     """What one process must do for every ImageNet input, however many workers there are."""
     from jostle.data.images import open_folder
-    from jostle.evaluation.run_folder import RunFolder
     from jostle.models.loading import as_model
+    from jostle.runs.folder import RunFolder
 
     table("Costs for the ImageNet estimate", "What", "Measured")
     model = as_model("timm:resnet18.a1_in1k")
@@ -140,7 +140,7 @@ def driver():
     with tempfile.TemporaryDirectory() as out:
         jostle.evaluate(model, x[:16], eps=8 / 255, levels=256, effort="quick", out=out)
         folder = RunFolder(Path(out))
-        row("Storing, ms an input", 1000 * timed(folder.put, 0, folder.get(0))[1] / 16)
+        row("Storing, ms an input", 1000 * timed(folder.put, 0, folder.get(0), True)[1] / 16)
     report = jostle.evaluate(*case("cifar10_resnet4b", 200), eps=2 / 255)
     row("Queries an input, standard effort, `cifar10_resnet4b`", round(int(report.queries.sum()) / 200))
 

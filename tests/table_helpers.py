@@ -8,9 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import jostle
-from jostle.api.posing import pose
-from jostle.api.problem import Question
-from jostle.models.options import ModelOptions
+from jostle.problem.build import build_problem
+from jostle.problem.options import Options, ThreatOptions
 
 ROWS = 24
 WAVE = np.sin(np.arange(ROWS) * 2.3).round(3)
@@ -40,7 +39,5 @@ def evaluate(model, data, **keywords):
 
 def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows), 2))):
     """By name, at the last of the radii."""
-    unset = dict.fromkeys(Question.__dataclass_fields__)
-    given = {"radii": list(radii) or [None], "norm": "linf", "features": features, "options": ModelOptions()}
-    question = Question(**unset | given)
-    return {column.name: column for column in pose(model, table, None, question).columns[-1]}
+    options = Options(threat=ThreatOptions(radii=list(radii) or [None], features=features))
+    return {column.name: column for column in build_problem(model, table, None, options).columns[-1]}

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import jostle
 from jostle.attacks import METHODS
+from jostle.threats.threat import REGIONS
 
-every_attack = pytest.mark.parametrize(("method", "norm"), [(m, n) for m, norms in METHODS.items() for n in norms])
+every_attack = pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in REGIONS])
 ORDER = {"linf": math.inf, "l2": 2}
 EPS = {"linf": 0.05, "l2": 0.45}
 NEED_GRADIENTS = ("apgd", "pgd")

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jostle.attacks import METHODS
 from jostle.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,7 +20,7 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.stem
 )
 def test_the_code_runs(page, request, tmp_path, monkeypatch):
-    text, names, methods = page.read_text("utf-8"), {}, set(METHODS)
+    text, names = page.read_text("utf-8"), {}
     monkeypatch.chdir(tmp_path)
     if "photos/" in text and page.parent.name == "how-to":
         for synset in ("n01440764", "n01530575"):
@@ -36,8 +35,6 @@ def test_the_code_runs(page, request, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), names)
         for line in code.splitlines() if language == "sh" else ():
             assert main(shlex.split(line)[1:]) == 0, line
-    for name in set(METHODS) - methods:
-        del METHODS[name]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -29,12 +29,13 @@ def test_draws_have_the_right_distribution():
         assert (torch.corrcoef(draws) - torch.eye(200)).abs().max() < 0.25
 
 
-def test_finished_inputs_give_their_places_to_others():
+def test_small_cohorts_share_batches():
+    """Inputs of this size go 85 to a cohort, so only packing can fill a batch of 256."""
     model, x, y = linear_case(shape=(3, 64, 64), count=300)
     recorder = Recorder(model)
-    jostle.attack(recorder, x, y, eps=0.1, method="square", budget=12, batch_size=16)
+    jostle.attack(recorder, x, y, eps=1e-4, method="square", budget=12, batch_size=256)
     sizes = torch.tensor([len(batch) for batch in recorder.batches])
-    assert (sizes[sizes == 16].sum() / sizes.sum()) > 0.75
+    assert (sizes[sizes == 256].sum() / sizes.sum()) > 0.75
 
 
 def test_a_model_that_writes_to_its_input_spoils_nothing():

@@ -36,6 +36,21 @@ def test_the_exact_figure_of_a_linear_model(effort):
     assert sum(entry["inputs"] * entry["robust_accuracy"] for entry in report.by_class) == pytest.approx(expected.sum())
 
 
+@pytest.mark.parametrize("effort", ["quick", "standard"])
+def test_the_exact_figure_where_plain_pgd_follows_the_wrong_rival(effort):
+    """Class 1 is near and gains too little. Class 2 is so far that cross-entropy ignores it, and it gains fast."""
+    x = 0.3 + 0.4 * torch.rand(40, 20, generator=torch.Generator().manual_seed(0))
+
+    def model(v):
+        return torch.stack([0 * v[:, 0], (v[:, :10] - 0.5).mean(1) - 0.5, 900 * (0.5 - v[:, :10]).mean(1) - 100], 1)
+
+    x = x[model(x).argmax(1) == 0]
+    expected = 900 * (0.6 - x[:, :10]).mean(1) - 100 <= 0
+    report = jostle.evaluate(model, x, torch.zeros(len(x)), eps=0.1, effort=effort)
+    assert torch.equal(report.robust, expected) and report.broken_by["gradient"] == (~expected).sum() >= 10
+    assert report.pgd_accuracy == 1
+
+
 def test_without_gradients_the_figure_is_as_low():
     report = jostle.evaluate(sealed(MODEL), X.numpy(), Y, eps=EPS, budget=3000)
     assert isinstance(report.adversarial, np.ndarray) and report.verdict == "consistent"
@@ -143,7 +158,7 @@ def test_a_failure_keeps_the_work_and_calls_nothing_robust():
 def test_the_report_as_json_and_text():
     report = jostle.evaluate(MODEL, X, Y, eps=math.inf, effort="quick")
     fields = json.loads(report.json())
-    assert fields["format_version"] == 1 and fields["robust"] == [False] * 60 and fields["verdict"] == "consistent"
+    assert fields["format_version"] == 2 and fields["robust"] == [False] * 60 and fields["verdict"] == "consistent"
     assert "0.0% (95% interval 0.0% to 6.0%)" in str(report) and "<iframe" in report._repr_html_()
 
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image, PngImagePlugin
 
 import jostle
+from jostle.arrays import as_tensor
 from jostle.data.array_files import open_arrays, read_labels
 from jostle.data.images import open_folder
 from jostle.models.card import Card
@@ -110,7 +111,7 @@ def test_big_endian_arrays_keep_their_values(tmp_path):
     both = open_arrays(tmp_path / "both.npz")
     assert open_arrays(tmp_path / "x.npy").read(0, 6).tolist() == both.read(0, 6).tolist() == x.tolist()
     for labels in (both.labels, read_labels(tmp_path / "y.npy")):
-        assert torch.equal(torch.from_numpy(labels), torch.arange(6))
+        assert torch.equal(as_tensor("y", labels), torch.arange(6))
 
 
 @pytest.mark.parametrize("out", ["run", "runs/first", ".", "class"])

@@ -73,7 +73,7 @@ KEYWORDS = {
     "seed": lambda base: {"seed": 1},
     "output": lambda base: {"output": "labels"},
     "output_name": lambda base: {"output_name": "absent"},
-    "surrogate": lambda base: {"surrogate": Flat()},
+    "surrogate": lambda base: {"surrogate": lambda x: Flat()(x / 255 if base["eps"] > 1 else x)},
     "features": lambda base: {"features": {"columns": {"c0": {"immutable": True}}}},
     "label": lambda base: {"label": "c0"},
     "class_names": lambda base: {"class_names": ["name", *"abcd"]},

@@ -14,7 +14,7 @@ from ray_mock import MockRay
 from torch import nn
 
 import jostle
-from jostle.evaluation.cluster import Cluster
+from jostle.runs.cluster import Cluster
 
 
 @pytest.mark.skipif(not ray_cluster.available(), reason="needs `unshare` and `ip`, to keep Ray on loopback")

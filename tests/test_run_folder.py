@@ -14,7 +14,7 @@ from filelock import FileLock
 from helpers import Failing, Linear, linear_case
 
 import jostle
-from jostle.evaluation.run_folder import LOCK, RunFolder
+from jostle.runs.folder import LOCK, RunFolder
 
 MODEL, X, Y = linear_case(count=300)
 SETTINGS = {"eps": [0.01, 0.02], "effort": "quick"}
@@ -111,7 +111,7 @@ def test_load_gives_the_same_report(whole):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(jostle.InputError, match="newer jostle"):
         jostle.load(tmp_path)
 
@@ -123,8 +123,8 @@ def test_verify_confirms_and_catches(tmp_path):
 
     folder = RunFolder(tmp_path)
     shard = folder.get(0)
-    shard.tensors["best"][broken[0]] = X[broken[0]]
-    shard.tensors["best"][broken[1], 0, 0, 0] += 0.05
-    folder.put(0, shard)
+    shard.outcomes.best[broken[0]] = X[broken[0]]
+    shard.outcomes.best[broken[1], 0, 0, 0] += 0.05
+    folder.put(0, shard, finished=True)
     recount = jostle.verify(tmp_path, MODEL)
     assert (recount.not_fooling, recount.outside_threat, recount.passed) == (broken[:1], broken[1:2], False)

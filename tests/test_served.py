@@ -12,7 +12,7 @@ from mock_server import serving
 
 import jostle
 from jostle.cli import main
-from jostle.models.served.address import Address
+from jostle.models.adapters.served.address import Address
 
 MODEL, X, Y = linear_case(shape=(12,), count=30)
 X, SCORES = X.numpy(), sealed(MODEL)
@@ -310,7 +310,7 @@ def is_echoed(text):
     ids=["malformed", "input name", "output name", "label", "label beside scores", "body", "status line"],
 )
 def test_an_echo_of_the_token_is_not_shown(server, command, settings, monkeypatch, capsys):
-    monkeypatch.setattr("jostle.models.served.transport.RETRIES", 0)
+    monkeypatch.setattr("jostle.models.adapters.served.transport.RETRIES", 0)
     vars(server).update(settings)
     assert command(server.url) == 2 and is_echoed(capsys.readouterr().err)
     monkeypatch.setenv("JOSTLE_TOKEN", TOKEN)

@@ -20,8 +20,8 @@ from sklearn.tree import DecisionTreeClassifier
 from table_helpers import ROWS, evaluate, fit, score
 
 import jostle
+from jostle.models.adapters.estimator import Estimator
 from jostle.models.card import KnownColumn
-from jostle.models.estimator import Estimator
 
 NUMBERS = [
     ((0, 1), "int64"),

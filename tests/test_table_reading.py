@@ -1,6 +1,5 @@
 """A table reaches the model as the model was fitted on it, and the model's own decision is the judge."""
 
-import json
 from decimal import Decimal
 
 import numpy as np
@@ -27,7 +26,8 @@ import jostle
 from jostle.data.csv_numbers import EMPTY
 from jostle.data.table_codec import TableCodec
 from jostle.data.tables import read_table
-from jostle.models.estimator import load_estimator
+from jostle.models.adapters.estimator import load_estimator
+from jostle.runs.folder import RunFolder
 
 SPELLINGS = {
     "leading spaces": (" cook", " clerk", " pilot"),
@@ -155,7 +155,7 @@ def test_a_frame_that_the_model_cannot_take(changed, unknown, message):
 
 
 def test_a_stored_codec_decodes():
-    codec = TableCodec.from_json(json.loads((stored_cases.STORED / "format-1/table/run.json").read_text())["table"])
+    codec = TableCodec(RunFolder(stored_cases.STORED / "format-1/table").spec().table)
     frame = codec.decode(np.array([[30, 1.5, 2], [31, -(2.0**100), -1]]))
     pd.testing.assert_frame_equal(frame, pd.DataFrame({"age": [30, 31], "income": [1.5, None], "job": ["pilot", None]}))
 

@@ -6,44 +6,55 @@ from typing import TYPE_CHECKING, Any
 from jostle.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from jostle.api.attack import Result, attack
-    from jostle.api.evaluate import evaluate
-    from jostle.api.stored import load, verify
+    from jostle.api import attack, evaluate, load, verify
+    from jostle.attacks import method
+    from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply
     from jostle.compat import SPSA, Attack, MarginalLoss, MultiAttack
     from jostle.evaluation.findings import Finding
-    from jostle.evaluation.progress import Progress
-    from jostle.models.served.endpoint import Endpoint
+    from jostle.models.adapters.served.endpoint import Endpoint
+    from jostle.models.decision import Decided
     from jostle.report import Report
+    from jostle.runs.progress import Progress
+    from jostle.runs.single_attack import Result
 
 __version__ = "0.2.0"
 __all__ = [
     "SPSA",
     "Attack",
+    "Candidate",
+    "Cohort",
+    "Decided",
     "Endpoint",
     "Finding",
     "InputError",
     "MarginalLoss",
+    "Method",
     "ModelError",
     "MultiAttack",
+    "Probe",
     "Progress",
+    "Reply",
     "Report",
     "Result",
     "attack",
     "evaluate",
     "load",
+    "method",
     "verify",
 ]
 
 # Imported on first use, so that `jostle --help` need not wait for torch.
 _HOMES = {
-    "api.attack": ("Result", "attack"),
-    "api.evaluate": ("evaluate",),
-    "api.stored": ("load", "verify"),
+    "api": ("attack", "evaluate", "load", "verify"),
+    "attacks": ("method",),
+    "attacks.protocol": ("Candidate", "Cohort", "Method", "Probe", "Reply"),
     "compat": ("SPSA", "Attack", "MarginalLoss", "MultiAttack"),
     "evaluation.findings": ("Finding",),
-    "evaluation.progress": ("Progress",),
-    "models.served.endpoint": ("Endpoint",),
+    "models.adapters.served.endpoint": ("Endpoint",),
+    "models.decision": ("Decided",),
     "report": ("Report",),
+    "runs.progress": ("Progress",),
+    "runs.single_attack": ("Result",),
 }
 
 

@@ -55,13 +55,6 @@ def as_labels(name: str, value: Any, count: int) -> Tensor:
     return labels
 
 
-def as_targets(value: Any, labels: Tensor | None, count: int) -> Tensor:
-    targets = as_labels("target", value, count)
-    if labels is not None and count > 1 and torch.equal(targets, labels):
-        raise InputError("target equals y for every input, so there is nothing to attack. Pass the classes to reach.")
-    return targets
-
-
 def like(example: Any, value: Tensor) -> Any:
     """`value` as the kind of `example`: a tensor on its device, or an array."""
     return value.to(example.device) if isinstance(example, Tensor) else value.cpu().numpy()

@@ -1,27 +1,77 @@
-"""The attacks, by name and norm. None sees the model."""
+"""The attacks, by name. None sees the model."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from jostle.attacks import memory, spsa
 from jostle.attacks.apgd import apgd
 from jostle.attacks.pgd import pgd
-from jostle.attacks.protocol import Method
+from jostle.attacks.protocol import Cohort, Method, Search
 from jostle.attacks.rays import rays
 from jostle.attacks.square import square
 from jostle.attacks.square_l2 import square_l2
 from jostle.attacks.walk import walk
+from jostle.errors import InputError, one_of
+from jostle.goals import Aim
 
 
-def any_norm(method: Method) -> dict[str, Method]:
-    return {"linf": method, "l2": method}
+def _by_labels(cohort: Cohort) -> Search:
+    """A ray cannot be aimed at a class; the walk can start from one."""
+    return rays(cohort) if cohort.region.name == "linf" and cohort.aim is Aim.LEAVE else walk(cohort)
 
 
-# A ray cannot be aimed at a class; the walk can start from one.
-_BY_LABELS = {"linf": Method(lambda cohort: walk(cohort) if cohort.targeted else rays(cohort)), "l2": Method(walk)}
+def _square(cohort: Cohort, *, p_init: float | None = None) -> Search:
+    search = square if cohort.region.name == "linf" else square_l2
+    return search(cohort) if p_init is None else search(cohort, p_init=p_init)
 
-METHODS: dict[str, dict[str, Method]] = {
-    "auto": {norm: memory.method(then=by_labels) for norm, by_labels in _BY_LABELS.items()},
-    "spsa": any_norm(spsa.method()),
-    "square": {"linf": Method(square), "l2": Method(square_l2)},
-    "labels": _BY_LABELS,
-    "apgd": any_norm(Method(apgd)),
-    "pgd": any_norm(Method(pgd)),
+
+BY_LABELS = Method(_by_labels, name="labels")
+
+METHODS: dict[str, Method] = {
+    "auto": memory.method(then=BY_LABELS),
+    "spsa": spsa.method(),
+    "square": Method(_square, name="square", norms=("linf", "l2")),
+    "labels": BY_LABELS,
+    "apgd": Method(apgd, name="apgd"),
+    "pgd": Method(pgd, name="pgd"),
 }
+
+
+def method(attack: str | Method | Callable[..., Search], /, *, name: str | None = None, **settings: Any) -> Method:
+    """An attack with its settings, for `attack(method=...)` and `evaluate(attacks=[...])`.
+
+    Args:
+        attack: The name of one of jostle's, or a generator function of a `Cohort`.
+        name: What reports call it.
+        settings: Its keyword arguments.
+    """
+    if isinstance(attack, str):
+        attack = METHODS[one_of("method", attack, METHODS)]
+    elif not isinstance(attack, Method):
+        attack = _from_function(attack)
+    offered = _settings_of(attack.search)
+    if unknown := [key for key in settings if key not in offered]:
+        raise InputError(f"The attack {attack.name!r} has no setting {unknown[0]!r}. It has: {offered or 'none'}.")
+    for key, value in settings.items():
+        if attack.name in METHODS and not (isinstance(value, int | float) and value > 0):
+            raise InputError(f"{key} is {value!r}. Pass a number above 0.")
+    search = partial(attack.search, **settings) if settings else attack.search
+    return replace(attack, search=search, name=name or attack.name, settings={**attack.settings, **settings})
+
+
+def _from_function(function: Any) -> Method:
+    inner = function.func if isinstance(function, partial) else function
+    if not inspect.isgeneratorfunction(inner):
+        raise InputError(
+            f"{function!r:.80} is not an attack that jostle can run. Give the name of one of {list(METHODS)}, or a "
+            "generator function of a jostle.Cohort. For another library's attack, run it, and pass its points as "
+            "candidates=."
+        )
+    return Method(function, name=inner.__name__, settings=getattr(function, "keywords", {}))
+
+
+def _settings_of(search: Callable[..., Search]) -> list[str]:
+    return [name for name in list(inspect.signature(search).parameters)[1:] if not name.startswith("_")]

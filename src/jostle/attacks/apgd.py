@@ -7,27 +7,14 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.attacks.protocol import Candidate, Cohort, Search, margin, where
+from jostle.attacks.protocol import Candidate, Cohort, Search, where
+from jostle.goals.aim import rival_scores
 
 Loss = Callable[[Cohort, Tensor, Tensor], Tensor]  # of the cohort, some scores, and the rows they belong to
 
 
-def _pick(scores: Tensor, classes: Tensor) -> Tensor:
-    return scores.gather(1, classes[:, None])[:, 0]
-
-
-def cross_entropy(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
-    """As log-odds: the same order and direction as cross-entropy, but a confident model cannot underflow it."""
-    labels = cohort.labels[rows]
-    odds = scores.scatter(1, labels[:, None], -math.inf).logsumexp(1) - _pick(scores, labels)
-    return -odds if cohort.targeted else odds
-
-
 def rival_margin(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
-    """The lead of `state.rival` over the label; with a target, the target's lead over all the rest."""
-    if cohort.targeted:
-        return margin(scores, cohort.labels[rows], True)
-    return _pick(scores, cohort.state.rival[rows]) - _pick(scores, cohort.labels[rows])
+    return cohort.aim.lead_of(cohort.state.rival[rows], scores, cohort.labels[rows])
 
 
 def rival_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
@@ -88,9 +75,9 @@ def apgd(cohort: Cohort, *, steps: int = 100, rivals: int = 9) -> Search:
     """Cross-entropy first, then one run toward each of the nearest rival classes."""
     s = cohort.state
     steps = max(1, min(steps, cohort.budget - 1))
-    others = s.clean_scores.scatter(1, cohort.labels[:, None], -math.inf)
+    others = rival_scores(s.clean_scores, cohort.labels)
     s.rivals = others.topk(min(rivals, others.shape[1] - 1), 1).indices
-    yield from climb(cohort, cross_entropy, steps)
+    yield from climb(cohort, Cohort.log_odds, steps)
     for rank in range(s.rivals.shape[1]):
         s.rival = s.rivals[:, rank]
         yield from climb(cohort, rival_ratio, steps)

@@ -10,8 +10,7 @@ def pgd(cohort: Cohort, *, steps: int = 20) -> Search:
     s = cohort.state
 
     def cross_entropy(scores: Tensor, rows: Tensor) -> Tensor:
-        loss = F.cross_entropy(scores, cohort.labels[rows], reduction="none")
-        return -loss if cohort.targeted else loss
+        return cohort.aim.sign * F.cross_entropy(scores, cohort.labels[rows], reduction="none")
 
     s.point = cohort.region.pull_in(cohort.region.clean + cohort.region.random_offset(cohort.random))
     for _ in cohort.steps(steps):

@@ -1,32 +1,24 @@
 """What an attack sees. It is a generator: it yields points and is sent their scores."""
 
 import itertools
-import math
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
+from jostle.errors import InputError
+from jostle.goals import Aim
 from jostle.streams import Streams
-from jostle.threat import Region
+from jostle.threats import Region
 
 
 def labels_alone(scores: Tensor) -> bool:
     """Whether rows of scores differ in nothing but which class won."""
     ranked = scores.sort(1).values
     return bool((ranked == ranked[:1]).all())
-
-
-def margin(scores: Tensor, labels: Tensor, targeted: bool) -> Tensor:
-    """Positive exactly where the prediction is what the attacker wants. Classes are on the last axis."""
-    column = spread_over(labels, scores).expand(*scores.shape[:-1], 1)
-    rival_score, rival = scores.scatter(-1, column, -math.inf).max(-1)
-    lead = rival_score - scores.gather(-1, column)[..., 0]
-    lead = torch.where(lead == 0, (column[..., 0] - rival) * 1e-30, lead)  # argmax gives a tie to the first class
-    return -lead if targeted else lead
 
 
 @dataclass(frozen=True)
@@ -69,8 +61,8 @@ class Reply:
 
 Search = Generator[Candidate | Probe, Reply, None]
 
-# The gradient of a loss, at some points, through the user's surrogates. It costs no queries.
-Guide = Callable[[Tensor, Callable[[Tensor, Tensor], Tensor]], Tensor]
+# For some of the engine's rows: the gradient of a loss at some points, through the surrogates. It costs no queries.
+Guide = Callable[[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]], Tensor]
 
 
 class Cohort:
@@ -80,8 +72,11 @@ class Cohort:
     whose tensors have a row for each input and lose those rows too.
     """
 
-    def __init__(self, region: Region, labels: Tensor, targeted: bool, random: Streams, rows: Tensor, budget: int):
-        self.region, self.labels, self.targeted, self.random = region, labels, targeted, random
+    def __init__(
+        self, *, region: Region, labels: Tensor, aim: Aim, random: Streams, rows: Tensor, index: Tensor, budget: int
+    ) -> None:
+        self.region, self.labels, self.aim, self.random = region, labels, aim, random
+        self.index = index  # of each input in the whole data
         self.rows = rows  # the engine's names for the inputs
         self.budget = budget  # the most queries an input may have from this attack, to plan a schedule by
         self.noisy = False  # whether the model has been seen to answer at random
@@ -98,6 +93,27 @@ class Cohort:
     def shape(self) -> tuple[int, ...]:
         """Of one input."""
         return tuple(self.region.clean.shape[1:])
+
+    def margin(self, scores: Tensor, rows: Tensor) -> Tensor:
+        """A loss that is positive exactly where the model is fooled."""
+        return self.aim.margin(scores, self.labels[rows])
+
+    def log_odds(self, scores: Tensor, rows: Tensor) -> Tensor:
+        """A smooth loss, in the direction of cross-entropy."""
+        return self.aim.log_odds(scores, self.labels[rows])
+
+    def require_fitting(self, yielded: object) -> None:
+        if not isinstance(yielded, Candidate | Probe):
+            raise InputError(
+                f"An attack yielded a {type(yielded).__name__}. Wrap the points: jostle.Candidate(points)."
+            )
+        shape = yielded.points.shape
+        if (shape[0], *shape[1 + isinstance(yielded, Probe) :]) != self.region.clean.shape:
+            raise InputError(
+                f"An attack yielded points of shape {tuple(shape)} for inputs of shape "
+                f"{tuple(self.region.clean.shape)}. Finished inputs leave the cohort, so keep whatever outlives a step "
+                "in cohort.state, and read cohort.region afresh."
+            )
 
     def best(self) -> Tensor:
         """The closest that any attack has come, for each input."""
@@ -118,19 +134,30 @@ class Cohort:
             return
         self.random.keep(kept)
         self.region = self.region[kept]
-        self.labels, self.rows, self.live = self.labels[kept], self.rows[kept], self.live[kept]
+        self.labels, self.live = self.labels[kept], self.live[kept]
+        self.rows, self.index = self.rows[kept], self.index[kept]
         for name, value in vars(self.state).items():
-            setattr(self.state, name, value[kept])
+            setattr(self.state, name, value[kept] if isinstance(value, Tensor) and value.ndim else value)
 
 
 @dataclass(frozen=True)
 class Method:
-    """An attack, with the number of input-sized arrays it works through per input and step, which sizes cohorts."""
+    """An attack with its settings. `jostle.method` makes one."""
 
-    search: Callable[[Cohort], Search]
-    footprint: Callable[[int], float] = lambda features: 1
+    search: Callable[..., Search]  # of a cohort
+    name: str = ""
+    settings: Mapping[str, object] = field(default_factory=dict)  # those that the user gave
+    norms: tuple[str, ...] | None = None  # that it works in, if not all
+    footprint: Callable[[int], float] = lambda values: 1  # input-sized arrays for an input and step: it sizes cohorts
     most_inputs: int = 2**16  # in one cohort
     then: "Method | None" = None  # takes over the inputs that this attack gives up on
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{key}={value!r}' for key, value in self.settings.items())})"
+
+    def require_norm(self, norm: str) -> None:
+        if self.norms is not None and norm not in self.norms:
+            raise InputError(f"The attack {self.name!r} works in {' and '.join(self.norms)}, not {norm}. Use 'auto'.")
 
 
 def where(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:

@@ -39,4 +39,6 @@ class Smoothness:
         channel = self._layout.channel
         if channel is not None and values.shape[channel + 1] > 1:
             values = torch.lerp(values.mean(channel + 1, keepdim=True), values, colour)
-        return torch.fft.irfftn(torch.fft.rfftn(values, dim=self._axes).mul_(spectrum), self._sizes, self._axes)
+        frequencies = torch.fft.rfftn(values, dim=self._axes).mul_(spectrum)
+        filtered: Tensor = torch.fft.irfftn(frequencies, self._sizes, self._axes)
+        return filtered

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,7 +45,7 @@ def spsa(
     steps: int | None = None,
     delta: Tensor | float | None = None,
     lr: Tensor | float | None = None,
-    objective: Objective = _margin,
+    _objective: Objective = _margin,
 ) -> Search:
     """`delta` and `lr` are in the data's units and are used as given. Left out, they follow the radius."""
     s, region = cohort.state, cohort.region
@@ -56,7 +57,7 @@ def spsa(
         s.delta = torch.maximum(s.delta, region.resolution)
 
     for step in cohort.steps(steps):
-        gradient = yield from estimate_gradient(cohort, s.point, s.delta, pairs, objective)
+        gradient = yield from estimate_gradient(cohort, s.point, s.delta, pairs, _objective)
         if delta is None:  # on a plateau, look further
             flat = spread_over(gradient.flatten(1).abs().amax(1) == 0, gradient)
             s.delta = torch.where(flat & (s.delta < 2 * cohort.region.share), 2 * s.delta, s.delta)
@@ -77,5 +78,6 @@ def starting_rate(steps: int) -> float:
     return min(1.0, max(0.5, 5 / max(steps, 1)))
 
 
-def method(pairs: int = 32, **settings: object) -> Method:
-    return Method(partial(spsa, pairs=pairs, **settings), lambda features: 2 * _pairs_at_once(pairs, features))  # type: ignore[arg-type]
+def method(pairs: int = 32, **settings: Any) -> Method:
+    search = partial(spsa, pairs=pairs, **settings)
+    return Method(search, name="spsa", footprint=lambda values: 2 * _pairs_at_once(pairs, values))

@@ -9,22 +9,21 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Candidate, Cohort, Reply, Search, where
+from jostle.goals import Aim
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # steps, in a run of 10,000
 RESCORE_EVERY = 8  # steps, on a random model: a lucky score would otherwise never be beaten
 
 
 def window_share(first: float, step: int, budget: int) -> float:
-    return first / 2 ** bisect.bisect_left(_HALVINGS, int(10_000 * step / max(budget, 1)))
+    return math.ldexp(first, -bisect.bisect_left(_HALVINGS, int(10_000 * step / max(budget, 1))))
 
 
 def progress(reply: Reply, cohort: Cohort) -> Tensor:
     """The margin; toward a target, its log-odds, which do not stall when the leading rival changes."""
-    if not cohort.targeted:
+    if cohort.aim is Aim.LEAVE:
         return reply.margin
-    column = cohort.labels[:, None]
-    odds = reply.scores.gather(1, column)[:, 0] - reply.scores.scatter(1, column, -math.inf).logsumexp(1)
-    return torch.where(reply.valid, odds, -math.inf)
+    return torch.where(reply.valid, cohort.aim.log_odds(reply.scores, cohort.labels), -math.inf)
 
 
 def square(cohort: Cohort, *, p_init: float = 0.8) -> Search:

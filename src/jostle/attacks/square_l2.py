@@ -8,7 +8,7 @@ from torch import Tensor
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Candidate, Cohort, Search, where
 from jostle.attacks.square import RESCORE_EVERY, progress, window_share
-from jostle.threat.l2 import unit
+from jostle.threats.l2 import unit
 
 _TILES = 5  # along each axis, at the start
 
@@ -46,7 +46,7 @@ def square_l2(cohort: Cohort, *, p_init: float = 0.1) -> Search:
         tile = _tile(layout.offsets(draws[:, :axes], sides), sides, split) * filled
         sign = (draws[:, 2 * axes + 1 :].view(-1, *colours) < 0.5) * 2.0 - 1
 
-        offset = region.bearing(s.point)
+        offset = region.in_radii(s.point - region.clean)
         shape = sum(part / (energy(part).sqrt() + 1e-12) for part in (sign * tile, offset * filled))
         unused = (1 - region.norm(offset).square()).clamp(min=0).view_as(split) / math.prod(colours)
         size = ((energy(offset * (filled | emptied)) + unused) / (energy(torch.as_tensor(shape)) + 1e-12)).sqrt()

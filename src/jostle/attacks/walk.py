@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
+from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Candidate, Cohort, Probe, Search, where
 from jostle.attacks.smoothness import Smoothness
-from jostle.threat import Region
-from jostle.threat.l2 import L2Region, unit
+from jostle.goals import Aim
+from jostle.threats import Region
+from jostle.threats.l2 import L2Region, unit
 
 _STARTS = 12
 _NUDGE = 0.7  # as a share of the offset's length
@@ -35,7 +37,7 @@ def _start(cohort: Cohort, prior: Smoothness, inputs: Tensor, classes: Tensor, t
             return
         if attempt >= min(cohort.budget // 2, 200):
             return cohort.give_up(lost)
-        fitting = (classes == cohort.labels[:, None]) == cohort.targeted
+        fitting = (classes == cohort.labels[:, None]) == (cohort.aim is Aim.REACH)
         score, other = (cohort.random.uniform(len(inputs)) + fitting).max(1)
         noise = prior.draw(cohort.random).to(inputs) * region.share * 2 ** (attempt % 8 + 1)
         ray = region.in_radii(where((score >= 1) & (attempt < _STARTS), inputs[other] - region.clean, noise))
@@ -82,4 +84,4 @@ def _approach(cohort: Cohort, priors: list[Smoothness], steps: int) -> Search:
         pace = max(0.8 / (step + 30) ** 0.5, 0.01)
         moved = torch.addcmul(s.offset, nudge, spread_over(pace * side, nudge))
         s.size = s.size * (1 - side * pace * _PULL * (1 + 8 * s.streak**2))
-        s.offset = region.resize(moved, s.size)
+        s.offset = geometry_of(region).resize(region, moved, s.size)

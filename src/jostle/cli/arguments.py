@@ -58,8 +58,14 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add("--norm", default="linf", type=str.lower, choices=("linf", "l2"))
     add("--bounds", type=_numbers, metavar="LOW,HIGH", help="the valid range (default: 0,1; write --bounds=-1,1)")
     add("--levels", type=int, metavar="N", help="search only N evenly spaced values; 256 for 8-bit images")
-    add("--target", metavar="CLASS", help="the class to reach (default: any wrong one)")
     add("--features", metavar="TOML", help="what may change in each column of a table")
+
+    add = command.add_argument_group("what counts as fooled").add_argument
+    add("--target", metavar="CLASS", help="the class to reach (default: any wrong one)")
+    add("--reject", metavar="CLASS", help="the class or label that means no answer; reaching it is no success")
+    add("--top-k", type=int, metavar="K", help="right means among the K highest")
+    add("--threshold", type=_fraction, metavar="P", help="the probability above which the model says yes")
+    add("--multi-label", action="store_true", help="each score is its own yes or no, and one wrong tag is a success")
 
     add = command.add_argument_group("the data").add_argument
     add("--label", metavar="COLUMN", help="the column of a CSV or Parquet file that holds the labels")
@@ -71,6 +77,9 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the search").add_argument
     add("--effort", default="standard", choices=("quick", "standard", "thorough"))
     add("--budget", type=int, metavar="N", help="the most model rows for one input (default: follows the effort)")
+    add("--attacks", metavar="NAMES", help="further attacks to run, such as apgd,square or file.py:name")
+    add("--candidates", action="append", metavar="FILE", help="points that another tool found; may be repeated")
+    add("--verbose", action="store_true", help="say which stage ran, on how many inputs, and why")
     add("--seed", type=int, default=0)
     add("--surrogate", action="append", metavar="MODEL", help="a differentiable model like this one; may be repeated")
     add("--output", choices=("logits", "probabilities", "labels"), help="what the model returns (default: worked out)")

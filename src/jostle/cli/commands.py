@@ -1,9 +1,10 @@
 """What each command does. It returns the exit status."""
 
+import logging
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,21 @@ import rich.progress
 from torch import nn
 
 import jostle
-from jostle.api.table_posing import split_label
 from jostle.cli.arguments import BELOW_GATE, DONE, INCONCLUSIVE
 from jostle.data.delimited import read_text
 from jostle.data.features import MOST_BYTES, starting_file
 from jostle.data.tables import read_table
 from jostle.errors import InputError
-from jostle.evaluation.progress import Progress
-from jostle.models.loading import as_model, is_address, output_name_left
-from jostle.models.served.transport import RETRIES
+from jostle.models.adapters.served.transport import RETRIES
+from jostle.models.loading import as_model, find_in_python, is_address, output_name_left
+from jostle.problem.tables import split_label
+from jostle.runs.progress import Progress
 
-_PASSED_ON = "norm bounds levels target features label mean std effort budget seed surrogate output ray batch_size out"
+_PASSED_ON = (
+    *("norm", "bounds", "levels", "features", "mean", "std", "label"),
+    *("target", "reject", "top_k", "threshold", "multi_label"),
+    *("effort", "budget", "seed", "surrogate", "candidates", "output", "keep_mode", "ray", "batch_size", "out"),
+)
 
 
 def demo(options: Namespace) -> int:
@@ -40,10 +45,10 @@ def evaluate(options: Namespace) -> int:
     if not Path(options.data).exists():
         raise InputError(f"There is no file or folder {options.data}.")
     model, served = _model(options), is_address(options.model)
-    keywords = {name: getattr(options, name) for name in _PASSED_ON.split()}
+    keywords = {name: getattr(options, name) for name in _PASSED_ON}
     keywords |= {"radii": options.eps, "class_names": _class_names(options.classes), "name": _short_name(options.model)}
-    keywords |= {"output_name": _output_name(options, model), "keep_mode": options.keep_mode}
-    with _progress_bar(served) as progress:
+    keywords |= {"output_name": _output_name(options, model), "attacks": _attacks(options.attacks)}
+    with _progress_bar(served, options.verbose) as progress:
         report = jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
     status, gate = _show(report, options.out), options.min_robust_accuracy
     if status == DONE and gate is not None:
@@ -90,6 +95,11 @@ def _model(options: Namespace) -> Any:
         raise InputError(f"The model cannot be moved to {options.device}: {error}") from error
 
 
+def _attacks(given: str | None) -> list[Any]:
+    names = [] if given is None else [name.strip() for name in given.split(",")]
+    return [find_in_python(*name.rsplit(":", 1)) if ":" in name else name for name in names]
+
+
 def _output_name(options: Namespace, model: Any) -> str | None:
     return output_name_left(options.model, model, options.output_name)
 
@@ -116,9 +126,9 @@ def _show(report: jostle.Report, out: str | None) -> int:
 
 
 @contextmanager
-def _progress_bar(served: bool) -> Iterator[Callable[[Progress], None]]:
+def _progress_bar(served: bool, verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
     console = rich.console.Console(stderr=True)
-    columns = "{task.description:<16}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
+    columns = "{task.description:<18}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
     clock = "{task.fields[queries]:,} queries", rich.progress.TimeElapsedColumn()
     with rich.progress.Progress(
         *columns, *clock, console=console, transient=True, disable=not console.is_terminal
@@ -129,7 +139,22 @@ def _progress_bar(served: bool) -> Iterator[Callable[[Progress], None]]:
             if progress.stage == "start" and served:
                 cost = f"This run can cost at most {progress.most_queries:,} queries."
                 print(f"{cost} A request that fails is sent again up to {RETRIES} times.", file=sys.stderr)
-            stage = progress.stage.rstrip(" 0123456789")
-            bars.update(bar, description=stage, completed=progress.done, total=progress.total, queries=progress.queries)
+            bars.update(
+                bar, description=progress.stage, completed=progress.done, total=progress.total, queries=progress.queries
+            )
 
-        yield show
+        with _logging() if verbose else nullcontext():
+            yield show
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    logger, handler = logging.getLogger("jostle"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

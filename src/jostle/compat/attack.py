@@ -10,14 +10,20 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from jostle.arrays import as_inputs, as_labels, like, work_dtype
+from jostle.attacks.protocol import Method
 from jostle.compat import storage
 from jostle.compat.held import given_unit_range, held_by
-from jostle.errors import InputError
-from jostle.models.borrowing import in_eval_mode
-from jostle.models.options import ModelOptions
+from jostle.data.source import in_memory
+from jostle.engine.engine import UNLIMITED
+from jostle.errors import InputError, whole_number
+from jostle.goals import Goal
+from jostle.models.options import ModelOptions, Standardisation
 from jostle.models.oracle import Oracle, device_of
-from jostle.threat import Threat
-from jostle.threat.threat import per_channel
+from jostle.models.session import in_eval_mode, own_autograd
+from jostle.problem.problem import Problem
+from jostle.runs.single_attack import run_attack
+from jostle.threats import Threat
+from jostle.threats.threat import per_channel
 
 
 class Attack:
@@ -114,14 +120,54 @@ class Attack:
     def _scores(self, inputs: Tensor, labels: Tensor | None = None, instead: Tensor | None = None) -> Tensor:
         """Class scores in eval mode, for the inputs or for points found near them, whatever form the output takes."""
         asked = (inputs if instead is None else instead).to(self.device)
+        standardise = self._standardisation(asked) if self._in_unit_range else None
+        options = ModelOptions(batch_size=getattr(self, "max_batch_size", None), standardise=standardise)
         with in_eval_mode(self.model), torch.no_grad():
-            oracle = Oracle(self.model, asked, ModelOptions(batch_size=getattr(self, "max_batch_size", None)))
-            if self._in_unit_range:
-                oracle.prepare = self.normalize
+            oracle = Oracle(self.model, asked, options)
             outputs = oracle.outputs(asked)
             if len(outputs) > 1:  # labels show which part holds the scores, but only on clean inputs
                 oracle.reader.scores_in(outputs if instead is None else oracle.outputs(inputs.to(self.device)), labels)
-            return oracle.reader.read(outputs)
+            return oracle.reader.read(outputs).scores
+
+    # The engine
+
+    def _unit_threat(self, x: Tensor, eps: Any, norm: str = "linf", levels: int | None = None) -> Threat:
+        if x.dtype == torch.uint8:
+            raise InputError(f"{self.attack} takes floats in [0, 1], and these inputs are uint8. Pass inputs / 255.")
+        threat = Threat.of(x.shape, x.dtype, eps, norm, levels=levels)
+        try:
+            threat.check(x)
+        except InputError as error:
+            raise InputError(
+                f"{str(error).partition('. ')[0]}. {self.attack} works on [0, 1]. For standardised inputs, call "
+                "set_normalization_used(mean, std) and then the attack itself, not forward(). For another range, use "
+                "jostle.attack(..., bounds=...)."
+            ) from None
+        return threat
+
+    def _run(self, method: Method, x: Tensor, y: Any, threat: Threat, batch_size: int, early_stop: bool) -> Tensor:
+        """On values in [0, 1], with the model's flags as they are. In a targeted mode, `y` holds the targets."""
+        x = as_inputs(x).to(self.device)
+        labels = None if y is None else as_labels("labels", y, len(x))
+        options = ModelOptions(
+            batch_size=whole_number("max_batch_size", batch_size, 1),
+            standardise=None if self.normalization_used is None else self._standardisation(x),
+            keep_mode=True,
+        )
+        problem = Problem(
+            model=self.model,
+            source=in_memory(x),
+            threats=(threat,),
+            options=options,
+            goal=Goal(targeted=self.targeted),
+            labels=None if self.targeted else labels,
+            targets=labels if self.targeted else None,
+        )
+        seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs the attack
+        with own_autograd():
+            result = run_attack(problem, method, surrogates=[], budget=UNLIMITED, seed=seed, early_stop=early_stop)
+        found: Tensor = result.adversarial
+        return found
 
     # Normalisation
 
@@ -149,6 +195,9 @@ class Attack:
             name: per_channel(name, value.flatten(), inputs.shape).to(inputs.device, work_dtype(inputs.dtype))
             for name, value in self.normalization_used.items()
         }
+
+    def _standardisation(self, inputs: Tensor) -> Standardisation:
+        return Standardisation.of(**self._statistics(inputs))
 
     def normalize(self, inputs: Tensor) -> Tensor:
         mean, std = self._statistics(inputs).values()

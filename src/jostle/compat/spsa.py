@@ -1,8 +1,7 @@
 """torchattacks' SPSA, run by jostle's engine."""
 
 import math
-import warnings
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,16 +9,12 @@ from torch import Tensor, nn
 
 from jostle.arrays import as_inputs, as_labels, as_tensor
 from jostle.attacks import spsa
-from jostle.attacks.protocol import Cohort, Method, Reply, Search
+from jostle.attacks.protocol import Cohort, Reply, Search
 from jostle.compat.attack import Attack
-from jostle.engine import Engine, Ledger
-from jostle.engine.blocks import blocks
-from jostle.engine.engine import UNLIMITED
 from jostle.errors import InputError, one_of, whole_number
-from jostle.models.borrowing import own_autograd
-from jostle.models.options import ModelOptions
-from jostle.models.oracle import Oracle
-from jostle.threat import Threat
+from jostle.goals.aim import pick, rival_scores
+from jostle.models.session import own_autograd
+from jostle.threats import Threat
 
 _STEPS = 100
 
@@ -34,8 +29,7 @@ class MarginalLoss(nn.Module):
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         if logits.ndim != 2 or logits.shape[1] < 2:
             raise InputError(f"logits has shape {tuple(logits.shape)}. A margin needs (inputs, two classes or more).")
-        column = targets.long()[:, None]
-        margin = logits.scatter(1, column, -math.inf).amax(1) - logits.gather(1, column)[:, 0]
+        margin = rival_scores(logits, targets.long()).amax(1) - pick(logits, targets.long())
         return margin if self.reduction == "none" else margin.sum() if self.reduction == "sum" else margin.mean()
 
 
@@ -119,7 +113,7 @@ class SPSA(Attack):
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The value that the attack lowers, for each input."""
-        value = self.loss_fn(logits, labels)
+        value: Tensor = self.loss_fn(logits, labels)
         if value.shape != labels.shape:
             raise InputError("loss_fn must return one value for each input. Build it with reduction='none'.")
         return value if self.targeted else -value
@@ -137,62 +131,29 @@ class SPSA(Attack):
             delta=_step_size("delta", self._delta, x),
             lr=_step_size("lr", self._lr, x),
             steps=whole_number("nb_iter", self.nb_iter, 0),
-            objective=self._objective,
+            _objective=self._objective,
         )
-        with own_autograd():
-            x = as_inputs(x).to(self.device)
-            found, spoilt = x.clone(), 0
-            for block, ledger, engine in self._engines(x, y, self.eps, self.max_batch_size, self.early_stop):
-                engine.run(method, ledger.survivors if self.early_stop else ledger.usable.nonzero()[:, 0], "spsa")
-                found[block] = ledger.best
-                spoilt += int(((ledger.errors > 0) & ~ledger.success).sum())
-        if spoilt:
-            warnings.warn(
-                f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. "
-                "That is no sign of robustness.",
-                stacklevel=2,
-            )
-        return found
+        return self._run(method, x, y, self._threat(x, self.eps), self.max_batch_size, early_stop=self.early_stop)
 
     def spsa_grad(self, images: Tensor, labels: Any, delta: Any, nb_sample: int, max_batch_size: int) -> Tensor:
         """An estimate of the gradient of `loss`, shaped like `images`."""
         size, pairs = _step_size("delta", delta, images), whole_number("nb_sample", nb_sample, 1)
         with own_autograd():
-            images = as_inputs(images).to(self.device)
-            gradient = torch.zeros_like(images)
-            for block, ledger, engine in self._engines(images, labels, math.inf, max_batch_size, False):
+            gradient = torch.zeros_like(as_inputs(images), device=self.device)
 
-                def estimate(cohort: Cohort, into: Tensor = gradient[block]) -> Search:
-                    clean = cohort.region.clean
-                    sizes = torch.as_tensor(size).to(clean).expand_as(clean)
-                    ascent = yield from spsa.estimate_gradient(cohort, clean, sizes, pairs, self._objective)
-                    into[cohort.rows] = -ascent.to(into)
+        def estimate(cohort: Cohort) -> Search:
+            clean = cohort.region.clean
+            sizes = torch.as_tensor(size).to(clean).expand_as(clean)
+            ascent = yield from spsa.estimate_gradient(cohort, clean, sizes, pairs, self._objective)
+            gradient[cohort.index] = -ascent.to(gradient)
 
-                engine.run(Method(estimate, spsa.method(pairs).footprint), ledger.usable.nonzero()[:, 0], "gradient")
+        method = replace(spsa.method(pairs), search=estimate, name="gradient")
+        self._run(method, images, labels, self._threat(images, math.inf), max_batch_size, early_stop=False)
         return gradient
 
-    def _engines(
-        self, x: Tensor, y: Any, eps: Any, batch_size: int, early_stop: bool
-    ) -> Iterator[tuple[slice, Ledger, Engine]]:
-        if x.dtype == torch.uint8:
-            raise InputError("SPSA takes floats in [0, 1], and these inputs are uint8. Pass inputs / 255.")
+    def _threat(self, x: Tensor, eps: Any) -> Threat:
         finest = self._radius if self._delta is None else min(self._radius, float(torch.as_tensor(self._delta).min()))
-        threat = Threat.of(x.shape, x.dtype, eps, levels=self._levels if finest >= 1 / 255 else None)
-        try:
-            threat.check(x)
-        except InputError as error:
-            raise InputError(
-                f"{str(error).partition('. ')[0]}. SPSA works on [0, 1]. For standardised inputs, call "
-                "set_normalization_used(mean, std) and then the attack itself, not forward(). For another range, use "
-                "jostle.attack(..., bounds=...)."
-            ) from None
-        labels = None if y is None else as_labels("labels", y, len(x))
-        oracle = Oracle(self.model, x, ModelOptions(batch_size=whole_number("max_batch_size", batch_size, 1)))
-        if self.normalization_used is not None:
-            oracle.prepare = self.normalize
-        seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs the attack
-        for block, ledger in blocks(oracle, threat, x, labels, self.targeted, UNLIMITED):
-            yield block, ledger, Engine(oracle, threat, ledger, seed=seed, budget=UNLIMITED, early_stop=early_stop)
+        return self._unit_threat(as_inputs(x), eps, levels=self._levels if finest >= 1 / 255 else None)
 
     def _objective(self, reply: Reply, cohort: Cohort) -> Tensor:
         labels = cohort.labels.repeat_interleave(reply.scores.shape[1])

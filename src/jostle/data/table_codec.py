@@ -1,7 +1,7 @@
 """A table as a matrix of numbers, and back."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +16,15 @@ _NONE_CATEGORY = -2.0  # encoders tell None from NaN
 
 @dataclass(frozen=True)
 class Column:
+    """Its repr is a part of the data's fingerprint."""
+
     name: str
     dtype: str
     missing: float  # stands for an empty cell, which no attack may change
     categories: list[Any] | None = None  # a cell holds the position of its value
     order: list[Any] | None = None  # of a pandas categorical, which boosted trees go by
-    ordered: bool = False
-    empty_is_none: bool = False  # the model knows empty cells only as None
+    ordered: bool = field(default=False, repr=False)
+    empty_is_none: bool = field(default=False, repr=False)  # the model knows empty cells only as None
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
@@ -67,13 +69,6 @@ class Column:
 @dataclass(frozen=True)
 class TableCodec:
     columns: list[Column]
-
-    @staticmethod
-    def from_json(columns: list[dict[str, Any]]) -> "TableCodec":
-        return TableCodec([Column(**column) for column in columns])
-
-    def to_json(self) -> list[dict[str, Any]]:
-        return [asdict(column) for column in self.columns]
 
     def encode(self, frame: Any) -> Any:
         return np.column_stack([column.encode(frame[column.name]) for column in self.columns]).astype(float)

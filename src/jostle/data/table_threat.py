@@ -11,7 +11,7 @@ from torch import Tensor
 from jostle.data.features import Feature, is_zero, share
 from jostle.data.table_codec import Column
 from jostle.errors import InputError
-from jostle.threat import Threat
+from jostle.threats import TableThreat, Threat
 
 Eps = float | str | None
 
@@ -157,7 +157,7 @@ def table_threats(frame: Any, columns: list[list[ColumnLimits]]) -> tuple[Threat
     lower, present = _lower_bounds(frame, columns[-1], lowest), _present(frame)
     whole = _row([limits.kind != "number" for limits in columns[-1]])
     return tuple(
-        Threat(
+        TableThreat(
             norm="linf",
             eps=_row([_reach(limits) for limits in at_radius]),
             lower=lower,
@@ -167,7 +167,6 @@ def table_threats(frame: Any, columns: list[list[ColumnLimits]]) -> tuple[Threat
             std=_row([1]),
             density=whole,
             dtype=torch.float64,
-            confined=True,
         )
         for at_radius in columns
     )

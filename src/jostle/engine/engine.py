@@ -1,34 +1,48 @@
-"""Drive attack generators: fill batches from several cohorts, count every row, retire what is finished."""
+"""Drive attack generators: fill batches from several cohorts, hold inputs to their budget, retire the finished."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Candidate, Cohort, Guide, Method, Probe, Reply, Search, margin
-from jostle.engine import verification
-from jostle.engine.ledger import Ledger
-from jostle.errors import ModelError
-from jostle.models.oracle import NoGradient, Oracle, Route
+from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
+from jostle.engine.judge import Judge
+from jostle.models.gradients.source import Gradients, GradientSource, Loss
+from jostle.models.gradients.surrogates import Surrogates
+from jostle.sizes import sizes_for
 from jostle.streams import Streams
-from jostle.threat import Threat
 
 UNLIMITED = 2**62
-_COHORT_VALUES = {"cpu": 2**20, "cuda": 2**25}
 _PATIENCE = 32  # further queries to deepen a success that is within rounding of the boundary
+_OUTSIDE_ATTACKS = 2  # queries: the clean check and the final one
+
+
+@dataclass(frozen=True)
+class Task:
+    """One attack on some inputs."""
+
+    method: Method
+    rows: Tensor  # of the outcomes, sorted. One may be listed several times, for searches that stop together
+    finder: str  # gets the credit
+    streams: str  # names the random draws
+    gradient: GradientSource
+    allowance: int = UNLIMITED  # further queries for each input
+    eot_samples: int = 1  # calls that each score and gradient is averaged over
+    early_stop: bool = True
+    state: Mapping[str, Tensor] = field(default_factory=dict)  # for the attack, with an entry for each listing
 
 
 @dataclass
-class _Question:
-    """A request, cut down to the inputs that can be asked, and made valid."""
+class _Request:
+    """What an attack yielded, made valid and cut down to the inputs that can be asked."""
 
     cohort: Cohort
     search: Search
-    request: Candidate | Probe
+    yielded: Candidate | Probe
     points: Tensor  # for the whole cohort
     asked: Tensor  # positions in the cohort
     shape: tuple[int, ...]  # of one of the model's inputs
@@ -36,7 +50,15 @@ class _Question:
     @property
     def count(self) -> int:
         """Points for each input."""
-        return self.points.shape[1] if isinstance(self.request, Probe) else 1
+        return self.points.shape[1] if isinstance(self.yielded, Probe) else 1
+
+    @property
+    def loss(self) -> Loss | None:
+        return self.yielded.loss if isinstance(self.yielded, Candidate) else None
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return self.cohort.rows if len(self.asked) == len(self.points) else self.cohort.rows[self.asked]
 
     @cached_property
     def model_rows(self) -> Tensor:
@@ -49,171 +71,184 @@ class _Question:
         return values.new_full((len(self.points), *values.shape[1:]), fill).index_copy_(0, self.asked, values)
 
 
-class Engine:
-    EVERY_DRAW = verification.DRAWS
+def run_task(task: Task, judge: Judge, surrogates: Surrogates, seed: int, budget: int) -> None:
+    """`budget` is the most queries that an input may have had by the end."""
+    engine = _Engine(task, judge, surrogates, seed, budget)
+    engine.run()
+    if task.method.then is not None:
+        rows, left = engine.unfinished()
+        allowance = int(left.max()) if len(rows) else 0
+        streams = f"{task.streams}, then"
+        sequel = replace(task, method=task.method.then, rows=rows, streams=streams, allowance=allowance, state={})
+        run_task(sequel, judge, surrogates, seed, budget)
 
-    def __init__(
-        self, oracle: Oracle, threat: Threat, ledger: Ledger, *, seed: int, budget: int, early_stop: bool = True
-    ) -> None:
-        self.oracle, self.threat, self.ledger = oracle, threat, ledger
-        self.seed, self.budget, self.early_stop = seed, budget, early_stop
-        self.draws = 1  # calls that each score and gradient is averaged over
-        self.needed = verification.MOST
-        self.guide: Guide | None = None
-        self.gradient: Route = oracle.gradient
-        self.on_queries: Callable[[int], None] = lambda count: None
-        self._limit = ledger.queries.clone()
 
-    def run(self, method: Method, rows: Tensor, stage: str, allowance: int = UNLIMITED, **state: Tensor) -> None:
-        """Attack the ledger's `rows`, which are sorted, with at most `allowance` more queries for each.
+class _Engine:
+    def __init__(self, task: Task, judge: Judge, surrogates: Surrogates, seed: int, budget: int) -> None:
+        self._task, self._judge, self._surrogates, self._seed, self._budget = task, judge, surrogates, seed, budget
+        self._meter, self._outcomes = judge.meter, judge.meter.outcomes
+        self._limit = (self._outcomes.queries + min(task.allowance, budget)).clamp(max=budget)
 
-        A row may be listed several times, for searches that run side by side and stop together. `state` has an entry
-        for each listing, and is handed to the attack. `stage` names the random streams.
-        """
-        self._limit = (self.ledger.queries + min(allowance, self.budget)).clamp(max=self.budget)
-        waiting, questions = self._cohorts(method, rows, stage, allowance, state), deque[_Question]()
+    def run(self) -> None:
+        task, outcomes = self._task, self._outcomes
+        waiting, requests = self._cohorts(), deque[_Request]()
         while True:
-            while sum(len(q.asked) * q.count for q in questions) < self.oracle.batch_size:
+            while sum(len(request.asked) * request.count for request in requests) < self._meter.oracle.batch_size:
                 if (cohort := next(waiting, None)) is None:
                     break
-                questions.extend(self._advance(cohort, method.search(cohort), None))
-            if not questions:
+                requests.extend(self._advance(cohort, task.method.search(cohort), None))
+            if not requests:
                 break
-            for reply in self._answer(list(questions)):
-                question = questions.popleft()
-                questions.extend(self._advance(question.cohort, question.search, reply))
-        rows = rows.unique()
-        self.verify(rows[(self.ledger.margin[rows] > 0) & ~self.ledger.success[rows]])
-        if method.then is not None:
-            left = (self._limit - self.ledger.queries)[rows]
-            rows = rows[(left > _PATIENCE) & ~self.ledger.success[rows]]
-            self.run(method.then, rows, f"{stage}, then", int(left.max()) if len(rows) else 0)
+            for reply in self._answer(list(requests)):
+                request = requests.popleft()
+                requests.extend(self._advance(request.cohort, request.search, reply))
+        rows = task.rows.unique()
+        self._verify(rows[(outcomes.margin[rows] > 0) & ~outcomes.fooled[rows]])
 
-    def verify(self, rows: Tensor) -> None:
-        verification.verify(self.oracle, self.threat, self.ledger, rows, self.budget, self.needed)
+    def unfinished(self) -> tuple[Tensor, Tensor]:
+        """The rows that the attack gave up on with queries to spare, and how many."""
+        rows = self._task.rows.unique()
+        left = (self._limit - self._outcomes.queries)[rows]
+        return rows[(left > _PATIENCE) & ~self._outcomes.fooled[rows]], left
 
-    def _cohorts(
-        self, method: Method, rows: Tensor, stage: str, allowance: int, state: dict[str, Tensor]
-    ) -> Iterator[Cohort]:
+    def _verify(self, rows: Tensor) -> None:
+        self._judge.verify(rows, self._task.finder, self._budget)
+
+    def _cohorts(self) -> Iterator[Cohort]:
         """Cohorts depend on the inputs alone, never on the batch size."""
-        ledger, features = self.ledger, self.ledger.x.shape[1:].numel()
-        room = _COHORT_VALUES.get(rows.device.type, _COHORT_VALUES["cuda"])
-        size = min(max(1, int(room / (features * method.footprint(features)))), method.most_inputs)
-        lane = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        method, rows = self._task.method, self._task.rows
+        values = self._judge.x.shape[1:].numel()
+        fitting = int(sizes_for(rows.device).cohort_values / (values * method.footprint(values)))
+        size = min(max(1, fitting), method.most_inputs)
+        lanes = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         start = 0
         while start < len(rows):
-            stop = int(torch.searchsorted(rows, rows[min(start + size, len(rows)) - 1], right=True))
-            own, index = rows[start:stop], ledger.index[rows[start:stop]]
-            cohort = Cohort(
-                self.threat.around(ledger.x[own], index),
-                ledger.labels[own],
-                ledger.targeted,
-                Streams(self.seed, stage, index, lane[start:stop]),
-                own,
-                min(allowance, self.budget - 2) // self.draws,
-            )
-            vars(cohort.state).update({name: values[start:stop] for name, values in state.items()})
-            cohort.state.clean_scores, cohort.guide = ledger.clean_scores[own], self.guide
-            cohort.best_points = ledger.best
-            cohort.give_up((cohort.region.low == cohort.region.high).flatten(1).all(1))
-            yield cohort
+            last = rows[min(start + size, len(rows)) - 1]
+            stop = int(torch.searchsorted(rows, last, right=True))  # an input's listings stay together
+            yield self._cohort(slice(start, stop), lanes[start:stop])
             start = stop
 
-    def _advance(self, cohort: Cohort, search: Search, reply: Reply | None) -> list[_Question]:
-        """The cohort's next question, or none when it has finished."""
-        ledger = self.ledger
-        cohort.noisy = self.oracle.random
+    def _cohort(self, span: slice, lanes: Tensor) -> Cohort:
+        task, outcomes, judge = self._task, self._outcomes, self._judge
+        rows = task.rows[span]
+        index = outcomes.index[rows]
+        cohort = Cohort(
+            region=judge.threat.around(judge.x[rows], index),
+            labels=outcomes.labels[rows],
+            aim=self._meter.goal.aim,
+            random=Streams(self._seed, task.streams, index, lanes),
+            rows=rows,
+            index=index,
+            budget=min(task.allowance, self._budget - _OUTSIDE_ATTACKS) // task.eot_samples,
+        )
+        vars(cohort.state).update({name: values[span] for name, values in task.state.items()})
+        cohort.state.clean_scores = outcomes.clean_scores[rows]
+        cohort.guide = self._guide if self._surrogates.models else None
+        cohort.best_points = outcomes.best
+        cohort.give_up((cohort.region.low == cohort.region.high).flatten(1).all(1))
+        return cohort
+
+    def _guide(self, rows: Tensor, points: Tensor, loss: Loss) -> Tensor:
+        return self._surrogates.mean(points, self._meter.objective(rows, loss))[1]
+
+    def _advance(self, cohort: Cohort, search: Search, reply: Reply | None) -> list[_Request]:
+        """The cohort's next request, or none when it has finished."""
+        cohort.noisy = self._meter.oracle.state.random
         try:
-            request = next(search) if reply is None else search.send(reply)
+            yielded = next(search) if reply is None else search.send(reply)
         except StopIteration:
             return []
-        cost = self.draws * (request.points.shape[1] if isinstance(request, Probe) else 1)
-        wanted = cohort.live if request.only is None else cohort.live & request.only
-        total = ledger.queries.index_add(0, cohort.rows, wanted * cost)[cohort.rows]
-        final_check = verification.DRAWS if self.oracle.random else 1
-        cohort.give_up(total > self._limit[cohort.rows].clamp(max=self.budget - final_check))
-        if self.early_stop:
-            cohort.give_up(ledger.success[cohort.rows])
+        cohort.require_fitting(yielded)
+        wanted = cohort.live if yielded.only is None else cohort.live & yielded.only
+        self._retire(cohort, wanted, yielded.points.shape[1] if isinstance(yielded, Probe) else 1)
         asked = (wanted & cohort.live).nonzero()[:, 0]
-        cohort.live_count = len(asked) if request.only is None else int(cohort.live.sum())
+        cohort.live_count = len(asked) if yielded.only is None else int(cohort.live.sum())
         if not cohort.live_count:
             search.close()
             return []
-        if isinstance(request, Probe):
-            points = cohort.region.limit_probes_(request.points)
-        else:
-            points = cohort.region.project(request.points)
-        return [_Question(cohort, search, request, points, asked, ledger.x.shape[1:])]
+        region = cohort.region
+        points = region.limit_probes_(yielded.points) if isinstance(yielded, Probe) else region.project(yielded.points)
+        return [_Request(cohort, search, yielded, points, asked, self._judge.x.shape[1:])]
 
-    def _answer(self, questions: list[_Question]) -> list[Reply]:
-        """Questions without a gradient share batches."""
-        plain = [q for q in questions if isinstance(q.request, Probe) or q.request.loss is None]
-        parts = [q.model_rows for q in plain]
-        scores: Iterator[Tensor] = iter(())
-        if parts:
-            rows = parts[0] if len(parts) == 1 else torch.cat(parts)
-            scores = iter(self._scores(rows).split([len(part) for part in parts]))
+    def _retire(self, cohort: Cohort, wanted: Tensor, points_each: int) -> None:
+        """Those that are fooled, or that could not pay for this request and then for a verification."""
+        outcomes, rows = self._outcomes, cohort.rows
+        total = outcomes.queries.index_add(0, rows, wanted * (points_each * self._task.eot_samples))[rows]
+        finished = total > self._limit[rows].clamp(max=self._budget - self._judge.cost)
+        cohort.give_up(finished | outcomes.fooled[rows] if self._task.early_stop else finished)
+
+    def _answer(self, requests: list[_Request]) -> list[Reply]:
+        """Requests without a gradient share batches."""
+        scores = iter(self._scores([request for request in requests if request.loss is None]))
         return [
-            self._record(q, next(scores)) if any(q is p for p in plain) else self._record(q, *self._gradient(q))
-            for q in questions
+            self._record(request, next(scores))
+            if request.loss is None
+            else self._record(request, *self._gradient(request))
+            for request in requests
         ]
 
-    def _scores(self, rows: Tensor) -> Tensor:
-        if not len(rows):
-            return self.ledger.clean_scores[:0]
-        rows = rows.to(self.threat.dtype)
-        if self.draws == 1:
-            return self.oracle.scores(rows)
-        return self.oracle.scores(rows.repeat_interleave(self.draws, 0)).unflatten(0, (-1, self.draws)).mean(1)
+    def _scores(self, requests: list[_Request]) -> tuple[Tensor, ...]:
+        counts = [len(request.model_rows) for request in requests]
+        if not sum(counts):
+            return (self._outcomes.clean_scores[:0],) * len(requests)
+        points = _joined([request.model_rows for request in requests]).to(self._judge.threat.dtype)
+        owners = _joined([_repeated(request.rows, request.count) for request in requests])
+        samples = self._task.eot_samples
+        scores = self._meter.scores(_repeated(owners, samples), _repeated(points, samples))
+        return tuple(_averaged(scores, samples).split(counts))
 
-    def _gradient(self, question: _Question) -> list[Tensor]:
-        assert isinstance(question.request, Candidate) and question.request.loss is not None
-        loss, rows, owners = question.request.loss, question.model_rows, question.asked
-        if not len(rows):
-            return [self.ledger.clean_scores[:0], rows.new_empty(0), rows]
-        if self.draws > 1:
-            rows, owners = rows.repeat_interleave(self.draws, 0), owners.repeat_interleave(self.draws)
-        try:
-            parts = self.gradient(rows, lambda scores, positions: loss(scores, owners[positions]))
-        except NoGradient as error:
-            spent = question.cohort.rows[owners[: error.rows]]
-            if isinstance(error.__cause__, ModelError):  # it may have failed for good, and not for the gradient
-                self.oracle.scores(rows[:1].to(self.threat.dtype))
-                spent = torch.cat([spent, spent[:1]])
-            self.ledger.queries.index_add_(0, spent, torch.ones_like(spent))
-            raise
-        return [part.unflatten(0, (-1, self.draws)).mean(1) if self.draws > 1 else part for part in parts]
+    def _gradient(self, request: _Request) -> Gradients:
+        loss, points, samples = request.loss, request.model_rows, self._task.eot_samples
+        assert loss is not None
+        if not len(points):
+            return Gradients(self._outcomes.clean_scores[:0], points.new_empty(0), points)
+        asked = _repeated(request.asked, samples)
+        found = self._meter.gradients(
+            self._task.gradient,
+            _repeated(request.rows, samples),
+            _repeated(points, samples),
+            lambda scores, positions: loss(scores, asked[positions]),
+        )
+        return Gradients(*(_averaged(part, samples) for part in found))
 
     def _record(
-        self, question: _Question, scores: Tensor, loss: Tensor | None = None, gradient: Tensor | None = None
+        self, request: _Request, scores: Tensor, loss: Tensor | None = None, gradient: Tensor | None = None
     ) -> Reply:
-        ledger, cohort = self.ledger, question.cohort
-        rows = cohort.rows[question.asked]
-        if isinstance(question.request, Probe):
-            scores = scores.view(len(rows), question.count, scores.shape[-1])
-        margins = margin(scores, ledger.labels[rows], ledger.targeted)
+        rows = request.rows
+        if isinstance(request.yielded, Probe):
+            scores = scores.view(len(rows), request.count, scores.shape[-1])
+        margins = self._meter.margins(rows, scores)
         valid = ~margins.isnan()
         margins = margins.nan_to_num(-math.inf)
-        ledger.queries.index_add_(0, rows, torch.full_like(rows, question.count * self.draws))
-        ledger.errors.index_add_(0, rows, (~valid).view(len(rows), question.count).sum(1))
-        self.on_queries(len(rows) * question.count * self.draws)
-        if isinstance(question.request, Candidate):
-            improved = ledger.keep_better(rows, question.model_rows, margins, scores)
+        if isinstance(request.yielded, Candidate):
+            improved = self._outcomes.keep_better(rows, request.model_rows, margins, scores)
             fooled = improved[margins[improved] > 0]
-            if self.early_stop and len(fooled):
-                self._settle(rows[fooled], margins[fooled] > verification.rounding_noise(self.oracle, scores[fooled]))
+            if self._task.early_stop and len(fooled):
+                self._settle(rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled]))
         nothing = scores.new_empty(0)
         return Reply(
-            points=question.points,
-            scores=question.for_cohort(scores.nan_to_num(0), 0),
-            margin=question.for_cohort(margins, -math.inf),
-            valid=question.for_cohort(valid, False),
-            loss=nothing if loss is None else question.for_cohort(loss.nan_to_num(0), 0),
-            gradient=nothing if gradient is None else question.for_cohort(gradient, 0).view_as(question.points),
+            points=request.points,
+            scores=request.for_cohort(scores.nan_to_num(0), 0),
+            margin=request.for_cohort(margins, -math.inf),
+            valid=request.for_cohort(valid, False),
+            loss=nothing if loss is None else request.for_cohort(loss.nan_to_num(0), 0),
+            gradient=nothing if gradient is None else request.for_cohort(gradient, 0).view_as(request.points),
         )
 
     def _settle(self, rows: Tensor, clear: Tensor) -> None:
         """Verify the clear successes now. The thin ones get a little longer, and are verified when the run ends."""
         thin = rows[~clear]
-        self._limit[thin] = torch.minimum(self._limit[thin], self.ledger.queries[thin] + _PATIENCE)
-        self.verify(rows[clear])
+        self._limit[thin] = torch.minimum(self._limit[thin], self._outcomes.queries[thin] + _PATIENCE)
+        self._verify(rows[clear])
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _repeated(values: Tensor, times: int) -> Tensor:
+    return values if times == 1 else values.repeat_interleave(times, 0)
+
+
+def _averaged(values: Tensor, samples: int) -> Tensor:
+    return values if samples == 1 else values.view(-1, samples, *values.shape[1:]).mean(1)

@@ -1,10 +1,11 @@
 """What a check returns, and how findings add up to a verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from jostle.evaluation.evidence import Evidence
+from jostle.evaluation.measurements import Measurements
+from jostle.evaluation.symptoms import Symptoms
 
 Severity = Literal["remark", "masked", "inconclusive"]
 
@@ -26,33 +27,40 @@ class Finding:
     severity: Severity
     summary: str
     advice: str
-    evidence: dict[str, Any] = field(default_factory=dict)
+    evidence: Mapping[str, int | float] = field(default_factory=dict)
     inputs: list[int] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.cause.replace('_', ' ').capitalize()}: {self.summary} {self.advice}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Facts:
     """All that the checks are told, for one radius."""
 
-    evidence: Evidence
+    symptoms: Symptoms
     count: int
     clean_accuracy: float
-    classes: int
+    abstained: float  # the share of the clean inputs
+    chance: float  # the accuracy of guessing
+    true_classes: int  # among the inputs
     values: int  # in one input
     budget: int  # for one input, over all radii
     radii: int
+    largest_radius: bool
     black_box: bool  # nobody expected a gradient
     table: bool
     movable: bool  # eps is above zero
     unfinished: list[int]
     failure: str
+    changed: bool  # the model's answers, in mid-run
     random: bool
-    changed: bool = False  # the model's answers, in mid-run
-    overruled: bool = False  # its own decisions differ from its highest scores
-    true_classes: int = 2  # among the inputs
+    overruled: bool  # its own decisions differ from its highest scores
+    truncated: bool  # its replies hold only the top few scores
+
+    @property
+    def measured(self) -> Measurements:
+        return self.symptoms.measured
 
 
 def verdict(findings: Iterable[Finding]) -> str:

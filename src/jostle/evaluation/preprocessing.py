@@ -5,10 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from jostle.engine import Ledger
 from jostle.errors import InputError, ModelError
-from jostle.models.oracle import Oracle
-from jostle.threat import Threat
+from jostle.evaluation.context import ShardContext
 
 _MOST_INPUTS = 64
 _GOOD, _POOR = 0.9, 0.45  # clean accuracy. Between them, stronger contrast must help before anything else is tried
@@ -27,35 +25,35 @@ _STATISTICS: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
 }
 
 
-def better_preprocessing(oracle: Oracle, threat: Threat, ledger: Ledger, truth: Tensor, budget: int) -> str | None:
+def better_preprocessing(context: ShardContext) -> str:
     """In words, a usual preparation under which the model is far more accurate. Its trials leave the bounds."""
-    axis = _channel_axis(ledger.x)
-    if axis is None or budget < _LEAST_BUDGET or threat.standardised or not threat.upper.isfinite().all():
-        return None
-    rows = torch.linspace(0, len(truth) - 1, min(_MOST_INPUTS, len(truth)), device=truth.device).long()
+    x, outcomes, threat = context.x, context.outcomes, context.threat
+    axis = _channel_axis(x)
+    if axis is None or context.plan.budget < _LEAST_BUDGET or threat.standardised or not threat.upper.isfinite().all():
+        return ""
+    rows = torch.linspace(0, len(x) - 1, min(_MOST_INPUTS, len(x)), device=x.device).long()
     top = float(threat.upper.max())
-    pixels = ledger.x[rows].float() / top
+    pixels = x[rows].float() / top
 
     def accuracy(values: Tensor) -> float:
-        ledger.queries[rows] += 1
         try:
-            scores = oracle.scores(values)
+            answers = context.meter.answers(rows, values)
         except (InputError, ModelError):  # it may refuse what is out of its range
             return 0
-        return float((scores.nan_to_num().argmax(1) == truth[rows]).float().mean())
+        return float(context.plan.goal.is_right(answers, outcomes.truth[rows]).float().mean())
 
-    given = float((ledger.clean_scores[rows].nan_to_num().argmax(1) == truth[rows]).float().mean())
+    given = float(outcomes.clean_right[rows].mean())
     if given >= _GOOD:
-        return None
+        return ""
     if given >= _POOR:
-        region = threat.around(ledger.x[rows], ledger.index[rows])
+        region = threat.around(x[rows], outcomes.index[rows])
         stretched = region.limit_probes_(((2 * pixels - 0.5) * top)[:, None].to(region.clean))[:, 0]
-        if accuracy(stretched.to(ledger.x.dtype)) < given + _CONTRAST_GAIN:
-            return None
+        if accuracy(stretched.to(x.dtype)) < given + _CONTRAST_GAIN:
+            return ""
     found = {name: accuracy(prepare(pixels)) for name, prepare in _preparations(pixels, axis, top).items()}
     best = max(found, key=lambda name: found[name])
     if found[best] - given < max(_FAR_BETTER, _LEAST_INPUTS_GAINED / len(rows)):
-        return None
+        return ""
     return f"With {best}, accuracy on {len(rows)} clean inputs rises from {given:.0%} to {found[best]:.0%}."
 
 

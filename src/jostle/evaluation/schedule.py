@@ -1,69 +1,95 @@
-"""The order of the stages, and the evidence that calls for each."""
+"""How much each attack gets. The numbers were tuned on the zoo, for the lowest figure in the least time."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import dataclass
 
-from jostle.evaluation import blind_search, gradient_search, probes, symptoms
-from jostle.evaluation.bench import Bench
-from jostle.evaluation.evidence import Evidence
-from jostle.evaluation.judgement import judge
-from jostle.evaluation.thinning import thin
-
-Stage = tuple[str, Callable[[Bench], None]]
+from jostle.attacks.targeted_pgd import Start
 
 
-def _end(bench: Bench) -> None:
-    if bench.threat.confined and not bench.oracle.random:
-        thin(bench)
-    judge(bench)
+@dataclass(frozen=True, kw_only=True)
+class RestartRound:
+    """Gradient runs for the (input, rival class) pairs that are still near."""
+
+    margin_left: float | None  # a pair is near if its margin is under this share of what it has gained; None: all are
+    rivals: int  # the most for one input
+    steps: int
+    starts: tuple[Start, ...] = (Start.BEST,)  # one for each run
 
 
-def needs(evidence: Evidence) -> set[str]:
-    """The searches that this evidence calls for, beyond the model's own gradient."""
-    called = {
-        "through": symptoms.other_gradient_inside(evidence),
-        "scores": symptoms.scores_needed(evidence),
-        "labels": symptoms.labels_needed(evidence),
-    }
-    return {name for name, wanted in called.items() if wanted}
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    budget: int  # for each input and radius, unless the user gives one
+    restarts: tuple[RestartRound, ...]
+    wide_rounds: int  # the most, for a model on which coming close foretells little
+    audit_queries: int  # without gradients, for some of the survivors
+    audited_share: float
+
+    pgd_steps: int = 10
+    pgd_share: float = 1 / 3  # of the queries left
+    first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=2, starts=(Start.CLEAN,))
+    # A borrowed gradient goes with scores that may say nothing, so no pair is dropped early.
+    first_borrowed_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=12, starts=(Start.CLEAN,))
+    gradient_share: float = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
+    eot_samples: int = 8  # for a random model
+    wide_steps: int = 25
+    wide_rivals: int = 3  # in one round, so that three rounds go through nine
+    first_leap: float = 0.3  # of the margin gained so far, for a wide round to count as having helped
+    later_leap: float = 0.5
+    rounds_after_a_leap: int = 3  # of `restarts`, after its first
+
+    longer_audit: int = 5  # times `audit_queries`, where an input's own gradient failed its probe
+    audit_after_bpda: int = 4
+    label_audit: int = 8  # a label is worth less than a row of scores
+    score_rounds: tuple[float, ...] = (0.15, 0.35, 0.5)  # shares of the budget for the search by scores
+    score_budget: float = 0.4  # of the effort's own; attacks on labels need the rest
+    score_share: float = 0.9  # of the queries left
+    score_share_before_labels: float = 0.3
+    worth_splitting: int = 4000  # queries. Each round has to learn the slopes again
 
 
-def stages(bench: Bench, forced: set[str]) -> Iterator[Stage]:
-    """Each is decided after the one before it has run. `forced` holds what other shards have shown a need for."""
-    evidence = bench.evidence
+_FRESH = Start.ODI, Start.RANDOM
+_EARLY = (
+    RestartRound(margin_left=1.5, rivals=4, steps=8),
+    RestartRound(margin_left=0.4, rivals=3, steps=20, starts=(Start.BEST, *_FRESH)),
+)
 
-    def needed(name: str) -> bool:
-        return name in forced or name in needs(evidence)
 
-    def heats(name: str) -> Iterator[Stage]:
-        for number, rules in enumerate((gradient_search.OPENING_HEATS[name], *bench.plan.effort.heats)):
-            yield f"{name} {number}", partial(gradient_search.heat, name=name, rules=rules)
-        for number in range(1 + bench.plan.effort.wide_heats):
-            if gradient_search.is_rugged(bench, name, number):
-                yield f"{name} wide {number}", partial(gradient_search.wide_heat, name=name, number=number)
-        if evidence.get(f"{name} wide 0"):  # other pairs may be close now
-            for number, rules in enumerate(bench.plan.effort.heats[1:4]):
-                yield f"{name} again {number}", partial(gradient_search.heat, name=name, rules=rules)
+def _window_resets(*, margin_left: float, rivals: int, runs: int) -> RestartRound:
+    return RestartRound(margin_left=margin_left, rivals=rivals, steps=30, starts=(Start.WINDOW_RESET,) * runs)
 
-    yield "boundary probe", probes.boundary
-    yield "slope probe", probes.slopes
-    if "no gradient" not in evidence:
-        yield "pgd", gradient_search.plain_pgd
-    if not symptoms.gradient_is_useless(evidence):
-        yield from heats("gradient")
-    yield "count", lambda bench: bench.count("outlasted gradient", len(bench.survivors))
-    if needed("through") and "same past the defence" in evidence:
-        yield from heats("through")
-    if bench.surrogates.models:
-        yield from heats("surrogate")
-    if not needed("scores"):
-        yield "scores audit", blind_search.audit_scores
-    if needed("scores"):
-        for number in range(len(blind_search.SCORE_ROUNDS)):
-            yield f"scores {number}", partial(blind_search.search_scores, number=number)
-    if not bench.threat.confined:
-        if not needed("labels") and (needed("scores") or symptoms.scores_mislead(evidence)):
-            yield "labels audit", blind_search.audit_labels
-        if needed("labels"):
-            yield "labels", blind_search.search_labels
-    yield "end", _end
+
+EFFORTS = {
+    "quick": Schedule(
+        budget=3_000,
+        restarts=(
+            RestartRound(margin_left=0.6, rivals=3, steps=8),
+            RestartRound(margin_left=0.15, rivals=2, steps=20, starts=(Start.BEST, *_FRESH)),
+        ),
+        wide_rounds=1,
+        audit_queries=30,
+        audited_share=0.2,
+    ),
+    "standard": Schedule(
+        budget=20_000,
+        restarts=(
+            *_EARLY,
+            RestartRound(margin_left=0.15, rivals=2, steps=25, starts=_FRESH * 3),
+            *[_window_resets(margin_left=0.06, rivals=1, runs=8)] * 2,
+        ),
+        wide_rounds=9,
+        audit_queries=120,
+        audited_share=0.3,
+    ),
+    "thorough": Schedule(
+        budget=100_000,
+        restarts=(
+            *_EARLY,
+            RestartRound(margin_left=1, rivals=4, steps=25, starts=_FRESH),
+            RestartRound(margin_left=0.25, rivals=3, steps=25, starts=_FRESH * 6),
+            *[_window_resets(margin_left=0.15, rivals=2, runs=4)] * 4,
+            *[_window_resets(margin_left=0.05, rivals=1, runs=6)] * 20,
+        ),
+        wide_rounds=15,
+        audit_queries=600,
+        audited_share=0.5,
+    ),
+}

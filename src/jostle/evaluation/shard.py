@@ -1,59 +1,90 @@
 """The state of one group of inputs. It is all that a run needs to store, or to send to a worker."""
 
 import copy
-import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from enum import Enum
 
-import torch
 from torch import Tensor
 
-UNBROKEN = 2**31  # in `broken_at`
+from jostle.engine.outcomes import Outcomes
+from jostle.evaluation.measurements import Measurements
+from jostle.models.oracle import ModelState
 
 
-@dataclass
+class Need(Enum):
+    """A search that the measurements may call for, beyond the model's own gradient."""
+
+    BPDA = "bpda"
+    SCORES = "scores"
+    LABELS = "labels"
+
+
+@dataclass(frozen=True)
 class Batch:
     """A shard's data."""
 
     number: int
     start: int  # of its first input, in the whole data
     x: Tensor
-    y: Tensor | None
+    truth: Tensor | None
     targets: Tensor | None
+    candidates: Tensor | None = None  # (inputs, count, ...), with NaN where an input has none
+
+
+@dataclass(frozen=True)
+class StageRun:
+    name: str
+    reason: str = ""
+    inputs: int = 0  # that it spent queries on
+    broken: int = 0
+    queries: int = 0
+    version: str = ""  # of jostle
+
+
+@dataclass
+class RadiusState:
+    measurements: Measurements
+    history: list[StageRun] = field(default_factory=list)
+    met: set[Need] = field(default_factory=set)  # the needs that were known when it finished
+    finished: bool = False
+
+
+@dataclass
+class Witnesses:
+    """Replies that tell this model from another, where its scores at clean inputs cannot."""
+
+    seeded_scores: Tensor | None = None  # of a random model, for the first inputs, under a fixed seed
+    boundary_points: Tensor | None = None  # for a model of labels: pairs on the two sides of its decision boundary
+    boundary_owners: Tensor | None = None
+    boundary_winners: Tensor | None = None
 
 
 @dataclass
 class Shard:
-    """Tensors are on the CPU, with a row for each input unless said otherwise.
-
-    They are the ledger's, and:
-        truth: The true class.
-        correct: The chance that the clean input is classified correctly; 0 or 1 unless the model is random.
-        right: The same for the best point, with a column for each radius.
-        broken_at, broken_by, found_after: The radius, the attack and the queries that it took to fool the model.
-        clean: The inputs that an attack broke, and no others.
-    """
-
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    evidence: list[dict[str, Any]] = field(default_factory=list)  # for each radius that was begun
-    done: list[str] = field(default_factory=list)  # stages
-    model: dict[str, Any] = field(default_factory=dict)  # what its replies have shown: random, the kind of output...
+    outcomes: Outcomes
+    model: ModelState
+    broken_inputs: Tensor  # the clean inputs of `outcomes.broken`, so that examples can be verified without the data
+    radii: list[RadiusState] = field(default_factory=list)  # for each that was begun
+    witnesses: Witnesses = field(default_factory=Witnesses)  # on the CPU
     retried: int = 0  # rows that a served model was sent again
 
-    def copy(self) -> "Shard":
-        return copy.deepcopy(self)
-
     def finished(self, radius: int) -> bool:
-        return f"{radius} end" in self.done
+        return radius < len(self.radii) and self.radii[radius].finished
 
-    @property
-    def broken(self) -> Tensor:
-        """The rows that an attack broke, as against those that were wrong from the start."""
-        return ((self.tensors["broken_at"] >= 0) & (self.tensors["broken_at"] < UNBROKEN)).nonzero()[:, 0]
+    def copy_to(self, device: object) -> "Shard":
+        def moved(values: Tensor) -> Tensor:
+            return values.to(str(device), copy=True)
 
+        return Shard(
+            outcomes=self.outcomes.mapped(moved),
+            model=copy.deepcopy(self.model),
+            broken_inputs=moved(self.broken_inputs),
+            radii=copy.deepcopy(self.radii),
+            witnesses=replace(self.witnesses),
+            retried=self.retried,
+        )
 
-def shard_starts(count: int, values: int, device: torch.device) -> list[int]:
-    """Shards of equal size: large enough to fill batches and show a pattern, small enough to lose little."""
-    room, most = (2**21, 128) if device.type == "cpu" else (2**26, 1024)
-    shards = math.ceil(count / min(most, max(16, room // values)))
-    return [count * number // shards for number in range(shards + 1)]
+    def summary(self) -> "Shard":
+        """Without the bulky tensors."""
+        outcomes = self.outcomes.summary()
+        return replace(self, outcomes=outcomes, broken_inputs=outcomes.best, witnesses=Witnesses())

@@ -1,90 +1,106 @@
-"""Read the evidence. The schedule and the checks share these readings, so they cannot disagree.
-
-Each returns the inputs that show the symptom, with their measurements, or nothing if too few do.
-"""
+"""Read the measurements. The stages and the checks share these readings, so they cannot disagree."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from jostle.evaluation.evidence import Evidence, measured
+from jostle.evaluation import finders
+from jostle.evaluation.measurements import Measurements, PerInput
+from jostle.evaluation.shard import Need
+from jostle.evaluation.thresholds import Thresholds
 
-Sign = dict[int, float]
 
-_CERTAIN = {"probabilities": 16.7, "logits": 100.0}  # margins at which float32 softmax gives 1, or a gradient of 0
-
-
-def _widespread(evidence: Evidence, name: str, odd: Callable[[float], bool], share: float, least: int = 1) -> Sign:
-    values = measured(evidence, name)
+def _widespread(values: PerInput, odd: Callable[[float], bool], share: float, least: int = 1) -> PerInput:
     found = {index: value for index, value in values.items() if odd(value)}
     return found if len(found) >= max(least, share * len(values)) else {}
 
 
-def zero_gradient(evidence: Evidence) -> Sign:
-    return _widespread(evidence, "gradient size", lambda size: size == 0, 0.25)
+@dataclass(frozen=True)
+class Symptoms:
+    """A symptom gives the inputs that show it, with their measurements, or nothing if too few do."""
 
+    measured: Measurements
+    limits: Thresholds
 
-def wrong_gradient(evidence: Evidence) -> Sign:
-    """A step along an honest gradient gains something, however curved the model is. Along noise, half do."""
-    failed = _widespread(evidence, "delivered", lambda share: share <= 0, 0.25, 2)
-    return failed if failed.keys() - won(evidence, "pgd", "gradient").keys() else {}
+    def zero_gradient(self) -> PerInput:
+        return _widespread(self.measured.gradient_size, lambda size: size == 0, self.limits.widespread)
 
+    def wrong_gradient(self) -> PerInput:
+        """A step along an honest gradient gains something, however curved the model is. Along noise, half do."""
+        ratios = self.measured.finite_difference_ratio
+        failed = _widespread(ratios, lambda ratio: ratio <= 0, self.limits.widespread, least=2)
+        return failed if failed.keys() - self.measured.won_by(finders.PGD, finders.GRADIENT) else {}
 
-def doubtful_gradient(evidence: Evidence) -> Sign:
-    """Enough to spend queries on, not enough to accuse the model: deep networks do this too."""
-    return _widespread(evidence, "delivered", lambda share: not 0.03 < share < 10, 0.25)
+    def doubtful_gradient(self) -> PerInput:
+        """Enough to spend queries on, not enough to accuse the model: deep networks do this too."""
+        low, high = self.limits.honest_ratios
+        ratios = self.measured.finite_difference_ratio
+        return _widespread(ratios, lambda ratio: not low < ratio < high, self.limits.widespread)
 
+    def gradient_fails_on(self) -> list[int]:
+        both = self.measured.gradient_size, self.measured.finite_difference_ratio
+        return [index for values in both for index, value in values.items() if value <= 0]
 
-def gradient_fails_on(evidence: Evidence) -> list[int]:
-    return [i for name in ("gradient size", "delivered") for i, value in measured(evidence, name).items() if value <= 0]
+    def gradient_is_useless(self) -> bool:
+        always_zero = len(self.zero_gradient()) == len(self.measured.gradient_size) > 0
+        return bool(self.measured.no_gradient) or always_zero
 
+    def other_gradient_inside(self) -> PerInput:
+        limits = self.limits
+        return _widespread(self.measured.bpda_agreement, lambda share: share < limits.same_gradient, limits.widespread)
 
-def other_gradient_inside(evidence: Evidence) -> Sign:
-    return _widespread(evidence, "same past the defence", lambda share: share < 0.9, 0.25)
+    def labels_only(self) -> bool:
+        return self.measured.replies >= self.limits.replies_for_labels_only and not self.measured.graded
 
+    def saturated(self) -> PerInput:
+        limits, probabilities = self.limits, self.measured.output_kind == "probabilities"
+        certain = limits.certain_probability_gap if probabilities else limits.certain_logit_gap
+        found = _widespread(self.measured.top_gap, lambda gap: gap > certain, limits.saturated_share)
+        return {} if self.labels_only() else found
 
-def labels_only(evidence: Evidence) -> bool:
-    return evidence.get("replies", 0) > 4 and not evidence.get("graded")
+    def shaped(self) -> PerInput:
+        measured, limits = self.measured, self.limits
+        if self.unsteady() or self.labels_only():
+            return {}
+        jumps = _widespread(measured.boundary_gap, lambda gap: gap > limits.boundary_gap, limits.odd_paths, least=2)
+        zigzags = _widespread(
+            measured.path_variation, lambda laps: laps > limits.path_variation, limits.odd_paths, least=2
+        )
+        return jumps or zigzags
 
+    def unsteady(self) -> bool:
+        return bool(self.measured.drift or self.measured.batch_effect)
 
-def saturated(evidence: Evidence) -> Sign:
-    certain = _CERTAIN.get(evidence.get("output", ""), _CERTAIN["logits"])
-    return {} if labels_only(evidence) else _widespread(evidence, "confidence", lambda gap: gap > certain, 1 / 3)
+    def scores_mislead(self) -> str | None:
+        if self.labels_only():
+            return "the replies are labels"
+        return "the scores are saturated" if self.saturated() else "the scores are shaped" if self.shaped() else None
 
+    def needs(self) -> dict[Need, str]:
+        """The searches that should have the budget, and not just an audit, each with its reason."""
+        measured, unaided = self.measured, not self._bpda_works()
+        scores = (self._gradient_is_suspect() or self.scores_mislead()) if unaided else None
+        labels = self.scores_mislead() if unaided else None
+        reasons = {
+            Need.BPDA: "the gradient inside the model is not its own" if self.other_gradient_inside() else None,
+            Need.SCORES: scores or self._failed_audit(measured.scores_audit_wins, measured.scores_audited),
+            Need.LABELS: labels or self._failed_audit(measured.labels_audit_wins, measured.labels_audited),
+        }
+        return {need: reason for need, reason in reasons.items() if reason}
 
-def shaped(evidence: Evidence) -> Sign:
-    if "drift" in evidence or "batch effect" in evidence or labels_only(evidence):
-        return {}
-    jump = _widespread(evidence, "left at the boundary", lambda share: share > 0.25, 0.6, 2)
-    return jump or _widespread(evidence, "zigzag", lambda laps: laps > 2.5, 0.6, 2)
+    def _gradient_is_suspect(self) -> str | None:
+        if self.measured.no_gradient:
+            return f"there is no gradient: {self.measured.no_gradient}"
+        if flat := self.zero_gradient():
+            return f"the gradient is zero at {len(flat)} inputs"
+        doubtful = self.doubtful_gradient()
+        return f"finite differences belie the gradient at {len(doubtful)} inputs" if doubtful else None
 
+    def _bpda_works(self) -> bool:
+        """It fooled the model itself on a fair share of what was left."""
+        enough = max(2, self.limits.bpda_wins * self.measured.outlasted_gradient)
+        return len(self.measured.won_by(finders.BPDA)) >= enough
 
-def won(evidence: Evidence, *attacks: str) -> Sign:
-    return {index: queries for name in attacks for index, queries in measured(evidence, f"won by {name}").items()}
-
-
-def gradient_is_useless(evidence: Evidence) -> bool:
-    return "no gradient" in evidence or len(zero_gradient(evidence)) == len(evidence.get("gradient size", ())) > 0
-
-
-def scores_mislead(evidence: Evidence) -> bool:
-    return bool(labels_only(evidence) or saturated(evidence) or shaped(evidence))
-
-
-def _got_past(evidence: Evidence) -> bool:
-    """A gradient from inside the defence works: it fooled the model itself on a fair share of what was left."""
-    return len(won(evidence, "through")) >= max(2, 0.1 * evidence.get("outlasted gradient", 0))
-
-
-def _audit_failed(evidence: Evidence, name: str) -> bool:
-    """One success may be an odd input; more say that the attacks before the audit had not done the job."""
-    return len(measured(evidence, f"won by {name} audit")) >= max(2, 0.02 * evidence.get(f"{name} audited", 0))
-
-
-def scores_needed(evidence: Evidence) -> bool:
-    """Whether the search by scores should have the budget, and not just an audit."""
-    suspect = "no gradient" in evidence or zero_gradient(evidence) or doubtful_gradient(evidence)
-    unaided = (suspect or scores_mislead(evidence)) and not _got_past(evidence)
-    return bool(unaided) or _audit_failed(evidence, "scores")
-
-
-def labels_needed(evidence: Evidence) -> bool:
-    return (scores_mislead(evidence) and not _got_past(evidence)) or _audit_failed(evidence, "labels")
+    def _failed_audit(self, wins: set[int], audited: int) -> str | None:
+        """One success may be an odd input; more say that the attacks before the audit had not done the job."""
+        failed = len(wins) >= max(2, self.limits.audit_wins * audited)
+        return f"an audit broke {len(wins)} of {audited} inputs" if failed else None

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from jostle.errors import InputError
 
-_OVERRULING_LEAD = 1e-4  # far above float32's rounding, and far below any lead that the scores themselves show
+NO_ANSWER = -(2**20)  # the position of the label by which a model abstains
 _INVERTED_AGREEMENT = 0.9  # of the decisions, for scores to be read upside down
 
 
@@ -19,22 +18,40 @@ class Decided:
     """What an adapter returns when the model says both. The labels judge, and the scores only guide the search."""
 
     scores: Any  # an array with a row for each input
-    labels: Any  # an array with the model's own class value for each input
+    labels: Any  # an array with the model's own class value for each input, or a row of 0 and 1 for its tags
 
 
-def class_positions(labels: Any, classes: tuple[Any, ...]) -> Tensor:
-    """The position of each of the model's answers among `classes`. Without those, the answers are positions."""
-    distinct, inverse = np.unique(np.asarray(labels).reshape(-1), return_inverse=True)
-    known = {_spelling(value): position for position, value in enumerate(classes)}
-    positions = []
-    for value in map(_spelling, distinct.tolist()):
-        if value not in known and (classes or not value.isdecimal()):
-            raise InputError(
-                f"The model answered {value[:60]!r}, which is not among its known classes. List the values that it "
-                "answers with, in the order of its scores: --classes (class_names= in Python)."
-            )
-        positions.append(known[value] if classes else int(value))
-    return torch.tensor(positions, dtype=torch.long)[torch.from_numpy(inverse)]
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values that a model's labels take. Without `classes`, they are positions."""
+
+    classes: tuple[Any, ...] = ()
+    no_answer: int | str | None = None
+
+    @property
+    def numbered(self) -> bool:
+        """Whether a label that is a number may differ from its position."""
+        return bool(self.classes) and all(str(value).isdecimal() for value in self.classes)
+
+    def positions(self, labels: Any) -> Tensor:
+        values = np.asarray(labels)
+        distinct, inverse = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
+        known = {_spelling(value): position for position, value in enumerate(self.classes)}
+        positions = torch.tensor([self._position(_spelling(value), known) for value in distinct.tolist()])
+        return positions[torch.from_numpy(inverse.reshape(values.shape))]
+
+    def _position(self, value: str, known: dict[str, int]) -> int:
+        if value in known:
+            return known[value]
+        if value.isdecimal() and not self.classes:
+            return int(value)
+        if self.no_answer is not None and value == str(self.no_answer):
+            return NO_ANSWER
+        raise InputError(
+            f"The model answered {value[:60]!r}, which is not among its known classes. List the values that it "
+            "answers with, in the order of its scores: --classes (class_names= in Python). If it means no answer, "
+            "give it as reject."
+        )
 
 
 def _spelling(value: Any) -> str:
@@ -62,12 +79,3 @@ def threshold_shift(scores: Tensor, decisions: Tensor) -> float:
     highest_no, lowest_yes = float(noes.max()), float(ayes.min())
     separated = highest_no < lowest_yes
     return (highest_no + lowest_yes) / 2 if separated and not highest_no <= 0 <= lowest_yes else 0.0
-
-
-def led_by(scores: Tensor, decisions: Tensor) -> Tensor:
-    """Scores whose highest is the decision. Its lead is smaller the further behind it was, so they still guide."""
-    top, winner = scores.max(1, keepdim=True)
-    behind = top - scores.gather(1, decisions[:, None])
-    raised = top + _OVERRULING_LEAD * top.abs().clamp(min=1) * (0.1 + 1 / (1 + behind))
-    overruled = F.one_hot(decisions, scores.shape[1]).bool() & (winner != decisions[:, None])
-    return torch.where(overruled, raised, scores)

@@ -12,11 +12,11 @@ from typing import Any
 from torch import nn
 
 from jostle.errors import InputError
-from jostle.models import hub
-from jostle.models.estimator import Estimator, is_estimator, load_estimator
-from jostle.models.exported import Exported
-from jostle.models.onnx import Onnx
-from jostle.models.served.endpoint import Endpoint
+from jostle.models.adapters import hub
+from jostle.models.adapters.estimator import Estimator, is_estimator, load_estimator
+from jostle.models.adapters.exported import Exported
+from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.served.endpoint import Endpoint
 
 FORMS = "file.py:name, package.module:name, timm:NAME, hf:NAME, a URL, or a .pt2, .onnx, .skops or .joblib file"
 FILE_MODULES: set[str] = set()  # the modules made from users' files
@@ -77,8 +77,7 @@ def _load(name: str, output_name: str | None) -> Any:
     return _from_python(source, attribute)
 
 
-def _from_python(source: str, attribute: str) -> Any:
-    """A module or a function of a batch; or a class or a function of no arguments that builds one."""
+def find_in_python(source: str, attribute: str) -> Any:
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"There is no file {source}. Give {FORMS}.")
     try:
@@ -86,10 +85,15 @@ def _from_python(source: str, attribute: str) -> Any:
     except Exception as error:
         raise InputError(f"Importing {source} raised {type(error).__name__}: {error}") from error
     try:
-        found: Any = reduce(getattr, attribute.split("."), module)
+        return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         names = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
         raise InputError(f"{source} has no {attribute!r}. It has: {', '.join(names) or 'nothing to call'}.") from None
+
+
+def _from_python(source: str, attribute: str) -> Any:
+    """A module or a function of a batch; or a class or a function of no arguments that builds one."""
+    found = find_in_python(source, attribute)
     if isinstance(found, nn.Module) or not (inspect.isclass(found) or _takes_nothing(found)):
         return found
     try:

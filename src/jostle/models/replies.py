@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jostle.errors import InputError
-from jostle.models.decision import Decided, class_positions
+from jostle.errors import InputError, ModelError
+from jostle.models.decision import Decided, Vocabulary
 
 Parts = dict[str, Tensor]  # each is (rows, columns), and is named by its key or its position
-WHOLE, DECISION = "", "(decision)"  # the names of a bare reply, and of the model's own decision
+WHOLE = ""  # the name of a bare reply
+DECISION = "(decision)"  # of the model's own decision
+CLASSES = "(classes)"  # of the classes that the scores are for, where a reply lists only the top few
 
 _SCORE_NAMES = ("logits", "scores", "probabilities", "probs", "output", "out")
+_LONGEST_LIST = 100  # of the classes in one reply, from the top
 _FITTING_ACCURACY = 0.3  # above chance, as a share of the way to being always right
 
 
@@ -23,17 +26,70 @@ def score_rank(name: str, floating: bool) -> int:
     return floating * (1 + max((rank + 1 for rank, word in enumerate(words) if word in name.lower()), default=0))
 
 
-def parts_of(reply: Any, rows: int, classes: tuple[Any, ...] = ()) -> Parts:
-    """Whatever in a reply has one row for each input. `classes` are the values that the model's labels take."""
+def parts_of(reply: Any, rows: int, vocabulary: Vocabulary) -> Parts:
+    """Whatever in a reply has one row for each input."""
+    if isinstance(reply, Tensor):
+        return {WHOLE: _as_rows(reply, rows, vocabulary)}
     if isinstance(reply, Decided):
-        return {WHOLE: _as_rows(reply.scores, rows), DECISION: class_positions(reply.labels, classes)[:, None]}
+        labels = np.asarray(reply.labels).reshape(rows, -1)
+        decisions = vocabulary.positions(labels) if labels.shape[1] == 1 else torch.tensor(labels)
+        return {WHOLE: _as_rows(reply.scores, rows, Vocabulary()), DECISION: decisions}
+    if (listed := _listed_by_row(reply, rows)) is not None:
+        return _of_lists(listed, vocabulary)
     named = _named(reply, rows)
     if named is None:
-        return {WHOLE: _as_rows(reply, rows, classes)}
-    parts = {name: _as_rows(part, rows, classes) for name, part in named.items() if _has_rows(part, rows)}
+        return {WHOLE: _as_rows(reply, rows, vocabulary)}
+    parts = {name: _as_rows(part, rows, vocabulary) for name, part in named.items() if _has_rows(part, rows)}
     if not parts:
         raise InputError(f"The model returned {list(named)}, and none holds one row of class scores for each input.")
-    return parts
+    return _as_top_few(parts) or parts
+
+
+def joined(batches: list[Parts]) -> Parts:
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    names = [name for name in first if all(name in parts for parts in batches)]
+    if len({tuple(parts[name].shape[1] for name in names) for parts in batches}) > 1:
+        raise ModelError("The model's replies changed their number of columns from one batch to the next.")
+    return {name: torch.cat([parts[name] for parts in batches]) for name in names}
+
+
+def _as_top_few(parts: Parts) -> Parts | None:
+    """Scores, and whole numbers of the same shape that say whose they are, as `torch.topk` gives."""
+    scores = [part for part in parts.values() if part.is_floating_point()]
+    classes = [part for part in parts.values() if part.dtype in (torch.int32, torch.int64)]
+    if len(parts) != 2 or not len(scores) == len(classes) == 1 or scores[0].shape != classes[0].shape:
+        return None
+    distinct = (classes[0].sort(1).values.diff(dim=1) != 0).all()
+    return {WHOLE: scores[0], CLASSES: classes[0].long()} if distinct and (classes[0] >= 0).all() else None
+
+
+def _listed_by_row(reply: Any, rows: int) -> list[list[tuple[Any, float]]] | None:
+    """Each row as a dict from labels to scores, or as a list of dicts that each hold a label and a score."""
+    if not isinstance(reply, list) or len(reply) != rows:
+        return None
+    entries = [[row] if isinstance(row, Mapping) and {"label", "score"} <= row.keys() else row for row in reply]
+    if all(isinstance(row, Mapping) for row in entries):
+        return [list(row.items()) for row in reply]
+    if all(isinstance(row, list) and row and isinstance(row[0], Mapping) for row in entries):
+        try:
+            return [[(entry["label"], entry["score"]) for entry in row] for row in entries]
+        except KeyError:
+            raise InputError("The model lists its classes as dicts. Give each the keys 'label' and 'score'.") from None
+    return None
+
+
+def _of_lists(listed: list[list[tuple[Any, float]]], vocabulary: Vocabulary) -> Parts:
+    """Padded to one width, since lists may differ in length."""
+    scores = torch.full((len(listed), _LONGEST_LIST), torch.nan, dtype=torch.float64)
+    classes = torch.full((len(listed), _LONGEST_LIST), -1)
+    for row, pairs in enumerate(listed):
+        if highest := sorted(pairs, key=lambda pair: -pair[1])[:_LONGEST_LIST]:
+            labels, values = zip(*highest)
+            classes[row, : len(labels)] = vocabulary.positions(np.array(labels))
+            scores[row, : len(values)] = torch.tensor([float(value) for value in values], dtype=torch.float64)
+    return {WHOLE: scores, CLASSES: classes}
 
 
 def _named(reply: Any, rows: int) -> dict[str, Any] | None:
@@ -61,9 +117,8 @@ def _has_rows(part: Any, rows: int) -> bool:
     return squeezed or (shape[:1] == (rows,) and sum(size > 1 for size in shape[1:]) <= 1)
 
 
-def _as_rows(reply: Any, rows: int, classes: tuple[Any, ...] = ()) -> Tensor:
-    if not isinstance(reply, Tensor):
-        reply = _as_tensor(reply, rows, classes)
+def _as_rows(given: Any, rows: int, vocabulary: Vocabulary) -> Tensor:
+    reply = given if isinstance(given, Tensor) else _as_tensor(given, vocabulary)
     if reply.ndim == 2 and len(reply) == rows:
         return reply
     if rows == 1 and reply.ndim < 2:  # the model squeezed its batch axis away
@@ -76,12 +131,12 @@ def _as_rows(reply: Any, rows: int, classes: tuple[Any, ...] = ()) -> Tensor:
     return reply.reshape(rows, -1)
 
 
-def _as_tensor(reply: Any, rows: int, classes: tuple[Any, ...]) -> Tensor:
+def _as_tensor(reply: Any, vocabulary: Vocabulary) -> Tensor:
     try:
         values = np.array(reply)
-        numbered = values.dtype.kind in "iu" and classes and all(str(value).isdecimal() for value in classes)
-        if values.size == rows and reply is not None and (values.dtype.kind in "OUS" or numbered):
-            return class_positions(values.astype(str), classes)
+        one_label = values.dtype.kind in "iu" and values.size == len(np.atleast_1d(values))
+        if reply is not None and (values.dtype.kind in "OUS" or (one_label and vocabulary.numbered)):
+            return vocabulary.positions(values)
         return torch.from_numpy(values)
     except InputError:
         raise
@@ -93,7 +148,7 @@ def _as_tensor(reply: Any, rows: int, classes: tuple[Any, ...]) -> Tensor:
 
 def choose_part(parts: Parts, wanted: str | None, truth: Tensor | None) -> str:
     """The name of the class scores. It is refused unless the others are plainly something else, or say the same."""
-    names = [name for name in parts if name != DECISION]
+    names = [name for name in parts if name not in (DECISION, CLASSES)]
     if wanted is not None:
         if wanted not in names or wanted == WHOLE:
             has = "it has only one" if names == [WHOLE] else f"it has {names}"

@@ -40,4 +40,10 @@ def against_eps(report: Any) -> Chart:
         if place - ticks[-1][0] > 36:
             ticks.append((place, name.removesuffix(" of the range").replace("set for each column", "as set")))
     whiskers = [(p, height(e["interval"][0]), height(e["interval"][1])) for p, e in zip(places, report.by_radius)]
-    return Chart("Accuracy against eps", "eps", [(_across(0), height(report.clean_accuracy)), *points], ticks, whiskers)
+    return Chart(
+        "Accuracy against eps",
+        "eps",
+        [(_across(0), height(report.clean_accuracy + (report.clean_rejected or 0))), *points],
+        ticks,
+        whiskers,
+    )

@@ -3,18 +3,83 @@
 import html
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
-from jostle.evaluation.findings import Finding
-from jostle.evaluation.run_folder import FORMAT_VERSION
+from jostle.evaluation.metrics import Figures
 from jostle.report import page, text
 from jostle.report.gallery import Example
 
+FORMAT_VERSION = 2  # of report.json, and of every other file in a run folder
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Report:
+
+class Settings(TypedDict, total=False):
+    model: str
+    data: str | None
+    inputs: int
+    shape: list[int]
+    norm: str
+    eps: list[str]
+    bounds: str
+    mean: list[float] | None
+    std: list[float] | None
+    grid: bool
+    targeted: bool
+    effort: str
+    budget: int
+    seed: int
+    batch_size: int | None
+    surrogates: list[str]
+    versions: dict[str, str]
+    attacks: list[str]
+    goal: str
+    output: str
+
+
+class SearchedColumn(TypedDict):
+    name: str
+    kind: str
+    fixed: bool
+    radius: float | None
+    radius_from: str
+    bounds: list[float | None] | None
+    bounds_from: str
+    categories: int | None
+    increase_only: bool
+
+
+class SearchedThreat(TypedDict, total=False):
+    """Pairs are the least and the most, with None for no limit. A table has `columns` in place of the rest."""
+
+    norm: str
+    radius: list[float | None]
+    bounds: list[float | None]
+    fixed_share: float
+    steps: list[float | None]
+    levels: int
+    columns: list[SearchedColumn]
+
+
+class Written(TypedDict):
+    path: str
+    written: int
+    rejected: int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Contents(Figures):
+    """report.json."""
+
+    threat: list[SearchedThreat] = field(default_factory=list)
+    changed_columns: dict[str, int] | None
+    examples: Written | None
+    settings: Settings
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Report(Contents):
     """Accuracies are fractions. With several radii, the main figures are for the largest.
 
     Attributes:
@@ -33,29 +98,10 @@ class Report:
         examples: For files that were written, their `path`, and how many were `written` and `rejected`.
         retried_rows: Rows that a served model was sent again, beyond `queries`.
         threat: For each radius, what was really searched: steps of the grid, or each column's radius and bounds.
+        clean_rejected: With `reject`, the share of clean inputs that got no answer.
         left_out: The inputs whose true class is the target. They count in no figure, and are not `robust`.
     """
 
-    verdict: str
-    clean_accuracy: float
-    robust_accuracy: float
-    interval: tuple[float, float]
-    findings: list[Finding]
-    by_radius: list[dict[str, Any]]
-    by_class: list[dict[str, Any]]
-    broken_by: dict[str, int]
-    pgd_accuracy: float | None
-    curve: list[tuple[int, float]]
-    changed_columns: dict[str, int] | None
-    examples: dict[str, Any] | None
-    retried_rows: int
-    threat: list[dict[str, Any]]
-    left_out: list[int]
-    settings: dict[str, Any]
-    notes: list[str]
-    robust: Any
-    queries: Any
-    errors: Any
     _adversarial: Callable[[], Any]
     _gallery: Callable[[], list[Example]]
 
@@ -68,7 +114,7 @@ class Report:
         return self.verdict != "inconclusive" and self.robust_accuracy >= min_robust_accuracy - 1e-12
 
     def json(self) -> str:
-        public = {field.name: getattr(self, field.name) for field in fields(self) if not field.name.startswith("_")}
+        public = {part.name: getattr(self, part.name) for part in fields(Contents)}
         content = {"format_version": FORMAT_VERSION, **public, "findings": [asdict(one) for one in self.findings]}
         return json.dumps(content, default=lambda array: array.tolist(), allow_nan=False)
 

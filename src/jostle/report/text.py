@@ -14,6 +14,7 @@ VERDICTS = {
 }
 ATTACKS = {
     "pgd": "Plain PGD",
+    "candidates": "Candidates from another tool",
     "gradient": "Gradient runs toward each rival class",
     "through": "Gradients passed through the defence",
     "surrogate": "Gradients of the surrogate",
@@ -27,6 +28,8 @@ def rows(report: Any) -> list[tuple[str, str]]:
     names, queries = report.settings["eps"], report.queries
     table = [("Searched", searched)] if (searched := threat_text.searched(report)) else []
     table.append(("Clean accuracy", f"{report.clean_accuracy:.1%} of {len(queries) - len(report.left_out):,} inputs"))
+    if report.clean_rejected is not None:
+        table.append(("Clean inputs rejected", f"{report.clean_rejected:.1%}"))
     for name, entry in zip(names, report.by_radius):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(entry["robust_accuracy"], *entry["interval"])
         table.append((f"Robust accuracy{f' at {name}' * (len(names) > 1)}", figure))

@@ -8,7 +8,8 @@ COLUMN_HEADINGS = ("Column", "May move by", "Bounds")
 def headline(report: Any) -> str:
     settings = report.settings
     norm = "L2" if settings["norm"] == "l2" else "Linf"
-    return f"{norm} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}"
+    goal = f"; {settings['goal']}" if "goal" in settings else ""
+    return f"{norm} eps {settings['eps'][-1]}{', targeted' * settings['targeted']}{goal}"
 
 
 def searched(report: Any) -> str | None:
@@ -16,11 +17,11 @@ def searched(report: Any) -> str | None:
     if not report.threat:
         return None
     threat = report.threat[-1]
-    if threat["columns"]:
+    if "columns" in threat:
         fixed = sum(column["fixed"] for column in threat["columns"])
         return f"{len(threat['columns']) - fixed} columns within their limits, and {fixed} fixed"
     radius = _span(threat["radius"])
-    if threat["steps"]:
+    if "steps" in threat:
         unit = "grey levels" if threat["levels"] == 256 else f"steps of a grid of {threat['levels']} values"
         radius = f"{_span(threat['steps'])} {unit}" if threat["norm"] == "linf" else f"{radius}, on whole {unit}"
     reach = f"each value moved by up to {radius}" if threat["norm"] == "linf" else f"changes of length up to {radius}"
@@ -31,7 +32,7 @@ def searched(report: Any) -> str | None:
 
 
 def column_rows(report: Any) -> list[tuple[str, str, str]]:
-    columns = report.threat[-1]["columns"] if report.threat else []
+    columns = report.threat[-1].get("columns", []) if report.threat else []
     return [(column["name"], _movement(column), _bounds(column)) for column in columns]
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
+from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.sources import Sources, Turn
 from jostle.attacks.protocol import Cohort
@@ -39,15 +40,16 @@ class Moves:
     def trial(self, arm: Tensor, gradient: Tensor, placement: Tensor) -> Tensor:
         """The point that each input's move leads to."""
         cohort, region, point = self._cohort, self._cohort.region, self._cohort.state.point
+        geometry = geometry_of(region)
         source, share, goal = self._source[arm], self._share[arm], torch.empty_like(point)
         for number in source.unique().tolist():
             rows, name = (source == number).nonzero()[:, 0], self._names[number]
             direction = getattr(self._sources, name)(Turn(rows, gradient[rows], cohort.random.for_rows(rows, number)))
-            goal[rows] = (direction if name == "scatter" else region.extreme(direction)).to(goal.dtype)
+            goal[rows] = (direction if name == "scatter" else geometry.extreme(region, direction)).to(goal.dtype)
         window = self._layout.loose_windows(placement, share) if self._layout.ordered else self._some_columns(share)
-        trial = region.turn(point, goal, window, share)
+        trial = geometry.turn(region, point, goal, window, share)
         if (idle := (trial - point).flatten(1).abs_().amax(1) == 0).any():  # the reply is known: go the other way
-            trial = region.turn(point, goal * spread_over(1 - 2.0 * idle, goal), window, share)
+            trial = geometry.turn(region, point, goal * spread_over(1 - 2.0 * idle, goal), window, share)
         return trial
 
     def _some_columns(self, share: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.bandit import Bandit
 from jostle.attacks.memory.belief import Belief
@@ -35,7 +35,7 @@ class Settings:
 
 
 def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search:
-    s, device, sign = cohort.state, cohort.rows.device, -1 if cohort.targeted else 1
+    s, device, sign = cohort.state, cohort.rows.device, cohort.aim.sign
     layout, large = Layout(cohort.shape, device), math.prod(cohort.shape) > _MANY_VALUES
     patience = _patience(cohort) if hand_over else math.inf
     if not patience:
@@ -77,7 +77,7 @@ def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search
         kept = (reply.valid & ((rise >= 0) | won) if step else reply.valid).nonzero()[:, 0]
         s.point, s.leads = s.point.index_copy(0, kept, points[kept]), s.leads.index_copy(0, kept, leads[kept])
         left = -sign * s.leads.amax(1)
-        sources.publish(kept, region.bearing(s.point)[kept], (s.gap - left)[kept].clamp(min=0))
+        sources.publish(kept, geometry_of(region).bearing(region, s.point)[kept], (s.gap - left)[kept].clamp(min=0))
 
         advanced = left < 0.9 * s.mark
         s.stalled, s.mark = torch.where(advanced, 0, s.stalled + 1), torch.where(advanced, left, s.mark)
@@ -100,7 +100,7 @@ def _leads(cohort: Cohort, scores: Tensor, classes: int) -> Tensor:
 
 def _patience(cohort: Cohort) -> float:
     """Steps to wait for a score to move, before leaving an input to the label-only attacks."""
-    if cohort.region.confined:
+    if not cohort.region.probes_may_leave:
         return math.inf  # they work from outside the ball
     if math.prod(cohort.shape) <= FEW_VALUES:
         return max(1, min(cohort.budget // 3, 1000))
@@ -109,5 +109,8 @@ def _patience(cohort: Cohort) -> float:
 
 def method(then: Method | None = None, settings: Settings = Settings()) -> Method:
     """Cohorts are large, since their inputs teach each other."""
-    search = partial(memory_search, settings=settings, hand_over=then is not None)
-    return Method(search, lambda features: 0.2, most_inputs=256, then=then)
+
+    def search(cohort: Cohort) -> Search:
+        return memory_search(cohort, settings, hand_over=then is not None)
+
+    return Method(search, name="auto", footprint=lambda values: 0.2, most_inputs=256, then=then)

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
+from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.bandit import choose
 from jostle.attacks.protocol import Cohort
 from jostle.attacks.smoothness import Smoothness
+from jostle.goals import Aim
 from jostle.streams import Streams
 
 _EXPLORATION = 0.15  # the noise in a draw around the gradient, against what the belief cannot explain
@@ -36,7 +38,7 @@ class Sources:
         self._clean, self._labels, self._classes = cohort.region.clean, cohort.labels, s.clean_scores.argmax(1)
         self._bearings, self._worth = torch.zeros_like(self._clean), torch.zeros_like(s.clean_scores[:, 0]).float()
         s.slot = torch.arange(len(cohort), device=self._clean.device)
-        s.wanted = cohort.labels if cohort.targeted else s.rivals[:, 0]
+        s.wanted = cohort.labels if cohort.aim is Aim.REACH else s.rivals[:, 0]
         self._guided = self._guide_knows_the_task()
         if self._guided:
             s.guided, s.drift = s.point.clone(), torch.zeros_like(s.point)
@@ -53,8 +55,8 @@ class Sources:
 
     def belief(self, turn: Turn) -> Tensor:
         """A draw around the estimate of the gradient."""
-        draw, doubt = self._prior.draw(turn.random).to(turn.gradient.dtype), self._state.doubt[turn.rows]
-        return torch.addcmul(turn.gradient, draw, spread_over(_EXPLORATION * doubt + 1e-20, draw))
+        draw, residual = self._prior.draw(turn.random).to(turn.gradient.dtype), self._state.residual_rms[turn.rows]
+        return torch.addcmul(turn.gradient, draw, spread_over(_EXPLORATION * residual + 1e-20, draw))
 
     def flat(self, turn: Turn) -> Tensor:
         """One colour, as in Square. For a table, a random corner."""
@@ -71,7 +73,8 @@ class Sources:
         speed = 0.55 * pitch / (torch.stack(heading).square().sum(0).sqrt() + 1e-6)
         tint = (draws[:, 3 + len(layout.spatial) :].view(-1, *colours) * (coloured < 0.3) < 0.5) * 2.0 - 1
         wave = torch.sin(2 * math.pi * (speed * along + phase)) * tint
-        return wave * spread_over(((wave * turn.gradient).flatten(1).sum(1) >= 0) * 2.0 - 1, wave)
+        uphill = (wave * turn.gradient).flatten(1).sum(1) >= 0
+        return torch.mul(wave, spread_over(uphill * 2.0 - 1, wave))
 
     def peer(self, turn: Turn) -> Tensor:
         """What has worked best on other inputs."""
@@ -96,20 +99,18 @@ class Sources:
         """A few more steps of an attack on the surrogates. Noise and momentum help it carry over to the model."""
         s, cohort, region = self._state, self._cohort, self._cohort.region[turn.rows]
         assert cohort.guide is not None
-        point, drift, labels = s.guided[turn.rows], s.drift[turn.rows], cohort.labels[turn.rows, None]
+        point, drift, labels = s.guided[turn.rows], s.drift[turn.rows], cohort.labels[turn.rows]
 
         def odds(scores: Tensor, positions: Tensor) -> Tensor:
-            own = labels[positions]
-            value = scores.scatter(1, own, -math.inf).logsumexp(1) - scores.gather(1, own)[:, 0]
-            return -value if cohort.targeted else value
+            return cohort.aim.log_odds(scores, labels[positions])
 
         for _ in range(_GUIDE_STEPS):
             blurred = region.limit_probes_((point + region.random_offset(turn.random))[:, None])[:, 0]
-            gradient = cohort.guide(blurred, odds)
+            gradient = cohort.guide(cohort.rows[turn.rows], blurred, odds)
             drift = 0.7 * drift + gradient / spread_over(gradient.flatten(1).abs().mean(1) + 1e-30, gradient)
             point = region.pull_in(point + region.steepest(drift) / 2)
         s.guided[turn.rows], s.drift[turn.rows] = point, drift
-        return region.bearing(point)
+        return geometry_of(region).bearing(region, point)
 
     def _guide_knows_the_task(self) -> bool:
         """Surrogates that agree with the model on clean inputs no more than chance would only waste queries."""
@@ -121,13 +122,13 @@ class Sources:
 
         if self._cohort.guide is None:
             return False
-        self._cohort.guide(self._clean[:32], compare)
+        self._cohort.guide(self._cohort.rows[:32], self._clean[:32], compare)
         return bool(torch.cat(agreeing).float().mean() > 0.25 + 0.75 / classes)
 
     def _relatives(self, name: str, rows: Tensor) -> Tensor:
         if name == "example":
-            return self._classes == self._state.wanted[rows, None]
-        others = torch.arange(len(self._labels), device=rows.device) != self._state.slot[rows, None]
+            return torch.eq(self._classes, self._state.wanted[rows, None])
+        others = torch.ne(torch.arange(len(self._labels), device=rows.device), self._state.slot[rows, None])
         return others & (self._labels == self._cohort.labels[rows, None]) if name == "kin" else others
 
     def _borrow(self, name: str, turn: Turn) -> Tensor:

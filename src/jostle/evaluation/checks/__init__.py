@@ -1,6 +1,6 @@
 """Each check is a function from the facts to a finding, or to nothing. None makes a query of its own."""
 
-from jostle.evaluation.checks import masking, soundness
+from jostle.evaluation.checks import masking, remarks, soundness
 from jostle.evaluation.findings import Facts, Finding
 
 CHECKS = (
@@ -12,7 +12,6 @@ CHECKS = (
     soundness.near_chance,
     soundness.batch_dependence,
     soundness.not_converged,
-    masking.own_decision,
     masking.labels_only,
     masking.saturated_scores,
     masking.shaped_scores,
@@ -20,6 +19,9 @@ CHECKS = (
     masking.no_gradient,
     masking.zero_gradient,
     masking.misleading_gradient,
+    remarks.own_decision,
+    remarks.rejected_inputs,
+    remarks.candidates_outside,
 )
 
 

@@ -3,11 +3,11 @@
 import math
 from statistics import median
 
-from jostle.evaluation import symptoms
-from jostle.evaluation.evidence import measured
 from jostle.evaluation.findings import Facts, Finding
+from jostle.evaluation.shard import Need
 
-_LEAST_FOR_GRADIENTS, _LEAST_FOR_SCORES, _LEAST_FOR_LABELS = 150, 500, 2000  # queries for an input, at one radius
+_RANDOM_COST = 8  # times the queries, for a model whose gradients are averaged
+_NEXT_BUDGET = 4  # times the one that was too small
 
 
 def unfinished(facts: Facts) -> Finding | None:
@@ -27,15 +27,15 @@ def model_changed(facts: Facts) -> Finding | None:
 
 
 def wrong_preprocessing(facts: Facts) -> Finding | None:
-    if "preprocessing" not in facts.evidence:
+    if not (better := facts.measured.better_preprocessing):
         return None
-    summary = f"The model seems to expect its pictures prepared in another way. {facts.evidence['preprocessing']}"
+    summary = f"The model seems to expect its pictures prepared in another way. {better}"
     advice = "Prepare them so. For image files and 8-bit data, --mean, --std and --bounds do that."
     return Finding("wrong_preprocessing", "inconclusive", summary, advice)
 
 
 def non_finite(facts: Facts) -> Finding | None:
-    if not (spoilt := measured(facts.evidence, "unusable replies")):
+    if not (spoilt := facts.measured.unusable_replies):
         return None
     summary = (
         f"The model returned NaN or infinity for {len(spoilt)} inputs that were not broken. None counts as robust."
@@ -46,32 +46,34 @@ def non_finite(facts: Facts) -> Finding | None:
 
 
 def constant(facts: Facts) -> Finding | None:
-    evidence = facts.evidence
-    if evidence.get("varied") or evidence.get("moved") or not evidence.get("survivors") or not facts.movable:
+    measured = facts.measured
+    if measured.varied or measured.moved or not measured.survivors or not facts.movable:
         return None
     summary = "The model gave the same answer to every input and every probe."
     advice = "Check that its weights are loaded and that it reads its input. Include inputs of more than one class."
-    return Finding("constant_outputs", "inconclusive", summary, advice, {"replies": evidence.get("replies", 0)})
+    return Finding("constant_outputs", "inconclusive", summary, advice, {"replies": measured.replies})
 
 
 def near_chance(facts: Facts) -> Finding | None:
-    chance = 1 / facts.classes
-    threshold = chance + min(0.1, max(0.03, 2 * math.sqrt(chance * (1 - chance) / facts.count)))
+    chance, (least, most) = facts.chance, facts.symptoms.limits.near_chance
+    threshold = chance + min(most, max(least, 2 * math.sqrt(chance * (1 - chance) / facts.count)))
     one_class = facts.true_classes < 2 and facts.clean_accuracy > 0  # a rare class may well be missed more often
     if facts.clean_accuracy > threshold or facts.unfinished or one_class:
         return None
     summary = f"Clean accuracy is {facts.clean_accuracy:.1%}, and guessing would give {chance:.1%}."
     advice = "Check the order of the classes, the normalisation, and the layout and range of the inputs."
+    if facts.abstained > 1 / 2:
+        advice = f"The model gives no answer for {facts.abstained:.0%} of the clean inputs, so it is of little use."
     numbers = {"clean_accuracy": facts.clean_accuracy, "chance": chance}
     return Finding("near_chance", "inconclusive", summary, advice, numbers)
 
 
 def batch_dependence(facts: Facts) -> Finding | None:
-    if not (effect := measured(facts.evidence, "batch effect")):
+    if not (effect := facts.measured.batch_effect):
         return None
     size = median(effect.values())
     summary = f"An input's scores move by {size:.1%} of their range with what else is in its batch."
-    if size < 0.05:
+    if size < facts.symptoms.limits.batch_effect:
         advice = "Dynamic quantisation does this. An example very near the boundary may not repeat in another batch."
         return Finding("batch_dependence", "remark", summary, advice, {"share_of_range": size}, sorted(effect))
     advice = "BatchNorm in training mode does this: call model.eval(), or pass the module itself, not a wrapper."
@@ -80,21 +82,20 @@ def batch_dependence(facts: Facts) -> Finding | None:
 
 def not_converged(facts: Facts) -> Finding | None:
     """Too few queries to find anything, or successes that were still coming when the queries ran out."""
-    evidence = facts.evidence
-    if not evidence.get("survivors") or not facts.movable:
+    symptoms, limits, late = facts.symptoms, facts.symptoms.limits, facts.measured.late_wins
+    if not facts.measured.survivors or not facts.movable:
         return None
-    least = _LEAST_FOR_GRADIENTS * (8 if facts.random else 1)
-    if symptoms.scores_needed(evidence):
-        blind = symptoms.labels_only(evidence) or symptoms.shaped(evidence)
-        least = max(least, min(_LEAST_FOR_LABELS if blind else _LEAST_FOR_SCORES, 20 * facts.values))
-    late = measured(evidence, "won late by labels") | measured(evidence, "won late by scores")
+    least = limits.least_budget_for_gradients * (_RANDOM_COST if facts.random else 1)
+    if Need.SCORES in symptoms.needs():
+        blind = symptoms.labels_only() or symptoms.shaped()
+        usual = limits.least_budget_for_labels if blind else limits.least_budget_for_scores
+        least = max(least, min(usual, limits.least_budget_for_each_value * facts.values))
     if facts.budget < least * facts.radii:
-        wanted, summary = 4 * least * facts.radii, f"A budget of {facts.budget:,} queries is too small for this model."
-    elif len(late) >= max(3, 0.04 * facts.count):
-        wanted, summary = (
-            4 * facts.budget,
-            f"{len(late)} inputs fell in the last half of the search: more would follow.",
-        )
+        wanted = _NEXT_BUDGET * least * facts.radii
+        summary = f"A budget of {facts.budget:,} queries is too small for this model."
+    elif len(late) >= max(3, limits.late_wins * facts.count):
+        wanted = _NEXT_BUDGET * facts.budget
+        summary = f"{len(late)} inputs fell in the last half of the search: more would follow."
     else:
         return None
     numbers = {"budget": facts.budget, "late_successes": len(late), "budget_to_try": wanted}

@@ -1,0 +1,236 @@
+"""The public functions. They hold the arguments, and leave the work to the layers below."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jostle import attacks as known_attacks
+from jostle.arrays import like
+from jostle.attacks.protocol import Method
+from jostle.errors import InputError, one_of, whole_number
+from jostle.evaluation import finders
+from jostle.evaluation.schedule import EFFORTS
+from jostle.goals import Goal
+from jostle.models.loading import as_models
+from jostle.models.options import ModelOptions
+from jostle.models.session import own_autograd
+from jostle.problem.build import build_problem, checked_in_memory
+from jostle.problem.options import GoalOptions, Options, ThreatOptions, radii_of, refuse_ambiguous_list
+from jostle.problem.problem import Problem
+from jostle.problem.tables import is_frame
+from jostle.report import Report
+from jostle.runs.evaluation import plan_evaluation, run_evaluation
+from jostle.runs.progress import Progress
+from jostle.runs.recount import Recount
+from jostle.runs.single_attack import Result, run_attack
+from jostle.runs.stored import load_report, verify_examples
+
+
+def attack(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    eps: Any = None,
+    norm: str = "linf",
+    bounds: Any = None,
+    mask: Any = None,
+    target: Any = None,
+    reject: int | str | None = None,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    multi_label: bool = False,
+    goal: Goal | None = None,
+    budget: int = 10_000,
+    method: Any = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+    mean: Any = None,
+    std: Any = None,
+    levels: int | None = None,
+    output: str | None = None,
+    output_name: str | None = None,
+    keep_mode: bool = False,
+    surrogate: Any = None,
+    features: Any = None,
+    label: str | None = None,
+    class_names: Any = None,
+) -> Result:
+    """Search near each input for a point that the model gets wrong.
+
+    Args:
+        model: A module, any function from a batch to logits, probabilities or labels, a scikit-learn estimator, or
+            a name as on the command line.
+        x: A tensor or array with inputs on the first axis, a Dataset, DataLoader or DataFrame, or a path.
+        y: Class indices, or the model's own class values. Without them, the model's own predictions serve.
+        eps: The radius: a number, or anything that broadcasts against x.
+        norm: "linf" or "l2".
+        bounds: The valid range, broadcastable. (0, 1) by default, or (0, 255) for uint8.
+        mask: True where a value may change.
+        target: The classes to reach. Without it, any wrong class will do.
+        reject: The class index, or label such as -1, that means "no answer". Reaching it is no success.
+        top_k: Right means among the k highest.
+        threshold: For two classes, or for tags: the probability above which the model says yes.
+        multi_label: y is multi-hot, each score is its own yes or no, and one wrong tag is a success.
+        goal: Any other `jostle.goals.Goal`.
+        budget: The most model rows for one input, the clean check and the final check included.
+        method: "auto", which needs no gradients; "spsa", "square", "labels", "apgd" or "pgd"; or a `jostle.method`.
+        batch_size: The most rows in one model call.
+        seed: Fixes every draw.
+        mean, std: The statistics that float x was standardised with, or that 8-bit x is to be. eps and bounds stay
+            in the original units.
+        levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
+        output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
+        output_name: Which of several outputs holds the scores: its name, key or position.
+        keep_mode: Leave a module in training mode, if that is how it is deployed.
+        surrogate: One or more differentiable models that resemble `model`, to guide "auto". Their calls are free.
+        features: For a table, what may change in each column: a TOML file, or a dict of the same form.
+        label: The column of a table that holds the labels.
+        class_names: The names of the classes in the model's order, if labels are given as names.
+
+    Raises:
+        InputError: An argument cannot be used.
+        ModelError: The model raised, or gave no finite reply.
+    """
+    options = Options(
+        threat=ThreatOptions(
+            radii=[eps], norm=norm, bounds=bounds, mask=mask, mean=mean, std=std, levels=levels, features=features
+        ),
+        goal=GoalOptions(
+            target=target, reject=reject, top_k=top_k, threshold=threshold, multi_label=multi_label, goal=goal
+        ),
+        model=ModelOptions(batch_size=batch_size, output=output, output_name=output_name, keep_mode=keep_mode),
+        label=label,
+        class_names=class_names,
+    )
+    chosen = known_attacks.method(method)
+    if surrogate is not None and chosen.name != "auto":
+        raise InputError(f"method={chosen.name!r} has no use for a surrogate. Use method='auto'.")
+    budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
+    with own_autograd():
+        problem = checked_in_memory(build_problem(model, x, y, options))
+        result = run_attack(problem, chosen, surrogates=as_models(surrogate), budget=budget, seed=seed)
+    return _in_the_kind_of_x(result, problem)
+
+
+def evaluate(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    eps: Any = None,
+    radii: Any = None,
+    norm: str = "linf",
+    bounds: Any = None,
+    mask: Any = None,
+    target: Any = None,
+    reject: int | str | None = None,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    multi_label: bool = False,
+    goal: Goal | None = None,
+    effort: str = "standard",
+    budget: int | None = None,
+    attacks: Sequence[Any] = (),
+    candidates: Any = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    mean: Any = None,
+    std: Any = None,
+    levels: int | None = None,
+    output: str | None = None,
+    output_name: str | None = None,
+    keep_mode: bool = False,
+    surrogate: Any = None,
+    features: Any = None,
+    label: str | None = None,
+    class_names: Any = None,
+    name: str | None = None,
+    ray: str | bool | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Report:
+    """Measure robust accuracy, and check that the figure can be trusted.
+
+    Keywords that are not listed here are as for `jostle.attack`.
+
+    Args:
+        radii: Several values of eps to evaluate in one run. The report's main figure is for the largest.
+        effort: "quick", "standard" or "thorough".
+        budget: The most model rows for one input, over all radii. By default it follows the effort.
+        attacks: Further attacks to run on the survivors, each as for `method=`.
+        candidates: Points that another tool found, one for each input; or a list of such sets.
+        out: A folder for the reports and the examples. The same call goes on from where a run there stopped.
+        name: What the report calls the model.
+        ray: The address of a Ray cluster to spread the work over, or True if Ray is already connected.
+        progress: Called now and then with a `Progress`.
+
+    Raises:
+        InputError: An argument cannot be used.
+        ModelError: The model raised. If work had begun, the error's `report` holds it, as inconclusive.
+    """
+    options = Options(
+        threat=ThreatOptions(
+            radii=radii_of(eps, radii),
+            norm=norm,
+            bounds=bounds,
+            mask=mask,
+            mean=mean,
+            std=std,
+            levels=levels,
+            features=features,
+        ),
+        goal=GoalOptions(
+            target=target, reject=reject, top_k=top_k, threshold=threshold, multi_label=multi_label, goal=goal
+        ),
+        model=ModelOptions(batch_size=batch_size, output=output, output_name=output_name, keep_mode=keep_mode),
+        label=label,
+        class_names=class_names,
+        candidates=candidates,
+    )
+    effort, methods = one_of("effort", effort, EFFORTS), _further_attacks(attacks)
+    budget = None if budget is None else whole_number("budget", budget, 1)
+    with own_autograd():
+        problem = build_problem(model, x, y, options)
+        plan = plan_evaluation(
+            problem, effort=effort, budget=budget, seed=whole_number("seed", seed, 0), attacks=methods
+        )
+        refuse_ambiguous_list(eps, problem.source.read(0, 1).shape)
+        return run_evaluation(
+            problem,
+            plan,
+            effort=effort,
+            surrogates=as_models(surrogate),
+            attacks=methods,
+            name=name,
+            out=out,
+            ray=ray,
+            progress=progress,
+        )
+
+
+def load(folder: str | Path) -> Report:
+    """The report of the run in a folder, with its examples."""
+    return load_report(Path(folder))
+
+
+def verify(folder: str | Path, model: Any, *, batch_size: int | None = None, output_name: str | None = None) -> Recount:
+    """Ask `model` about each example in a run folder, and check that each is within the threat. No attack runs."""
+    with own_autograd():
+        return verify_examples(Path(folder), model, batch_size, output_name)
+
+
+def _further_attacks(given: Any) -> list[Method]:
+    """One that shares its name with a stage of jostle's own is told apart in the report."""
+    methods = [known_attacks.method(one) for one in (given if isinstance(given, list | tuple) else [given])]
+    return [replace(one, name=f"further {one.name}") if one.name in finders.IN_ORDER else one for one in methods]
+
+
+def _in_the_kind_of_x(result: Result, problem: Problem) -> Result:
+    kind = None if problem.source.arrays else result.adversarial
+    result = Result(**{name: like(kind, values) for name, values in vars(result).items()})
+    if problem.table is None:
+        return result
+    rows = problem.given.index if is_frame(problem.given) else range(problem.source.count)
+    return replace(result, adversarial=problem.table.decode(result.adversarial).set_axis(rows))

@@ -1,1 +1,0 @@
-"""The public functions. They turn what users give into what the layers below take."""

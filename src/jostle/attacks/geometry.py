@@ -1,0 +1,78 @@
+"""How the default attack and the boundary walk move within each kind of ball."""
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import spread_over
+from jostle.threats import Region
+from jostle.threats.l2 import unit
+
+
+class Geometry:
+    """These moves suit any norm. A subclass can do better for its own."""
+
+    def bearing(self, region: Region, points: Tensor) -> Tensor:
+        """The direction in which points lie, in a form that means the same around another input."""
+        return region.in_radii(points - region.clean)
+
+    def extreme(self, region: Region, direction: Tensor) -> Tensor:
+        """What `turn` must be given to go as far as it can in a direction."""
+        return direction
+
+    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+        """Move points toward the offset `goal`, in radii, by about `share` of the ball, which `window` covers."""
+        step = region.steepest(goal * window) * spread_over(share, points).to(points.dtype).sqrt()
+        return region.pull_in(torch.where(spread_over(share >= 1, points), region.clean, points) + step)
+
+    def resize(self, region: Region, offset: Tensor, size: Tensor) -> Tensor:
+        """An offset near this one, within the bounds, of length `size`. Both are in radii."""
+        offset = _within_bounds(region, offset)
+        return offset * spread_over(size / region.norm(offset).clamp(min=1e-30), offset)
+
+
+class _Box(Geometry):
+    def bearing(self, region: Region, points: Tensor) -> Tensor:
+        return torch.sub(points, region.low + region.high, alpha=0.5)
+
+    def extreme(self, region: Region, direction: Tensor) -> Tensor:
+        return direction.sign()
+
+    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+        """Only the values in the window change."""
+        corner = torch.addcmul(region.clean, goal, region.radius)
+        return region.pull_in(torch.lerp(points, corner, window.to(points.dtype)))
+
+    def resize(self, region: Region, offset: Tensor, size: Tensor) -> Tensor:
+        limit = spread_over(size, offset)
+        return _within_bounds(region, offset.clamp(-limit, limit))
+
+
+class _Sphere(Geometry):
+    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+        """Along the sphere, by an angle that grows with the share. A full share goes all the way."""
+        here, share = self.bearing(region, points), spread_over(share, points).to(points.dtype)
+        blocked = ((points <= region.low) & (goal < 0)) | ((points >= region.high) & (goal > 0))
+        free = goal * ~blocked
+        across = free - here * spread_over((free * here).flatten(1).sum(1), here)
+        turned = torch.lerp(here + unit(across) * share.sqrt(), unit(goal), (share >= 1).to(here.dtype))
+        offset = turned * region.radius
+        for _ in range(2):  # use the whole radius again, after the bounds have cut the offset
+            offset = region.cut(offset)
+            offset = offset / spread_over(region.length(offset).clamp(min=1e-12), offset)
+        return region.clean + offset
+
+    def resize(self, region: Region, offset: Tensor, size: Tensor) -> Tensor:
+        return unit(_within_bounds(region, offset)) * spread_over(size, offset)
+
+
+_GEOMETRIES = {"linf": _Box(), "l2": _Sphere()}
+
+
+def geometry_of(region: Region) -> Geometry:
+    return _GEOMETRIES.get(region.name, Geometry())
+
+
+def _within_bounds(region: Region, offset: Tensor) -> Tensor:
+    """For an offset in radii."""
+    points = torch.addcmul(region.clean, offset, region.radius)
+    return region.in_radii(torch.maximum(points, region.floor).clamp_(max=region.ceiling) - region.clean)

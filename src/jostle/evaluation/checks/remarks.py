@@ -1,0 +1,28 @@
+"""What a reader of the figure should know, though it changes no verdict."""
+
+from jostle.evaluation.findings import Facts, Finding
+
+
+def own_decision(facts: Facts) -> Finding | None:
+    if not facts.overruled:
+        return None
+    summary = "The model's own decision is not always its highest score, as with a tuned threshold."
+    return Finding("own_decision", "remark", summary, "The figures are for the decision; the scores only guided.")
+
+
+def rejected_inputs(facts: Facts) -> Finding | None:
+    if not facts.abstained:
+        return None
+    summary = f"The model gives no answer for {facts.abstained:.1%} of the clean inputs."
+    advice = "Such an input counts as robust unless a wrong answer is accepted near it. Quote both figures."
+    return Finding("rejected_inputs", "remark", summary, advice, {"clean_rejected": facts.abstained})
+
+
+def candidates_outside(facts: Facts) -> Finding | None:
+    if not (outside := facts.measured.candidates_outside) or not facts.largest_radius:
+        return None
+    offered = len(facts.measured.candidates_offered)
+    summary = f"Of the {offered} inputs whose candidates were looked at, {len(outside)} had one outside the threat."
+    advice = "Those were not counted. Check the other tool's radius, norm and units."
+    numbers = {"outside": len(outside), "looked_at": offered}
+    return Finding("candidates_outside", "remark", summary, advice, numbers, sorted(outside))

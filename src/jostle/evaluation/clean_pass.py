@@ -1,0 +1,88 @@
+"""The first look at a shard: whether the model's replies can be repeated, and which inputs need an attack."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from jostle.engine.judge import apart, tolerance
+from jostle.engine.meter import QueryMeter
+from jostle.engine.opening import settle_clean
+from jostle.engine.outcomes import Status
+from jostle.evaluation.context import ShardContext
+from jostle.evaluation.preprocessing import better_preprocessing
+from jostle.models.card import card_of
+from jostle.models.gradients.source import widened
+from jostle.models.session import own_randomness
+
+_LEAST_TO_LOOK_AGAIN = 8  # queries in the budget
+_CLEAN_DRAWS = 16  # for a random model, if they take at most a quarter of the budget
+_SEEDED_INPUTS = 8
+_BATCH_TRIALS = 4  # inputs
+_WIDEST_RANGE = 50
+
+
+def clean_pass(context: ShardContext) -> None:
+    outcomes, batch, oracle = context.outcomes, context.batch, context.oracle
+    context.measurements.output_kind = oracle.state.reading.kind or ""
+    if context.plan.budget >= _LEAST_TO_LOOK_AGAIN:
+        _look_again(context)
+    if context.random and context.plan.budget >= 4 * _CLEAN_DRAWS:
+        _keep_seeded_scores(context)
+        _average_draws(context)
+    card = card_of(oracle.model)
+    if (
+        not batch.number
+        and batch.truth is not None
+        and not (oracle.options.standardise or card.resize or card.takes_bytes)
+    ):
+        context.measurements.better_preprocessing = better_preprocessing(context)
+    # A wrong answer needs no attack, whatever the target.
+    hopeless = outcomes.clean_right + outcomes.clean_abstained == 0
+    wrong = hopeless if context.random else hopeless | (outcomes.margin > 0)
+    status = torch.where(wrong, Status.WRONG, Status.OPEN)
+    if batch.targets is not None:
+        status[outcomes.reference == outcomes.truth] = Status.LEFT_OUT
+    outcomes.status = torch.where(outcomes.usable, status, Status.ERROR)
+    outcomes.distance = torch.where(outcomes.status == Status.WRONG, 0, math.inf).double()
+
+
+def seeded_scores(meter: QueryMeter, x: Tensor, check: bool = False) -> Tensor:
+    """One row at a time under a fixed seed, so that the batch size cannot change a random model's draws."""
+    ask, rows = meter.check if check else meter.scores, torch.arange(len(x), device=x.device)
+    with own_randomness(0, x.device):
+        scores = [ask(row[None], x[row, None]) for row in rows]
+    return torch.cat([widened(one, scores[-1].shape[1]) for one in scores]).cpu()
+
+
+def _look_again(context: ShardContext) -> None:
+    """The same batch twice shows randomness. A few inputs beside their own copies show dependence on the batch."""
+    meter, x, model = context.meter, context.x, context.oracle.state
+    every, first = torch.arange(len(x), device=x.device), context.outcomes.clean_scores
+    spread = float((first.amax(1) - first.amin(1)).nan_to_num().clamp(max=_WIDEST_RANGE).mean()) + 1e-12
+    drift = apart(first, meter.scores(every, x))
+    if (drift > tolerance(model, first, same_batch=True)).any():
+        model.random = True
+        context.measurements.drift = context.by_input(every[drift > 0], drift[drift > 0] / spread)
+    elif len(x) > 1 and context.oracle.batch_size > 1 and len(some := every[context.outcomes.usable][:_BATCH_TRIALS]):
+        pairs = (row.repeat(2) for row in some)
+        gaps = torch.cat([apart(first[pair[:1]], meter.scores(pair, x[pair])[:1]) for pair in pairs])
+        if (gaps > tolerance(model, first[some])).any():
+            model.batch_noise = float(gaps.max())
+            context.measurements.batch_effect = context.by_input(some, gaps / spread)
+
+
+def _keep_seeded_scores(context: ShardContext) -> None:
+    """What a resumed run compares a random model with. It is of no use if the seed does not fix it."""
+    first, second = (seeded_scores(context.meter, context.x[:_SEEDED_INPUTS]) for _ in range(2))
+    if not apart(first, second).any():
+        context.shard.witnesses.seeded_scores = first
+
+
+def _average_draws(context: ShardContext) -> None:
+    """One unlucky answer is no mistake yet."""
+    meter, x = context.meter, context.x
+    every = torch.arange(len(x), device=x.device)
+    draws = [meter.answers(every, x) for _ in range(_CLEAN_DRAWS)]
+    meter.count_errors(every.repeat(_CLEAN_DRAWS), torch.cat([answers.scores[:, :1] for answers in draws]))
+    settle_clean(meter, draws, context.batch.truth, context.batch.targets)

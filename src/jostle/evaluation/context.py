@@ -1,0 +1,184 @@
+"""One shard at one radius, with all that a stage needs to work on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from jostle.attacks.protocol import Method
+from jostle.engine.engine import Task, run_task
+from jostle.engine.judge import Judge
+from jostle.engine.meter import QueryMeter
+from jostle.errors import InputError
+from jostle.evaluation import finders, steadiness
+from jostle.evaluation.measurements import PerInput
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.shard import Batch, Need, Shard
+from jostle.evaluation.symptoms import Symptoms
+from jostle.models.gradients.bpda import BPDA
+from jostle.models.gradients.own import OwnGradient
+from jostle.models.gradients.source import GradientSource, NoGradient
+from jostle.models.gradients.surrogates import Surrogates
+from jostle.models.oracle import Oracle
+
+_LEAST_AUDITED = 4  # in each half of an audit
+_FINAL_DRAWS_SHARE = 4  # the final draws take at most one part in so many of the budget
+
+
+class Subject:
+    """The model under test, and the ways to its gradient."""
+
+    def __init__(self, oracle: Oracle, surrogates: Surrogates) -> None:
+        self.oracle, self.surrogates = oracle, surrogates
+        self.own_gradient = OwnGradient(oracle)
+
+
+class ShardContext:
+    def __init__(self, subject: Subject, plan: Plan, batch: Batch, shard: Shard, radius: int) -> None:
+        self.oracle, self.surrogates = subject.oracle, subject.surrogates
+        self.plan, self.schedule, self.batch, self.shard, self.radius = plan, plan.schedule, batch, shard, radius
+        self.x, self.threat, self.outcomes = batch.x.to(self.oracle.device), plan.threats[radius], shard.outcomes
+        self.measurements = shard.radii[radius].measurements
+        self.symptoms = Symptoms(self.measurements, plan.thresholds)
+        self.meter = QueryMeter(self.oracle, plan.goal, self.outcomes)
+        self.judge = Judge(self.meter, self.threat, radius, self.x, plan.random_rule)
+        self.forced: set[Need] = set()  # what other shards have shown a need for
+        self.streams = ""  # names the draws of the stage in hand
+        self._sources: dict[str, GradientSource] = {finders.BPDA: BPDA(self.oracle), finders.SURROGATE: self.surrogates}
+        self._own_gradient = subject.own_gradient
+        self._unchecked = 0
+
+    @property
+    def random(self) -> bool:
+        return self.oracle.state.random
+
+    @property
+    def survivors(self) -> Tensor:
+        return self.outcomes.survivors
+
+    @property
+    def ceiling(self) -> int:
+        """The queries that an input may have had by the end of this radius."""
+        plan = self.plan
+        return max(1, (plan.budget - plan.reserve) * (self.radius + 1) // len(plan.threats))
+
+    @property
+    def final_draws(self) -> int:
+        affordable = max(1, self.plan.budget // len(self.plan.threats) // _FINAL_DRAWS_SHARE)
+        return min(self.plan.random_rule.final_draws, affordable) if self.random else 0
+
+    @property
+    def spare(self) -> int:
+        """The queries that a typical survivor has left."""
+        spent = self.outcomes.queries[self.survivors]
+        return max(0, self.ceiling - self.final_draws - int(spent.median())) if len(spent) else 0
+
+    def why_needed(self, need: Need) -> str | None:
+        return self.symptoms.needs().get(need) or ("the shards together call for it" if need in self.forced else None)
+
+    def eot_samples(self, finder: str) -> int:
+        averaged = finder in (finders.GRADIENT, finders.BPDA, finders.SURROGATE)
+        return self.schedule.eot_samples if self.random and averaged else 1
+
+    def run(
+        self, finder: str, method: Method, rows: Tensor, allowance: int, *, early_stop: bool = True, **state: Tensor
+    ) -> Tensor:
+        """Run an attack with the gradient that goes with `finder`. Returns the rows that it broke."""
+        before = self.outcomes.fooled
+        task = Task(
+            method=method,
+            rows=rows,
+            finder=finder,
+            streams=self.streams,
+            gradient=self._sources.get(finder, self._own_gradient),
+            allowance=allowance,
+            eot_samples=self.eot_samples(finder),
+            early_stop=early_stop,
+            state=state,
+        )
+        if len(rows) and allowance > 0:
+            run_task(task, self.judge, self.surrogates, self.plan.seed, self.ceiling - self.final_draws)
+        won = (self.outcomes.fooled & ~before).nonzero()[:, 0]
+        if len(won):
+            self.measurements.wins.setdefault(finder, set()).update(self.indices(won))
+        return won
+
+    def probe(self, finder: str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor | None:
+        """As `run`, where the want of a gradient is a measurement and no fault. Then it returns None."""
+        try:
+            return self.run(finder, method, rows, allowance, early_stop=True, **state)
+        except NoGradient as error:
+            if finder != finders.BPDA:
+                self.measurements.no_gradient = str(error) or "the backward pass failed"
+            return None
+
+    def attack(self, finder: str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor:
+        """As `probe`, for an attack that the report lists even if it breaks nothing."""
+        won = self.probe(finder, method, rows, allowance, **state)
+        if won is not None:
+            self.measurements.wins.setdefault(finder, set())
+        return rows[:0] if won is None else won
+
+    def indices(self, rows: Tensor) -> set[int]:
+        return set(self.outcomes.index[rows].tolist())
+
+    def by_input(self, rows: Tensor, values: Tensor) -> PerInput:
+        finite = values.isfinite()
+        return dict(zip(self.outcomes.index[rows[finite]].tolist(), values[finite].tolist()))
+
+    def audited(self, least: int = _LEAST_AUDITED) -> Tensor:
+        """Half are the survivors that came closest. Half are spread over the rest, since margins may mislead."""
+        rows = self.survivors
+        count = max(least, round(self.schedule.audited_share * len(rows) / 2))
+        ranked = rows[self.outcomes.margin[rows].argsort(descending=True, stable=True)]
+        stride = max(1, len(rows) // count - 1)
+        return torch.cat([ranked[:count], ranked[count::stride][:count]]).sort().values
+
+    def clean_margins(self, rows: Tensor) -> Tensor:
+        return self.meter.margins(rows, self.outcomes.clean_scores[rows])
+
+    def gained(self, rows: Tensor) -> Tensor:
+        """How much of the margin the attacks have taken so far."""
+        return self.outcomes.margin[rows] - self.clean_margins(rows)
+
+    def watch(self, queries: int) -> None:
+        """A model that is only called may change at any time, so it is checked in the middle of a stage too."""
+        self._unchecked += queries
+        if self._unchecked > steadiness.ROWS_BETWEEN_CHECKS and self.oracle.arrays:
+            self.require_steady()
+
+    def require_steady(self) -> None:
+        if self._unchecked:
+            most = self.plan.reserve - steadiness.KEPT_FOR_THE_END
+            steadiness.require_steady(self.meter, self.x, most, random=bool(self.measurements.drift))
+        self._unchecked = 0
+
+
+def survivors(context: ShardContext) -> Tensor:
+    return context.survivors
+
+
+def spare(context: ShardContext) -> int:
+    return context.spare
+
+
+@dataclass(frozen=True)
+class RunAttack:
+    """The work of a stage that is one attack, which the user asked for by name."""
+
+    method: Method
+    finder: str
+    rows: Callable[[ShardContext], Tensor] = survivors
+    allowance: Callable[[ShardContext], int] = spare
+    early_stop: bool = True
+
+    def __call__(self, context: ShardContext) -> None:
+        context.measurements.wins.setdefault(self.finder, set())
+        rows, allowance = self.rows(context), self.allowance(context)
+        try:
+            context.run(self.finder, self.method, rows, allowance, early_stop=self.early_stop)
+        except NoGradient as error:
+            raise InputError(
+                f"The attack {self.method.name!r} needs a gradient, and the model has none: {error}. Use 'auto'."
+            ) from error

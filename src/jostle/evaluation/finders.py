@@ -1,0 +1,13 @@
+"""The names under which attacks get credit, as in `report.broken_by`. A user's attack has its own."""
+
+from typing import Final
+
+PGD: Final = "pgd"
+CANDIDATES: Final = "candidates"
+GRADIENT: Final = "gradient"
+BPDA: Final = "through"
+SURROGATE: Final = "surrogate"
+SCORES: Final = "scores"
+LABELS: Final = "labels"
+
+IN_ORDER: Final = (PGD, CANDIDATES, GRADIENT, BPDA, SURROGATE, SCORES, LABELS)

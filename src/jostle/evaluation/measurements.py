@@ -1,0 +1,114 @@
+"""What the probes and attacks have shown at one radius, for one shard or pooled over many."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+PerInput = dict[int, float]  # by the input's index in the whole data
+
+
+def _merged_by(merge: Callable[[T, T], T], empty: Callable[[], T]) -> T:
+    return field(default_factory=empty, metadata={"merge": merge})
+
+
+def _union_by_key(one: dict[str, set[int]], other: dict[str, set[int]]) -> dict[str, set[int]]:
+    for key, members in other.items():
+        one.setdefault(key, set()).update(members)
+    return one
+
+
+# The first argument of a merge is the pool's own, so it may be changed in place.
+def _per_input() -> PerInput:
+    return _merged_by(dict.__ior__, PerInput)
+
+
+def _inputs() -> set[int]:
+    return _merged_by(set.__ior__, set[int])
+
+
+def _sets_by_name() -> dict[str, set[int]]:
+    return _merged_by(_union_by_key, dict[str, set[int]])
+
+
+def _total() -> int:
+    return _merged_by(lambda one, other: one + other, int)
+
+
+def _largest() -> int:
+    return _merged_by(lambda one, other: max(one, other), int)
+
+
+def _anywhere() -> bool:
+    return _merged_by(bool.__or__, bool)
+
+
+def _first_said() -> str:
+    return _merged_by(lambda one, other: one or other, str)
+
+
+@dataclass(slots=True)
+class Measurements:
+    """Each field says how it is pooled."""
+
+    # The clean pass, which holds at every radius
+    drift: PerInput = _per_input()  # between two calls on the same batch, as a share of the scores' range
+    batch_effect: PerInput = _per_input()  # the same, between two batches
+    better_preprocessing: str = _first_said()
+    output_kind: str = _first_said()
+
+    # The boundary probe
+    top_gap: PerInput = _per_input()  # between the two highest clean scores
+    boundary_gap: PerInput = _per_input()  # the margin just before the boundary, over the clean one
+    path_variation: PerInput = _per_input()  # the margin's total variation on the way there, over its range
+    replies: int = _total()
+    graded: bool = _anywhere()  # some replies say more than which class won
+    varied: bool = _anywhere()
+
+    # The gradient probe and the gradient attacks
+    no_gradient: str = _first_said()  # why
+    gradient_size: PerInput = _per_input()
+    finite_difference_ratio: PerInput = _per_input()  # what a step gained, over what the gradient promised
+    bpda_agreement: PerInput = _per_input()  # the share of signs in which BPDA's gradient is the model's own
+    restart_leaps: dict[str, set[int]] = _sets_by_name()  # by finder: the wide rounds in which an input leapt closer
+    outlasted_gradient: int = _total()
+
+    # The attacks without gradients
+    scores_audited: int = _total()
+    labels_audited: int = _total()
+    scores_audit_wins: set[int] = _inputs()
+    labels_audit_wins: set[int] = _inputs()
+    score_budget: int = _largest()  # queries for each input, fixed when the search by scores begins
+    score_halfway: int = _largest()  # an input's queries when half of that is spent
+    late_wins: set[int] = _inputs()  # in the last half of a search
+
+    # Every attack
+    wins: dict[str, set[int]] = _sets_by_name()  # by finder, with an entry for each that ran
+    candidates_offered: set[int] = _inputs()
+    candidates_outside: set[int] = _inputs()
+
+    # The close
+    unusable_replies: PerInput = _per_input()  # of inputs that were not broken
+    moved: int = _total()  # inputs whose best point or answer is not the clean one
+    survivors: int = _total()
+    final_draws: int = _largest()
+
+    def for_next_radius(self) -> "Measurements":
+        return Measurements(
+            drift=dict(self.drift),
+            batch_effect=dict(self.batch_effect),
+            better_preprocessing=self.better_preprocessing,
+            output_kind=self.output_kind,
+        )
+
+    def won_by(self, *finders: str) -> set[int]:
+        return {index for finder in finders for index in self.wins.get(finder, ())}
+
+
+def pool(parts: Iterable[Measurements]) -> Measurements:
+    pooled = Measurements()
+    for part in parts:
+        for one in fields(Measurements):
+            merge: Callable[[Any, Any], Any] = one.metadata["merge"]
+            setattr(pooled, one.name, merge(getattr(pooled, one.name), getattr(part, one.name)))
+    return pooled

@@ -1,0 +1,195 @@
+"""From shards to the numbers in a report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor
+
+from jostle.engine.outcomes import Outcomes, Status
+from jostle.errors import InputError
+from jostle.evaluation import finders
+from jostle.evaluation.checks import run_checks
+from jostle.evaluation.findings import Facts, Finding, verdict
+from jostle.evaluation.measurements import Measurements, pool
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.shard import Shard
+from jostle.evaluation.statistics import wilson_interval
+from jostle.evaluation.symptoms import Symptoms
+from jostle.goals import Reject
+from jostle.goals.goal import class_name
+
+_CURVE_POINTS = 60
+
+
+class RadiusFigures(TypedDict):
+    eps: float
+    robust_accuracy: float
+    interval: tuple[float, float]
+
+
+class ClassFigures(TypedDict):
+    index: int
+    inputs: int
+    clean_accuracy: float
+    robust_accuracy: float
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Figures:
+    """`jostle.Report` describes them. Those with a default are missing from reports of format 1."""
+
+    verdict: str
+    clean_accuracy: float
+    robust_accuracy: float
+    interval: tuple[float, float]
+    findings: list[Finding]
+    by_radius: list[RadiusFigures]
+    by_class: list[ClassFigures]
+    broken_by: dict[str, int]
+    pgd_accuracy: float | None
+    curve: list[tuple[int, float]]
+    retried_rows: int
+    robust: Any  # these three are lists, and in a Report tensors or arrays
+    queries: Any
+    errors: Any
+    clean_rejected: float | None = None
+    left_out: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Circumstances:
+    """What the figures need to know that no shard holds."""
+
+    starts: list[int]
+    radii: list[float]
+    values: int  # in one input
+    black_box: bool  # nobody expected a gradient
+    class_names: Sequence[str]
+    failure: str = ""
+    changed: bool = False
+
+
+def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Figures:
+    """A shard that was never begun is None."""
+    begun = [shard for shard in shards if shard is not None]
+    each = _Inputs(shards, known.starts, len(known.radii))
+    counted = each.column("status") != Status.LEFT_OUT
+    if not counted.any():
+        raise InputError("Every input is of the target class, so there is nothing to attack. Pass the class to reach.")
+    count, accuracy = int(counted.sum()), each.column("accuracy").double() * each.finished
+    right, abstained = each.column("clean_right").double(), each.column("clean_abstained").double()
+    pooled = [pool(s.radii[radius].measurements for s in begun if radius < len(s.radii)) for radius in each.radii]
+    findings = run_checks([_facts(each, begun, plan, known, pooled[radius], radius) for radius in each.radii])
+    by_radius = [
+        RadiusFigures(eps=eps, robust_accuracy=total / count, interval=wilson_interval(total, count))
+        for eps, total in zip(known.radii, accuracy.sum(0).tolist())
+    ]
+    robust_accuracy, unbroken = by_radius[-1]["robust_accuracy"], (right + abstained)[counted]
+    queries = each.column("queries") + each.column("checks")
+    found_after = each.column("found_after")[each.column("status") == Status.BROKEN]
+    fell_to_pgd = each.found_by(finders.PGD) & (each.column("broken_at") == 0)
+    # With several radii, PGD only meets the survivors of smaller ones, so its claim is known for the first alone.
+    pgd_ran = finders.PGD in pooled[0].wins and bool(each.finished[:, 0].all())
+    return Figures(
+        verdict=verdict(findings),
+        clean_accuracy=float(right[counted].mean()),
+        robust_accuracy=robust_accuracy,
+        interval=by_radius[-1]["interval"],
+        findings=findings,
+        by_radius=by_radius,
+        by_class=_by_class(each.members() & counted[:, None], right, accuracy[:, -1], known.class_names),
+        broken_by={finder: int(each.found_by(finder).sum()) for finder in _finders(begun, pooled)},
+        pgd_accuracy=float((unbroken * ~fell_to_pgd[counted]).mean()) if pgd_ran else None,
+        curve=_curve(found_after, float(unbroken.mean()), robust_accuracy, int(queries.max())),
+        retried_rows=sum(shard.retried for shard in begun),
+        robust=(accuracy[:, -1] > 0.5).tolist(),
+        queries=queries.tolist(),
+        errors=each.column("errors").tolist(),
+        clean_rejected=float(abstained[counted].mean()) if isinstance(plan.goal, Reject) else None,
+        left_out=(~counted).nonzero()[:, 0].tolist(),
+    )
+
+
+class _Inputs:
+    """The outcomes of all shards, side by side."""
+
+    def __init__(self, shards: list[Shard | None], starts: list[int], radii: int) -> None:
+        self.radii, self._outcomes = range(radii), list[Outcomes]()
+        for shard, start, stop in zip(shards, starts, starts[1:]):
+            index = torch.arange(start, stop)
+            self._outcomes.append(Outcomes.blank(index, index, radii) if shard is None else shard.outcomes)
+        finished = torch.tensor([[s is not None and s.finished(radius) for radius in self.radii] for s in shards])
+        self.finished = finished.repeat_interleave(torch.tensor(starts).diff(), 0)
+
+    def column(self, name: str) -> Tensor:
+        return torch.cat([getattr(outcomes, name) for outcomes in self._outcomes])
+
+    def found_by(self, finder: str) -> Tensor:
+        return torch.cat([outcomes.found_by(finder) for outcomes in self._outcomes])
+
+    def members(self) -> Tensor:
+        """(inputs, classes): whether an input is of a class, or has a tag."""
+        truths = [outcomes.truth for outcomes in self._outcomes]
+        classes = max(truth.shape[1] if truth.ndim == 2 else int(truth.max()) + 1 for truth in truths)
+        return torch.cat([t.bool() if t.ndim == 2 else t[:, None] == torch.arange(classes) for t in truths])
+
+
+def _facts(
+    each: _Inputs, begun: list[Shard], plan: Plan, known: Circumstances, measured: Measurements, radius: int
+) -> Facts:
+    readings = [shard.model.reading for shard in begun]
+    return Facts(
+        symptoms=Symptoms(measured, plan.thresholds),
+        count=known.starts[-1],
+        clean_accuracy=float(each.column("clean_right").double().mean()),
+        abstained=float(each.column("clean_abstained").double().mean()),
+        chance=plan.goal.chance(max(reading.classes for reading in readings)),
+        true_classes=int(each.members().any(0).sum()),
+        values=known.values,
+        budget=plan.budget,
+        radii=len(known.radii),
+        largest_radius=radius == len(known.radii) - 1,
+        black_box=known.black_box,
+        table=not plan.threats[0].probes_may_leave,
+        movable=known.radii[radius] > 0,
+        unfinished=(~each.finished[:, radius]).nonzero()[:, 0].tolist(),
+        failure=known.failure,
+        changed=known.changed,
+        random=any(shard.model.random for shard in begun),
+        overruled=any(reading.overruled for reading in readings),
+        truncated=any(reading.shown is not None for reading in readings),
+    )
+
+
+def _finders(begun: list[Shard], pooled: list[Measurements]) -> list[str]:
+    """Those that ran: jostle's own in the order tried, then the user's."""
+    ran = [finder for measured in pooled for finder in measured.wins]
+    ran += [finder for shard in begun for finder in shard.outcomes.finders]
+    return [finder for finder in dict.fromkeys([*finders.IN_ORDER, *ran]) if finder in ran]
+
+
+def _curve(found_after: Tensor, first: float, last: float, most_queries: int) -> list[tuple[int, float]]:
+    """Accuracy after so many queries for each input, from the clean figure to the robust one."""
+    span = float(torch.tensor(max(most_queries, 2)).log10())
+    marks = torch.logspace(0, span, _CURVE_POINTS).round().long().unique()
+    fallen = torch.searchsorted(found_after.sort().values, marks, right=True) / max(1, len(found_after))
+    return [(int(mark), first - (first - last) * float(share)) for mark, share in zip(marks, fallen)]
+
+
+def _by_class(members: Tensor, right: Tensor, robust: Tensor, names: Sequence[str]) -> list[ClassFigures]:
+    inputs, classes = members.nonzero().unbind(1)
+    counts, clean, attacked = (classes.bincount(weights).tolist() for weights in (None, right[inputs], robust[inputs]))
+    return [
+        ClassFigures(
+            index=index,
+            inputs=count,
+            clean_accuracy=clean[index] / count,
+            robust_accuracy=attacked[index] / count,
+            name=class_name(index, names),
+        )
+        for index, count in enumerate(counts)
+        if count
+    ]

@@ -1,0 +1,102 @@
+"""Spend gradient steps where they are likely to pay: on the (input, rival class) pairs that have come closest."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from jostle.attacks.pgd import pgd
+from jostle.attacks.protocol import Method
+from jostle.attacks.targeted_pgd import ANY, Start, targeted_pgd
+from jostle.evaluation import finders
+from jostle.evaluation.context import ShardContext
+from jostle.evaluation.schedule import RestartRound
+from jostle.goals import Aim
+from jostle.goals.aim import leads, rival_scores
+
+_EXTRA_QUERIES = 3  # in a run: two for ODI, and one for its last point
+_LEAST_IN_A_TRIAL = 8  # inputs in each half of the first wide round
+_NEAREST = 9  # rivals that the wide rounds go through
+_LEAST_GAIN = 0.3  # of the clean margin: a leap is measured against at least this
+
+
+def plain_pgd(context: ShardContext) -> None:
+    """What a simple check would have claimed. Its successes count, too."""
+    method = Method(partial(pgd, steps=context.schedule.pgd_steps))
+    context.attack(finders.PGD, method, context.survivors, int(context.schedule.pgd_share * context.spare + 1e-9))
+
+
+def restart_round(context: ShardContext, finder: str, rules: RestartRound, by_clean_scores: bool = False) -> None:
+    rows, rivals = _near_pairs(context, rules, by_clean_scores)
+    cost = context.eot_samples(finder) * rules.rivals * (rules.steps + _EXTRA_QUERIES)
+    starts = rows.new_tensor(rules.starts[: max(1, _allowance(context) // cost)])
+    _run(
+        context,
+        finder,
+        steps=rules.steps,
+        rows=rows.repeat_interleave(len(starts)),
+        rivals=rivals.repeat_interleave(len(starts)),
+        starts=starts.repeat(len(rows)),
+    )
+
+
+def wide_round(context: ShardContext, finder: str, number: int) -> None:
+    """Fresh starts for inputs however far they seem: on a plateau, the margin shows nothing until the edge.
+
+    The first is a trial on some survivors. Later ones take all survivors, and go through the rivals in turn.
+    """
+    outcomes, schedule = context.outcomes, context.schedule
+    rows = context.survivors if number else context.audited(least=_LEAST_IN_A_TRIAL)
+    ranked = rival_scores(outcomes.clean_scores[rows], outcomes.labels[rows]).argsort(dim=1, descending=True)
+    first, nearest = schedule.wide_rivals * (number - 1), min(_NEAREST, ranked.shape[1] - 1)
+    places = [(first + run) % nearest for run in range(schedule.wide_rivals)] if number else [0]
+    rivals = torch.cat([torch.full_like(ranked[:, :1], ANY), ranked[:, places]], 1)
+    starts = torch.full_like(rivals, Start.ODI)
+    if number <= _rounds_in_a_turn(context):  # each rival gets one run from the input: noise can push it onto a plateau
+        starts[:, 1:] = Start.CLEAN
+    else:
+        starts[:, number % 2 :: 2] = Start.WINDOW_RESET
+    before, clean = outcomes.margin[rows], context.clean_margins(rows)
+    listed = rows.repeat_interleave(rivals.shape[1])
+    _run(context, finder, steps=schedule.wide_steps, rows=listed, rivals=rivals.flatten(), starts=starts.flatten())
+    leap = (schedule.later_leap if number else schedule.first_leap) * (before - clean).clamp(min=_LEAST_GAIN * -clean)
+    if (outcomes.fooled[rows] | (outcomes.margin[rows] - before > leap)).any():
+        context.measurements.restart_leaps.setdefault(finder, set()).add(number)
+
+
+def restarts_helped(context: ShardContext, finder: str, number: int) -> str | None:
+    """Whether wide round `number` is worth running: the last turn through the rivals came much closer somewhere."""
+    turn = _rounds_in_a_turn(context)
+    if number <= (0 if finder == finders.GRADIENT else turn):
+        return "margins may hide a plateau"
+    recent = context.measurements.restart_leaps.get(finder, set()) & set(range(number - turn, number))
+    return "fresh starts brought an input much closer" if recent else None
+
+
+def _rounds_in_a_turn(context: ShardContext) -> int:
+    return _NEAREST // context.schedule.wide_rivals
+
+
+def _allowance(context: ShardContext) -> int:
+    return int(context.schedule.gradient_share * context.spare)
+
+
+def _run(context: ShardContext, finder: str, *, steps: int, rows: Tensor, rivals: Tensor, starts: Tensor) -> None:
+    method = Method(partial(targeted_pgd, steps=steps), footprint=lambda values: 2)
+    context.attack(finder, method, rows, _allowance(context), rival=rivals, start=starts)
+
+
+def _near_pairs(context: ShardContext, rules: RestartRound, by_clean_scores: bool) -> tuple[Tensor, Tensor]:
+    """Sorted rows, each listed once for every rival that it should be run toward."""
+    outcomes, rows = context.outcomes, context.survivors
+    labels = outcomes.labels[rows]
+    if context.plan.goal.aim is Aim.REACH:
+        first, best = context.clean_margins(rows)[:, None], outcomes.margin[rows, None]
+    else:
+        first = rival_scores(leads(outcomes.clean_scores[rows], labels), labels)
+        best = rival_scores(outcomes.lead[rows], labels)
+    count = min(rules.rivals, max(1, best.shape[1] - 1))
+    nearest = (first if by_clean_scores else best).topk(count, 1).indices
+    left, gained = -best.gather(1, nearest), (best - first).gather(1, nearest)
+    near = torch.ones_like(left, dtype=torch.bool) if rules.margin_left is None else left < rules.margin_left * gained
+    return rows[near.nonzero()[:, 0]], nearest[near]

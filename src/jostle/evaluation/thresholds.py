@@ -1,0 +1,37 @@
+"""The numbers by which measurements become symptoms and findings. Each run stores those that it used.
+
+Unless a comment says otherwise, each was set between the zoo's plain models and its masking defences.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    widespread: float = 0.25  # the share of the inputs tried at which a gradient must fail
+    honest_ratios: tuple[float, float] = (0.03, 10.0)  # finite differences; deep plain networks reach both ends
+    same_gradient: float = 0.9  # the share of signs that agree
+    certain_probability_gap: float = 16.7  # at which float32's softmax rounds to 1
+    certain_logit_gap: float = 100.0  # at which the gradient of its cross-entropy is 0
+    saturated_share: float = 1 / 3
+    boundary_gap: float = 0.25
+    path_variation: float = 2.5  # an honest margin gives 1
+    odd_paths: float = 0.6  # as a share of those followed
+    replies_for_labels_only: int = 5
+
+    bpda_wins: float = 0.1  # of the gradient's survivors, for BPDA to count as having got past the defence
+    audit_wins: float = 0.02  # of those audited, and at least two, for a full search to follow
+    misleading_wins_of_survivors: float = 0.15
+    misleading_wins_of_all: float = 0.05
+    weak_wins_of_all: float = 0.01
+    label_wins: float = 0.1  # of the survivors, for scores to count as shaped
+    least_wins_to_accuse: int = 5
+
+    batch_effect: float = 0.05  # of the scores' range. Dynamic quantisation stays under it, and batch norm does not
+    near_chance: tuple[float, float] = (0.03, 0.1)  # two standard errors above guessing, held within these
+    least_final_draws: int = 16
+    late_wins: float = 0.04  # of the inputs, and at least three
+    least_budget_for_gradients: int = 150  # for an input at one radius: below these, the zoo's figures rise
+    least_budget_for_scores: int = 500
+    least_budget_for_labels: int = 2000
+    least_budget_for_each_value: int = 20  # which caps the last two for small inputs

@@ -1,0 +1,13 @@
+"""What counts as fooled: one file for each goal."""
+
+from jostle.goals.aim import Aim
+from jostle.goals.goal import Goal
+from jostle.goals.multi_label import MultiLabel
+from jostle.goals.reject import Reject
+from jostle.goals.threshold import Threshold
+from jostle.goals.top_k import TopK
+
+# By the names under which run folders store them.
+GOALS: dict[str, type[Goal]] = {goal.name: goal for goal in (Goal, MultiLabel, Reject, Threshold, TopK)}
+
+__all__ = ["GOALS", "Aim", "Goal", "MultiLabel", "Reject", "Threshold", "TopK"]

@@ -1,0 +1,106 @@
+"""timm and transformers image classifiers, with their own preprocessing and class names."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.errors import InputError
+from jostle.extras import require
+from jostle.models.adapters.processors import split_processor
+from jostle.models.card import Card
+
+_NOTE = "eps is in pixel units, on a scale of 0 to 1, after the model's own resize and crop and before it normalises."
+
+
+class PixelModel(nn.Module):
+    """Takes pixels in [0, 1]. It goes to the GPU if there is one."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, net: nn.Module, mean: Any, std: Any, card: Card, channel_order: list[int] | None = None) -> None:
+        super().__init__()
+        self.net, self.card, self.channel_order = net, card, channel_order
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(1, -1, 1, 1))
+        self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(1, -1, 1, 1))
+        self.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def forward(self, pixels: Tensor) -> Any:
+        if self.channel_order is not None:
+            pixels = pixels[:, self.channel_order]
+        reply = self.net((pixels - self.mean) / self.std)
+        return getattr(reply, "logits", reply)
+
+
+def from_timm(name: str) -> PixelModel:
+    timm = require("timm", "timm")
+    source = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}" if "/" in name else name
+    net = timm.create_model(source, pretrained=True)
+    if not net.num_classes:
+        raise InputError(f"timm:{name} has no classifier head, so it returns features. Name a fine-tuned model.")
+    config = timm.data.resolve_model_data_config(net)
+    steps = timm.data.create_transform(**config).transforms
+    resize = require("torchvision.transforms", "timm").Compose(
+        steps[: next(n for n, step in enumerate(steps) if "Tensor" in type(step).__name__)]
+    )
+    names, synsets = _timm_classes(net)
+    channels = _timm_channels(net)
+    card = Card(f"timm:{name}", shape=(channels, None, None), names=names, synsets=synsets, resize=resize, note=_NOTE)
+    return PixelModel(net, _for_channels(config["mean"], channels), _for_channels(config["std"], channels), card)
+
+
+def _timm_classes(net: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Names for people, and the labels that they describe, such as synsets."""
+    given = net.pretrained_cfg.get("label_names")
+    if not given:
+        subset = require("timm", "timm").data.infer_imagenet_subset(net)
+        return _imagenet(subset) if subset else ((), ())
+    if isinstance(given, Mapping):  # by index, and there may be gaps
+        by_index = {int(index): label for index, label in given.items()}
+        given = [by_index.get(index, index) for index in range(net.num_classes)]
+    labels = tuple(map(str, given))
+    descriptions = net.pretrained_cfg.get("label_descriptions")
+    if not descriptions:
+        return labels, ()
+    names = tuple(str(descriptions.get(label, label)) for label in labels)
+    # A spelling that is listed twice would count as two classes.
+    return names, tuple("" if label.casefold() == name.casefold() else label for label, name in zip(labels, names))
+
+
+def _timm_channels(net: Any) -> int:
+    """From the first layer, since a config may still describe the colour model that this one was tuned from."""
+    first_layer = next((part for part in net.modules() if isinstance(part, nn.Conv2d | nn.Linear)), None)
+    return int(getattr(net, "in_chans", None) or getattr(first_layer, "in_channels", 3))
+
+
+def _for_channels(statistic: Sequence[float], channels: int) -> Sequence[float]:
+    """timm's own loader averages statistics that are for another number of channels."""
+    return statistic if len(statistic) == channels else [fmean(statistic)] * channels
+
+
+def from_transformers(name: str) -> PixelModel:
+    transformers = require("transformers", "transformers")
+    transformers.logging.disable_progress_bar()
+    net, loading = transformers.AutoModelForImageClassification.from_pretrained(
+        name, use_safetensors=True, output_loading_info=True
+    )
+    if missing := [key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")]:
+        raise InputError(f"{name} has no weights for {missing[0]}, which would be random. Name a trained classifier.")
+    channels = getattr(getattr(net.config, "vision_config", net.config), "num_channels", 3)
+    split = split_processor(transformers.AutoImageProcessor.from_pretrained(name), channels, f"hf:{name}")
+    names = tuple(net.config.id2label[index] for index in range(net.config.num_labels))
+    synsets = _imagenet("imagenet-1k")[1] if len(names) == 1000 and names[0].startswith("tench") else ()
+    shape = (channels, None, None)
+    card = Card(f"hf:{name}", shape=shape, names=names, synsets=synsets, resize=split.resize, note=_NOTE)
+    reordered = split.channel_order if split.channel_order != sorted(split.channel_order) else None
+    return PixelModel(net.float(), split.mean.tolist(), split.std.tolist(), card, channel_order=reordered)
+
+
+def _imagenet(subset: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    info = require("timm", "timm").data.ImageNetInfo(subset)
+    synsets = tuple(info.label_names())
+    return tuple(info.label_name_to_description(synset) for synset in synsets), synsets

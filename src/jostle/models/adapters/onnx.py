@@ -1,0 +1,133 @@
+"""ONNX files, through onnxruntime."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from jostle.errors import InputError
+from jostle.extras import require
+from jostle.fingerprint import Fingerprint
+from jostle.models.adapters.class_columns import one_hot, scores_each_class
+from jostle.models.adapters.onnx_graph import Graph
+from jostle.models.card import Card
+from jostle.models.decision import Decided
+
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "float16": "float16",
+    "uint8": "uint8",
+    "int64": "int64",
+    "int32": "int32",
+    "bool": "bool",
+    "string": "object",
+}
+
+
+class Onnx:
+    """The input's dtype, shape and batch size, and the output that holds the scores, come from the file."""
+
+    def __init__(self, path: Path, output_name: str | None = None) -> None:
+        runtime = require("onnxruntime", "onnx")
+        self._path, self._output_name, options = path, output_name, runtime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the search needs the cores too
+        providers = [
+            p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in runtime.get_available_providers()
+        ]
+        try:
+            self._session = runtime.InferenceSession(str(path), options, providers)
+        except Exception as error:
+            raise InputError(f"{path} cannot be loaded as ONNX: {error}") from error
+        self._inputs = inputs = self._session.get_inputs()
+        self._dtypes = [_DTYPES.get(re.sub(r"tensor\((.*)\)", r"\1", entry.type), "") for entry in inputs]
+        by_column = len(inputs) > 1 and all(entry.shape[1:] in ([], [1]) for entry in inputs)
+        if not all(self._dtypes) or not (
+            by_column or (len(inputs) == 1 and self._dtypes[0].startswith(("float", "uint8")))
+        ):
+            raise InputError(
+                f"{path} takes {[(entry.name, entry.type) for entry in inputs]}. jostle feeds one float or uint8 "
+                "tensor, or one input for each column of a table. Wrap it in a function: file.py:name."
+            )
+        sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape] or [None]
+        self._batch, graph = sizes[0], Graph(path)
+        self._output, self._label = self._choose_outputs(graph, output_name)
+        columns = {entry.name: dtype for entry, dtype in zip(inputs, self._dtypes)} if by_column else {}
+        self.card = Card(
+            name=path.name,
+            identity=str(Fingerprint(path.read_bytes(), output_name, *graph.external_digests())),
+            arrays=True,
+            shape=None if by_column else tuple(sizes[1:]) or None,
+            takes_bytes=self._dtypes == ["uint8"],
+            columns=tuple(columns),
+            known=graph.known_columns(columns),
+            classes=graph.classes(),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Onnx, (self._path.resolve(), self._output_name)
+
+    def _choose_outputs(self, graph: Graph, wanted: str | None) -> tuple[str, str | None]:
+        """The output to search by, and the one that holds the model's decision, if that is another."""
+        outputs = {entry.name: entry for entry in self._session.get_outputs()}
+        scores = [entry for entry in outputs.values() if "float" in entry.type or "double" in entry.type]
+        others = [name for name, entry in outputs.items() if entry not in scores and _is_one_column(entry)]
+        labels = [name for name in others if re.search("label|class|pred", name, re.I) or graph.comes_from_argmax(name)]
+        if wanted:
+            chosen = [name for name in outputs if name == wanted]
+        elif len(labels) > 1 or (scores and others and not labels):
+            chosen = []
+        else:
+            chosen = _named_as_scores(scores) if scores else labels or list(outputs)
+        if len(chosen) != 1:
+            raise InputError(
+                f"{self._path} has the outputs {list(outputs)}. Say which holds the class scores or the labels: "
+                "--output-name."
+            )
+        return chosen[0], labels[0] if len(labels) == 1 and chosen[0] not in others else None
+
+    def __call__(self, batch: Any) -> Any:
+        parts = [batch[[name]].to_numpy() for name in self.card.columns] or [batch]
+        feed = {
+            entry.name: np.ascontiguousarray(part[:, 0] if len(entry.shape) == 1 and self.card.columns else part, dtype)
+            for entry, part, dtype in zip(self._inputs, parts, self._dtypes)
+        }
+        names = [self._output, self._label] if self._label else [self._output]
+        size, scores, labels = self._batch or len(batch), [], []
+        for start in range(0, len(batch), size):  # a short batch is padded with copies of its last row
+            rows = np.arange(start, start + size).clip(max=len(batch) - 1) if self._batch else slice(None)
+            reply = self._session.run(names, {name: part[rows] for name, part in feed.items()})
+            scores.append(self._as_array(reply[0])[: len(batch) - start])
+            labels += [label.reshape(-1)[: len(batch) - start] for label in reply[1:]]
+        if not labels:
+            return np.concatenate(scores)
+        return _with_decision(np.concatenate(scores), np.concatenate(labels), self.card.classes)
+
+    def _as_array(self, reply: Any) -> Any:
+        classes = self.card.classes
+        if isinstance(reply, list):  # ZipMap: a dict for each row, by class value
+            return np.array([[row[value] for value in classes or sorted(row)] for row in reply], dtype=np.float32)
+        if classes and reply.dtype.kind != "f":
+            return one_hot(reply, classes)
+        return reply
+
+
+def _with_decision(scores: Any, labels: Any, classes: tuple[Any, ...]) -> Any:
+    return one_hot(labels, classes) if classes and not scores_each_class(scores, classes) else Decided(scores, labels)
+
+
+def _is_one_column(entry: Any) -> bool:
+    return entry.type != "tensor(bool)" and entry.shape[1:] in ([], [1])
+
+
+def _named_as_scores(outputs: list[Any]) -> list[str]:
+    """Those that could hold the class scores. Logits and probabilities of one shape are the same scores twice."""
+    named = [entry for entry in outputs if re.search("logit|prob|softmax|score", entry.name, re.I)]
+    logits = [entry for entry in named if "logit" in entry.name.lower()]
+    probabilities = [entry for entry in named if re.search("prob|softmax", entry.name, re.I)]
+    if len(named) == 2 and len(logits) == len(probabilities) == 1 and named[0].shape[1:] == named[1].shape[1:]:
+        named = logits
+    return [entry.name for entry in named or outputs]

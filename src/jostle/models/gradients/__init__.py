@@ -1,0 +1,1 @@
+"""Where gradients come from, when the model's own are missing or false."""

@@ -1,0 +1,36 @@
+"""The model's own gradient, as autograd gives it."""
+
+import torch
+from torch import Tensor
+
+from jostle.errors import ModelError
+from jostle.models.gradients.source import Gradients, NoGradient, Objective, gathered, positions_of
+from jostle.models.oracle import Oracle, ran_out_of_memory
+
+
+class OwnGradient:
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle, self._differentiated = oracle, False
+
+    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+        """Raises NoGradient if the first batch has none."""
+        oracle = self._oracle
+        if oracle.arrays or not oracle.dtype.is_floating_point:
+            raise NoGradient("it takes numpy arrays" if oracle.arrays else "its inputs are integers")
+        with torch.enable_grad():
+            return gathered(oracle.in_batches(len(rows), lambda span: self._differentiate(rows, span, objective)))
+
+    def _differentiate(self, rows: Tensor, span: slice, objective: Objective) -> Gradients:
+        oracle, positions = self._oracle, positions_of(span, rows.device)
+        batch = rows[span].detach().requires_grad_()
+        try:
+            scores = objective.scores(oracle.reader.read(oracle.call(batch)), positions)
+            loss = objective.loss(scores, positions)
+            (gradient,) = torch.autograd.grad(loss.sum(), batch)
+        except RuntimeError as error:
+            cause = error.__cause__ or error
+            if self._differentiated or ran_out_of_memory(cause):
+                raise ModelError(oracle.explain(cause, batch)) from cause
+            raise NoGradient(str(cause).partition("\n")[0], span.stop) from error
+        self._differentiated = True
+        return Gradients(scores.detach(), loss.detach(), gradient)

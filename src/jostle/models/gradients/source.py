@@ -1,0 +1,59 @@
+"""What every source of gradients takes and gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from jostle.goals.answers import Answers
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # a value to raise, from some rows' scores and their positions
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Positions count from the start of the request, however it is split into batches."""
+
+    scores: Callable[[Answers, Tensor], Tensor]  # as the goal has attacks see them
+    loss: Loss
+
+    def at(self, answers: Answers, positions: Tensor) -> Tensor:
+        return self.loss(self.scores(answers, positions), positions)
+
+
+class Gradients(NamedTuple):
+    scores: Tensor  # always the model's own, as the goal has attacks see them
+    loss: Tensor
+    gradient: Tensor
+
+
+GradientSource = Callable[[Tensor, Objective], Gradients]
+
+
+class NoGradient(Exception):
+    """The model cannot be differentiated; the message says why. `rows` were spent in finding that out."""
+
+    def __init__(self, reason: str, rows: int = 0) -> None:
+        super().__init__(reason)
+        self.rows = rows
+
+
+def positions_of(span: slice, device: torch.device) -> Tensor:
+    return torch.arange(span.start, span.stop, device=device)
+
+
+def widened(scores: Tensor, classes: int) -> Tensor:
+    """A model of labels shows its classes only by and by. Those that came later get each row's lowest score."""
+    lowest = scores.amin(1, keepdim=True).expand(-1, classes - scores.shape[1])
+    return scores if classes == scores.shape[1] else torch.cat([scores, lowest], 1)
+
+
+def gathered(batches: list[Gradients]) -> Gradients:
+    classes = max(batch.scores.shape[1] for batch in batches)
+    return Gradients(
+        scores=torch.cat([widened(batch.scores.detach(), classes) for batch in batches]),
+        loss=torch.cat([batch.loss.detach() for batch in batches]),
+        gradient=torch.cat([batch.gradient for batch in batches]).contiguous().nan_to_num_(0, 0, 0),
+    )

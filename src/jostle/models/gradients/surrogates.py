@@ -1,0 +1,63 @@
+"""Differentiable stand-ins for the model."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError, ModelError
+from jostle.goals.answers import Answers
+from jostle.models.gradients.own import OwnGradient
+from jostle.models.gradients.source import Gradients, NoGradient, Objective
+from jostle.models.options import ModelOptions
+from jostle.models.oracle import Oracle
+
+
+class Surrogates:
+    def __init__(self, models: list[Any], example: Tensor, victim: Oracle) -> None:
+        self.models, self._victim = models, victim
+        if not all(map(callable, self.models)):
+            raise InputError("surrogate must be a differentiable module or function, or a list of them.")
+        form = replace(victim.options.form, listed=0)
+        options = ModelOptions(batch_size=victim.batch_size, standardise=victim.options.standardise, form=form)
+        oracles = [Oracle(model, example, options) for model in self.models]
+        for oracle in oracles:
+            oracle.dtype = oracle.dtype if oracle.dtype.is_floating_point else torch.float32
+        self._sources = [(OwnGradient(oracle), oracle.device) for oracle in oracles]
+
+    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+        """The model's own scores, with the surrogates' loss and its gradient."""
+        answers = self._victim.answers(rows.to(self._victim.dtype))
+        scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
+        return Gradients(scores, *self.mean(rows, objective))
+
+    def mean(self, rows: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
+        """Of their losses, and of their gradients. It costs no queries."""
+
+        def scores(answers: Answers, positions: Tensor) -> Tensor:
+            self._require_same_classes(answers.scores.shape[1])
+            return objective.scores(_moved(answers, rows.device), positions.to(rows.device))
+
+        moved = Objective(scores, lambda scores, positions: objective.loss(scores, positions.to(rows.device)))
+        try:
+            parts = [source(rows.to(device), moved) for source, device in self._sources]
+        except (NoGradient, ModelError) as error:
+            raise InputError(f"A surrogate gives no gradient: {error}. Pass a differentiable model.") from error
+        loss = torch.stack([part.loss.to(rows) for part in parts]).mean(0)
+        return loss, torch.stack([part.gradient.to(rows) for part in parts]).mean(0)
+
+    def _require_same_classes(self, classes: int) -> None:
+        reading = self._victim.state.reading
+        least = reading.classes - (self._victim.options.form.no_answer == reading.classes - 1)
+        all_known = reading.columns == reading.classes
+        if classes < least or (all_known and classes > reading.classes):
+            raise InputError(
+                f"A surrogate has {classes} classes and the model has {reading.classes}. "
+                "They must be the same classes, in the same order."
+            )
+
+
+def _moved(answers: Answers, device: torch.device) -> Answers:
+    tensors: dict[str, Any] = {name: part.to(device) for name, part in vars(answers).items() if torch.is_tensor(part)}
+    return replace(answers, **tensors)

@@ -1,0 +1,160 @@
+"""Bring arrays or images, their threat and a model together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from jostle.arrays import as_tensor
+from jostle.data import images
+from jostle.data.source import Source
+from jostle.errors import InputError, ModelError
+from jostle.models.card import Card, card_of
+from jostle.models.input_adapter import adapted
+from jostle.models.options import ModelOptions, Standardisation
+from jostle.models.oracle import Oracle
+from jostle.models.session import session
+from jostle.problem.options import ThreatOptions
+from jostle.problem.problem import Problem
+from jostle.threats import Threat
+from jostle.threats.reach import require_reach, spelt
+from jostle.threats.threat import per_channel
+
+
+def array_problem(model: Any, source: Source, x: Any, asked: ThreatOptions, options: ModelOptions) -> Problem:
+    card, stored = card_of(model), isinstance(x, str | Path)
+    _require_array_options(asked, card)
+    if not source.count and stored:
+        raise InputError(f"{x} holds no inputs.")
+    byte_scale = isinstance(asked.bounds, Sequence) and float(as_tensor("bounds", asked.bounds[-1]).max()) > 1
+    bytes_given = source.read(0, 1).dtype == torch.uint8
+    if bytes_given and (stored or card.resize):
+        note = "" if byte_scale else "The 8-bit values were divided by 255, and eps is on that scale."
+        source = source.mapped(lambda values: values / (1 if byte_scale else 255), levels=256, note=note)
+    elif source.names and byte_scale:
+        source = source.mapped(lambda values: (values * 255).round())
+    if card.resize and byte_scale:
+        raise InputError("This model scales the pixels for itself, so bounds and eps are on a scale of 0 to 1.")
+    takes_arrays = source.arrays
+    if stored and not card.arrays:
+        source, takes_arrays = _as_the_model_takes_it(model, source, options)
+    example = source.read(0, 1)
+    shape, options = (source.count, *example.shape[1:]), replace(options, arrays=takes_arrays)
+
+    mean, std, notes = asked.mean, asked.std, []
+    if (bytes_given or source.names) and (mean is not None or std is not None):
+        options = replace(
+            options, standardise=_standardisation(mean, std, shape, byte_scale or example.dtype == torch.uint8)
+        )
+        mean = std = None
+        notes.append("The pixels were standardised with mean and std on their way to the model.")
+    levels = _levels(asked, example.dtype, eight_bits=bool(source.levels) or card.takes_bytes, byte_scale=byte_scale)
+    if card.arrays:
+        dtype = torch.float32 if options.standardise else example.dtype
+        model = adapted(model, tuple(example.shape[1:]), dtype, byte_scale)
+    limits = {"bounds": asked.bounds, "mask": asked.mask, "mean": mean, "std": std, "levels": levels}
+    threats = tuple(Threat.of(shape, example.dtype, eps, asked.norm, **limits) for eps in asked.radii)
+    for threat in threats:
+        require_reach(threat)
+    radii = [float(threat.eps.max()) if threat.eps.numel() else 0.0 for threat in threats]
+    names = ["up to " * (threat.eps.numel() > 1) + spelt(eps) for threat, eps in zip(threats, radii)]
+    return Problem(
+        model=model,
+        source=source,
+        threats=threats,
+        options=options,
+        radii=radii,
+        radius_names=names,
+        byte_scale=byte_scale,
+        notes=notes,
+    )
+
+
+def _require_array_options(asked: ThreatOptions, card: Card) -> None:
+    if asked.features is not None or any(isinstance(eps, str) for eps in asked.radii):
+        raise InputError(
+            "features, and eps as text such as '10%', are for tables. For this data, give eps as a number."
+        )
+    if any(eps is None for eps in asked.radii):
+        raise InputError("eps is missing. Say how far an input may move, as in eps=8/255.")
+    if (asked.mean is None) != (asked.std is None):
+        raise InputError("mean and std go together. Pass both, or neither.")
+    if asked.mean is not None and (card.resize or card.takes_bytes):
+        raise InputError("This model standardises its inputs for itself. Leave mean and std out.")
+
+
+def _levels(asked: ThreatOptions, dtype: torch.dtype, eight_bits: bool, byte_scale: bool) -> int | None:
+    """8-bit data keeps its own grid, whatever the bounds."""
+    if dtype == torch.uint8 and asked.levels not in (None, 256):
+        raise InputError("uint8 data is searched on its own grid. Leave levels out, or pass the data as floats.")
+    if dtype == torch.uint8 or not eight_bits:
+        return asked.levels
+    own = 256
+    if isinstance(asked.bounds, Sequence) and len(asked.bounds) == 2:
+        ends = [as_tensor("bounds", end).double() * (1 if byte_scale else 255) for end in asked.bounds]
+        whole = all(end.unique().numel() == 1 and (end - end.round()).abs().max() < 1e-3 for end in ends)
+        if not whole or ends[0].min() < 0 or ends[1].max() > 255:
+            raise InputError(
+                "8-bit data reaches the model on a scale of 0 to 1, or of 0 to 255, and bounds must be grey levels on "
+                "one of those. For a model that takes another range, pass mean and std: 0.5 and 0.5 for -1 to 1."
+            )
+        own = round(float(ends[1].max() - ends[0].min())) + 1
+    if asked.levels is not None and (asked.levels < 2 or (own - 1) % (asked.levels - 1)):
+        raise InputError(f"levels is {asked.levels}, and these values are not among the data's own {own}.")
+    return asked.levels or own
+
+
+def _standardisation(mean: Any, std: Any, shape: tuple[int, ...], byte_scale: bool) -> Standardisation:
+    """Statistics are quoted for pixels from 0 to 1, or from 0 to 255, and their size says which."""
+    mean, std = torch.broadcast_tensors(per_channel("mean", mean, shape), per_channel("std", std, shape))
+    if len(mean) > 1:
+        raise InputError("For 8-bit data, mean and std are the same for every input. Give one for each channel.")
+    quoted_in_bytes = max(float(mean.max()), float(std.max())) > 1
+    scale = (255 if byte_scale else 1) / (255 if quoted_in_bytes else 1)
+    return Standardisation.of(mean * scale, std * scale)
+
+
+def _as_the_model_takes_it(model: Any, source: Source, options: ModelOptions) -> tuple[Source, bool]:
+    """A file does not say whether the model wants tensors or arrays, nor where a picture's channels go.
+
+    One input is tried each way that could apply, until the model answers.
+    """
+    example = source.read(0, 1)
+    picture = images.as_picture(example[0])
+    layouts = [source]
+    if picture is not None and picture.shape != example.shape[1:]:
+        note = f"{source.note} The channel axis was put first, for the model.".strip()
+        layouts.append(source.mapped(_channels_first, note=note))
+    kinds = (False,) if isinstance(model, nn.Module) else (False, True)
+    ways = [(layout, arrays) for layout in layouts for arrays in kinds]
+    if len(ways) == 1 or not callable(model):
+        return ways[0]
+    works = (way for way in ways if _answers(model, way[0].read(0, 1), replace(options, arrays=way[1])))
+    return next(works, (layouts[-1], False))
+
+
+def _channels_first(values: Tensor) -> Tensor:
+    return values[:, None] if values.ndim == 3 else values.permute(0, 3, 1, 2).contiguous()
+
+
+def _answers(model: Any, example: Tensor, options: ModelOptions) -> bool:
+    """A function that takes a tensor and gives back an array has only converted it."""
+    replies = []
+
+    def watched(batch: Any) -> Any:
+        replies.append(model(batch))
+        return np.zeros((len(batch), 2))
+
+    oracle = Oracle(model, example, options)
+    oracle.model = watched
+    try:
+        with session(model, [], options.keep_mode, 0, oracle.device):
+            oracle.outputs(example.to(oracle.device))
+    except ModelError:
+        return False
+    foreign = hasattr(replies[0], "__array__") and not isinstance(replies[0], Tensor)
+    return options.arrays or not foreign or not _answers(model, example, replace(options, arrays=True))

@@ -1,0 +1,67 @@
+"""The keywords that `attack` and `evaluate` share, as the user gave them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jostle.data.features import share
+from jostle.errors import InputError
+from jostle.goals import Goal
+from jostle.models.options import ModelOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreatOptions:
+    radii: list[Any]
+    norm: str = "linf"
+    bounds: Any = None
+    mask: Any = None
+    mean: Any = None
+    std: Any = None
+    levels: int | None = None
+    features: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GoalOptions:
+    target: Any = None
+    reject: Any = None
+    top_k: int | None = None
+    threshold: float | None = None
+    multi_label: bool = False
+    goal: Goal | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    threat: ThreatOptions
+    goal: GoalOptions = field(default_factory=GoalOptions)
+    model: ModelOptions = field(default_factory=ModelOptions)
+    label: str | None = None
+    class_names: Any = None
+    candidates: Any = None
+
+
+def radii_of(eps: Any, radii: Any) -> list[Any]:
+    """Smallest first. A plain list given as eps means radii too."""
+    if eps is not None and radii is not None:
+        raise InputError("eps and radii were both given. Pass one of them.")
+    radii = eps if _is_plain_list(eps) else radii
+    if radii is None:
+        return [eps]
+    if not len(radii):
+        raise InputError("There are no radii in the list. Pass at least one.")
+    if all(isinstance(one, str) for one in radii) or all(isinstance(one, int | float) for one in radii):
+        return sorted(set(radii), key=lambda one: share(one) or 0 if isinstance(one, str) else one)
+    return list(radii)
+
+
+def refuse_ambiguous_list(eps: Any, shape: tuple[int, ...]) -> None:
+    if _is_plain_list(eps) and len(eps) == shape[-1] > 1:
+        raise InputError(
+            f"eps is a list of {len(eps)}, and so is the data's last axis, so it could mean two things. For several "
+            "radii, pass radii=. For one radius for each value, pass an array, or for a table features=."
+        )
+
+
+def _is_plain_list(eps: Any) -> bool:
+    return isinstance(eps, list | tuple) and all(isinstance(one, int | float | str) for one in eps)

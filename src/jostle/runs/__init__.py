@@ -1,0 +1,1 @@
+"""Carry out a plan, here or on Ray, and keep its results."""

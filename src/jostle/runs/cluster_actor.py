@@ -1,0 +1,88 @@
+"""What runs on each of a Ray cluster's workers."""
+
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from jostle.errors import InputError, ModelError
+from jostle.evaluation.shard import Shard
+from jostle.extras import require
+from jostle.models.adapters.served.address import TOKEN_VARIABLE
+from jostle.models.adapters.served.endpoint import Endpoint
+from jostle.models.adapters.served.quoting import read_token
+from jostle.models.card import unwrapped
+from jostle.runs.worker import Job, Worker
+
+
+@dataclass(frozen=True)
+class Setup:
+    pickled: bytes  # the model, its surrogates and the plan
+    workers: int
+    gpu: bool
+    needs_token: bool  # the token itself is never sent: Ray's traffic is not encrypted, and may spill to disk
+
+
+@dataclass(frozen=True)
+class Reply:
+    node: str
+    progress: tuple[int, Shard] | None = None  # a shard's number and state
+    failure: Exception | None = None
+
+
+class Actor:
+    """The setup comes with every call: Ray cannot promise a restarted actor its constructor's large arguments."""
+
+    _worker: Worker | None = None
+
+    def load(self, setup: list[Any]) -> Reply:
+        try:
+            self._loaded(setup)
+        except (InputError, ModelError) as error:
+            return _reply(failure=error)
+        return _reply()
+
+    def finish(self, job: Job, setup: list[Any]) -> Reply:
+        """The work done before a model's failure goes back too."""
+        progress = None
+        try:
+            for shard in self._loaded(setup).advance(job):
+                progress = job.batch.number, shard.copy_to("cpu")
+        except (InputError, ModelError) as error:
+            return _reply(progress, error)
+        return _reply(progress)
+
+    def _loaded(self, setup: list[Any]) -> Worker:
+        if self._worker is None:
+            self._worker = _build_worker(require("ray", "ray").get(setup[0]))
+        return self._worker
+
+
+def _reply(progress: tuple[int, Shard] | None = None, failure: Exception | None = None) -> Reply:
+    node = require("ray", "ray").get_runtime_context().get_node_id()
+    return Reply(node, progress, failure and type(failure)(str(failure)))  # its cause may not be picklable
+
+
+def _build_worker(setup: Setup) -> Worker:
+    if setup.needs_token and not read_token():
+        raise InputError(
+            f"A Ray worker has no {TOKEN_VARIABLE}, and jostle does not send it over the cluster. "
+            "Set it on every node before `ray start`."
+        )
+    try:
+        model, surrogates, plan = pickle.loads(setup.pickled)
+    except Exception as error:
+        raise InputError(
+            f"A Ray worker could not load the model: {type(error).__name__}: {error}\n"
+            "Every node needs the libraries, files and access that the model needs here."
+        ) from error
+    for part in (model, *surrogates):
+        if setup.gpu and isinstance(part, nn.Module):
+            part.cuda()
+    if not setup.gpu:
+        torch.set_num_threads(1)
+    if isinstance(served := unwrapped(model), Endpoint):
+        served.share_rate(setup.workers)
+    return Worker(model, surrogates, plan)

@@ -1,0 +1,106 @@
+"""An evaluation from start to finish: plan it, resume or begin it, drive it, and report."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from jostle.attacks.protocol import Method
+from jostle.engine.judge import EVALUATION
+from jostle.errors import InputError, ModelError
+from jostle.evaluation import finders
+from jostle.evaluation.clean_pass import clean_pass
+from jostle.evaluation.plan import Plan
+from jostle.evaluation.schedule import EFFORTS
+from jostle.evaluation.stages import evaluation_stages
+from jostle.evaluation.steadiness import ModelChanged, reserve
+from jostle.models.oracle import device_of
+from jostle.problem.problem import Problem
+from jostle.report import Report
+from jostle.runs import manifest
+from jostle.runs.cluster import connect
+from jostle.runs.driver import Executor, drive
+from jostle.runs.folder import RunFolder
+from jostle.runs.progress import Progress, ProgressTracker
+from jostle.runs.results import Conclusion
+from jostle.runs.resume import resume
+from jostle.runs.store import Store
+from jostle.runs.worker import Worker
+from jostle.sizes import shard_starts
+
+
+def plan_evaluation(problem: Problem, *, effort: str, budget: int | None, seed: int, attacks: Sequence[Method]) -> Plan:
+    threats, schedule = problem.threats, EFFORTS[effort]
+    if not problem.source.count:
+        raise InputError("x holds no inputs, so there is no accuracy to measure.")
+    if any((small.eps > large.eps).any() for small, large in pairwise(threats)):
+        raise InputError("Each of the radii must be at least as large as the one before it, in every value.")
+    names = [method.name for method in attacks]
+    if clash := [name for name in names if names.count(name) > 1 or name in finders.IN_ORDER]:
+        raise InputError(f"Two attacks are called {clash[0]!r}. Rename one: jostle.method(..., name='other').")
+    for method in attacks:
+        method.require_norm(threats[0].norm)
+    budget = schedule.budget * len(threats) if budget is None else budget
+    return Plan(
+        threats=threats,
+        goal=problem.goal,
+        options=problem.options,
+        budget=budget,
+        seed=seed,
+        opening=clean_pass,
+        stages=evaluation_stages(schedule, attacks),
+        random_rule=EVALUATION,
+        reserve=reserve(budget),
+        schedule=schedule,
+    )
+
+
+def run_evaluation(
+    problem: Problem,
+    plan: Plan,
+    *,
+    effort: str,
+    surrogates: list[Any],
+    attacks: Sequence[Method],
+    name: str | None,
+    out: str | Path | None,
+    ray: str | bool | None,
+    progress: Callable[[Progress], None] | None,
+) -> Report:
+    with ExitStack() as stack:
+        count, example = problem.source.count, problem.source.read(0, 1)
+        cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
+        if cluster is None:
+            starts = shard_starts(count, example.numel(), device_of(problem.model) or example.device)
+        else:
+            starts = cluster.shard_starts(problem.model, count, example.numel())
+        spec = manifest.describe(
+            problem, plan, effort=effort, surrogates=surrogates, attacks=attacks, name=name, starts=starts
+        )
+        worker, store = Worker(problem.model, surrogates, plan), Store() if out is None else RunFolder(Path(out))
+        oracle = worker.subject(example).oracle
+        if isinstance(store, RunFolder):
+            if (earlier := stack.enter_context(store.claimed())) is not None:
+                resume(store, earlier, spec, plan, worker, partial(problem.batch, earlier.starts))
+            store.begin(spec, plan.threats)
+        tracker = ProgressTracker(spec.starts, len(plan.threats), progress)
+        worker.on_queries = tracker.spend
+        executor: Executor = worker
+        if cluster is not None:
+            cluster.start(problem.model, surrogates, plan, shards=spec.shards)
+            executor = cluster
+        conclusion, read = Conclusion(store, spec, plan, oracle, problem.given), partial(problem.batch, spec.starts)
+        try:
+            tracker.begin(plan.budget)
+            drive(plan, executor, store, read, spec.shards, tracker.finish)
+            if spec.shards > 1:  # the shards' own checks cannot see a change between two of them
+                conclusion.require_steady(read(0))
+            return conclusion.report()
+        except ModelChanged as error:
+            return conclusion.report(error)
+        except ModelError as error:
+            if any(store.summary(number) for number in range(spec.shards)):
+                error.report = conclusion.report(error)
+            raise

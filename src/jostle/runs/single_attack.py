@@ -1,0 +1,124 @@
+"""One attack: a plan of one stage."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import as_tensor, like
+from jostle.attacks.protocol import Method
+from jostle.engine.engine import UNLIMITED
+from jostle.engine.judge import SINGLE_ATTACK
+from jostle.engine.outcomes import Status
+from jostle.evaluation.context import RunAttack, ShardContext, survivors
+from jostle.evaluation.plan import Plan, Stage
+from jostle.evaluation.shard import Batch, Shard
+from jostle.problem.problem import Problem
+from jostle.runs.driver import drive
+from jostle.runs.store import Store
+from jostle.runs.worker import Worker
+from jostle.sizes import block_starts
+
+
+@dataclass(frozen=True)
+class Result:
+    """One entry for each input, as tensors or arrays to match x.
+
+    Attributes:
+        adversarial: The verified example, or else the point that came closest. Always within the threat.
+        success: Whether a fresh model call on `adversarial` was fooled. True for inputs wrong from the start.
+        queries: Model rows spent, with the clean check and the final check.
+        distance: From the input to `adversarial`, in the norm and the units of eps.
+        errors: Queries answered with NaN or infinity. A failure with errors says nothing about robustness.
+    """
+
+    adversarial: Any
+    success: Any
+    queries: Any
+    distance: Any
+    errors: Any
+
+    @property
+    def curve(self) -> tuple[Any, Any]:
+        """Query counts in rising order, and the share of all inputs that were fooled within each."""
+        counts, found = torch.unique(as_tensor("queries", self.queries[self.success]), return_counts=True)
+        return like(self.queries, counts), like(self.queries, found.cumsum(0) / len(self.success))
+
+    def __repr__(self) -> str:
+        count = len(self.success)
+        return f"Result({int(self.success.sum())} of {count} fooled, {int(self.queries.sum())} queries in all)"
+
+
+def run_attack(
+    problem: Problem, method: Method, *, surrogates: list[Any], budget: int, seed: int, early_stop: bool = True
+) -> Result:
+    """The result holds tensors. Without `early_stop`, every usable input takes every step."""
+    (threat,), x = problem.threats, problem.source.read(0, problem.source.count)
+    method.require_norm(threat.norm)
+    rows = survivors if early_stop else _usable
+    work = RunAttack(method, f"attack {method.name}", rows, allowance=lambda context: UNLIMITED, early_stop=early_stop)
+    plan = Plan(
+        threats=problem.threats,
+        goal=problem.goal,
+        options=problem.options,
+        budget=budget,
+        seed=seed,
+        opening=_recheck_mistakes if early_stop else lambda context: None,
+        stages=(Stage(method.name, work, needs_survivors=False, closes=True, streams=method.name),),
+        random_rule=SINGLE_ATTACK,
+    )
+    worker = Worker(problem.model, surrogates, plan)
+    starts = block_starts(len(x), x.shape[1:].numel(), worker.subject(x).oracle.device)
+    collector = _Collector(problem, x, starts)
+
+    def read(number: int) -> Batch:
+        return problem.batch(starts, number, x[starts[number] : starts[number + 1]])
+
+    drive(plan, worker, collector, read, len(starts) - 1)
+    result = collector.result
+    if spoilt := int(((result.errors > 0) & ~result.success).sum()):
+        warnings.warn(
+            f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. "
+            "That is no sign of robustness.",
+            stacklevel=3,
+        )
+    return result
+
+
+def _usable(context: ShardContext) -> Tensor:
+    return context.outcomes.usable.nonzero()[:, 0]
+
+
+def _recheck_mistakes(context: ShardContext) -> None:
+    """One second look shows whether the model is random, and so whether the other mistakes could be luck."""
+    mistakes = context.outcomes.rows_with(Status.WRONG)
+    context.judge.verify(mistakes[:1], "", context.ceiling)
+    if context.random:
+        context.judge.verify(mistakes[1:], "", context.ceiling)
+
+
+class _Collector(Store):
+    """Writes each finished block into the result, so that nothing is held twice."""
+
+    def __init__(self, problem: Problem, x: Tensor, starts: list[int]) -> None:
+        super().__init__()
+        self._threat, self._x, self._starts = problem.threats[0], x, starts
+        self.result = Result(
+            adversarial=torch.empty_like(x),
+            success=torch.zeros(len(x), dtype=torch.bool),
+            queries=torch.zeros(len(x), dtype=torch.long),
+            distance=torch.zeros(len(x), dtype=torch.float64),
+            errors=torch.zeros(len(x), dtype=torch.long),
+        )
+
+    def put(self, number: int, shard: Shard, finished: bool) -> None:
+        if not finished:
+            return
+        result, outcomes, block = self.result, shard.outcomes, slice(self._starts[number], self._starts[number + 1])
+        result.adversarial[block] = outcomes.best
+        result.success[block], result.queries[block] = outcomes.fooled, outcomes.queries
+        result.errors[block] = outcomes.errors
+        result.distance[block] = self._threat.distance(result.adversarial[block], self._x[block], outcomes.index)
+        self._shards[number] = shard.summary()

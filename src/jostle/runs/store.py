@@ -1,0 +1,30 @@
+"""Where shards are kept."""
+
+from collections.abc import Iterator
+
+from jostle.evaluation.shard import Shard
+
+
+class Store:
+    """In memory. A shard that was never begun is None."""
+
+    def __init__(self) -> None:
+        self._shards: dict[int, Shard] = {}
+
+    def put(self, number: int, shard: Shard, finished: bool) -> None:
+        """The shard goes on changing after this returns."""
+        self._shards[number] = shard.copy_to("cpu")
+
+    def flush(self) -> None:
+        """Make all that was put last."""
+
+    def get(self, number: int) -> Shard | None:
+        return self._shards.get(number)
+
+    def summary(self, number: int) -> Shard | None:
+        shard = self.get(number)
+        return None if shard is None else shard.summary()
+
+    def all(self, count: int) -> Iterator[Shard]:
+        """Those that were begun, one at a time."""
+        return (shard for shard in map(self.get, range(count)) if shard is not None)

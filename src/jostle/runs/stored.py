@@ -1,0 +1,63 @@
+"""What can be done with a run folder afterwards."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jostle.data.table_codec import TableCodec
+from jostle.data.table_model import TableModel
+from jostle.engine.meter import QueryMeter
+from jostle.models.card import card_of
+from jostle.models.input_adapter import adapted
+from jostle.models.loading import as_model, knowing_classes, output_name_left
+from jostle.models.oracle import ModelState, Oracle
+from jostle.models.session import session
+from jostle.report import Report
+from jostle.runs.folder import RunFolder
+from jostle.runs.recount import Recount, recount
+from jostle.runs.results import as_report
+from jostle.runs.schema import RunSpec
+
+
+def load_report(path: Path) -> Report:
+    folder = RunFolder(path)
+    return as_report(folder.contents(), folder, folder.spec())
+
+
+def verify_examples(path: Path, given: Any, batch_size: int | None, output_name: str | None) -> Recount:
+    folder = RunFolder(path)
+    folder.contents()  # refuses a folder that is not whole
+    spec, model = folder.spec(), as_model(given, output_name)
+    threats = [folder.threat(number) for number in range(len(spec.radii))]
+    options = replace(
+        spec.options,
+        batch_size=batch_size,
+        output=None,  # the model may be given in another form than in the run
+        output_name=output_name_left(given, model, output_name),
+        class_names=tuple(spec.class_names),
+    )
+    model = knowing_classes(model, options.class_names)
+    if spec.table is not None:
+        model = TableModel(model, TableCodec(spec.table))
+    elif card_of(model).arrays:
+        on_scale = spec.byte_scale or options.standardise is not None
+        model = adapted(model, tuple(spec.settings["shape"]), threats[0].dtype, on_scale)
+    total = Recount([], [], [])
+    for shard in folder.all(spec.shards):
+        points = shard.outcomes.best[shard.outcomes.broken]
+        oracle = Oracle(model, points, options)
+        _lend_knowledge(oracle, shard.model, spec)
+        meter = QueryMeter(oracle, spec.goal.build(), shard.copy_to(oracle.device).outcomes)
+        with session(model, [], options.keep_mode, 0, oracle.device):
+            total += recount(meter, threats, shard, points)
+    return total
+
+
+def _lend_knowledge(oracle: Oracle, known: ModelState, spec: RunSpec) -> None:
+    """What the examples alone may not show: which output holds the scores, and what a lone one means."""
+    reading = oracle.state.reading
+    oracle.state.random = known.random
+    reading.part = None if oracle.options.output_name else known.reading.part
+    reading.classes = known.reading.classes
+    if known.reading.columns == 1 or spec.options.form.tags:
+        reading.kind = known.reading.kind

@@ -1,0 +1,32 @@
+"""The geometry of a box."""
+
+import torch
+from torch import Tensor
+
+from jostle.streams import Streams
+from jostle.threats.region import Region
+
+
+class LinfRegion(Region):
+    name = "linf"
+    order = float("inf")
+
+    @staticmethod
+    def norm(values: Tensor) -> Tensor:
+        return values.flatten(1).abs().amax(1)
+
+    def pull_in(self, points: Tensor) -> Tensor:
+        return torch.maximum(points, self.low).clamp_(max=self.high)
+
+    def project(self, points: Tensor) -> Tensor:
+        return self._boxed(points)
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return gradient.sign() * self.radius
+
+    def random_offset(self, random: Streams) -> Tensor:
+        return (2 * random.uniform(*self.clean.shape[1:]) - 1) * self.radius
+
+    @property
+    def share(self) -> Tensor:
+        return self.radius
