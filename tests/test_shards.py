@@ -30,7 +30,7 @@ def test_each_measurement_is_pooled_in_its_own_way():
 
 
 def test_masking_that_only_shows_across_shards():
-    """The gradient is zero all over the first shard. In the second it is true near each input, and false further out."""
+    """The gradient is zero all over the first shard. In the second it fails only away from a few inputs."""
     owners = X.clone()
 
     def model(x):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 EPS = 0.15
 _TEST_INPUTS, _TRAINING_INPUTS = 200, 1600
 _SIDE = 8
-_PEN, _TREMOR, _SLANT, _SHIFT = 0.95, 0.42, 0.22, 0.3  # in pixels, but for the slant
+_PEN, _TREMOR, _SLANT, _SHIFT = 0.95, 0.38, 0.2, 0.3  # in pixels, but for the slant
 
 # Each digit is one stroke through these points, as column and row on a grid of 10 by 10.
 _STROKES = (

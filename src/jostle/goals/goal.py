@@ -19,6 +19,7 @@ class Goal:
     """
 
     name: ClassVar[str] = "misclassify"
+    in_pockets: ClassVar[bool] = False  # a ray that has reached a success may leave it again further out
     targeted: bool = False
 
     def scores(self, answers: Answers, reference: Tensor) -> Tensor:
