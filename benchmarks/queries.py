@@ -44,8 +44,8 @@ def ours(setting, method, seed, defence=None, surrogate=None):
     guide = {None: None, "plain": model, "random": zoo.MODELS.get(setting.model, lambda: None)()}[surrogate]
     goal = {"target": y} if setting.targeted else {"y": y}
     result = jostle.attack(
-        judge, x, **goal, eps=setting.eps, norm=setting.norm, budget=setting.budget, method=ABLATED.get(method, method), seed=seed,
-        surrogate=guide,
+        judge, x, **goal, eps=setting.eps, norm=setting.norm, budget=setting.budget, seed=seed, surrogate=guide,
+        method=ABLATED.get(method, method),
     )  # fmt: skip
     if defence == "labels_only":  # its probes lie far out, where the referee would charge another input
         return torch.where(result.success, result.queries, NEVER)

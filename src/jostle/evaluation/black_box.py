@@ -3,13 +3,10 @@
 import torch
 
 from jostle.attacks import BY_LABELS, memory
-from jostle.attacks.protocol import Method
-from jostle.attacks.walk import walk
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.shard import Need
 
-_WALK = Method(walk)
 _AFRESH = memory.method()
 _ONWARD = memory.method(settings=memory.Settings(onward=True))
 
@@ -62,12 +59,7 @@ def search_labels(context: ShardContext) -> None:
     rows, allowance, before = context.survivors, context.spare, context.outcomes.queries.clone()
     if context.symptoms.saturated() and not context.symptoms.shaped():  # scores that did move have been followed
         rows = rows[context.gained(rows) <= 0]
-    if context.plan.goal.in_pockets and context.threat.norm == "linf":
-        early = context.attack(finders.LABELS, BY_LABELS, rows, allowance // 3)
-        context.streams += ", walk"
-        won = context.attack(finders.LABELS, _WALK, rows[~torch.isin(rows, early)], context.spare)
-    else:
-        won = context.attack(finders.LABELS, BY_LABELS, rows, allowance)
+    won = context.attack(finders.LABELS, BY_LABELS, rows, allowance)
     spent = (context.outcomes.queries - before)[won]
     context.measurements.late_wins |= context.indices(won[spent > allowance / 2])
 

@@ -19,7 +19,6 @@ class Goal:
     """
 
     name: ClassVar[str] = "misclassify"
-    in_pockets: ClassVar[bool] = False  # a ray that has reached a success may leave it again further out
     targeted: bool = False
 
     def scores(self, answers: Answers, reference: Tensor) -> Tensor:

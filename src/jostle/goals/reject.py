@@ -16,7 +16,6 @@ from jostle.goals.smooth import smooth_maximum
 @dataclass(frozen=True)
 class Reject(Goal):
     name: ClassVar[str] = "reject"
-    in_pockets: ClassVar[bool] = True
     label: int | str = -1  # a column of the scores, or a label that has none
 
     def scores(self, answers: Answers, reference: Tensor) -> Tensor:
