@@ -92,6 +92,15 @@ class Stopwatch(nn.Module):
         self.seconds += sign * time.perf_counter()
 
 
+def causes(report):
+    return ", ".join([report.verdict, *(f"`{finding.cause}`" for finding in report.findings)])
+
+
+def sealed(model):
+    """The model as a service offers it: arrays in, arrays out, and nothing to look inside."""
+    return lambda rows: model(torch.from_numpy(rows)).numpy()
+
+
 def row(*cells):
     print(
         "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True

@@ -4,7 +4,7 @@ import statistics
 
 import torch
 import torchattacks
-from common import case, defences, main, remembered, row, table, timed, zoo
+from common import case, causes, defences, main, remembered, row, sealed, table, timed, zoo
 from pyautoattack import AutoAttack
 
 import jostle
@@ -40,10 +40,6 @@ def plain_pgd(model, x, y, eps):
         return f"{right(model, torchattacks.PGD(model, eps, eps / 8, 20)(x, y), y):.0f}"
     except RuntimeError:
         return "fails"
-
-
-def causes(report):
-    return ", ".join([report.verdict, *(f"`{finding.cause}`" for finding in report.findings)])
 
 
 def speed():
@@ -90,11 +86,6 @@ def plain_models():
 def defended(name, defence):
     model, x, y = case(name, 200)
     return defences.Defended(model, getattr(defences, defence)) if defence else model, x, y
-
-
-def sealed(model):
-    """The model as a service offers it: arrays in, arrays out, and nothing to look inside."""
-    return lambda rows: model(torch.from_numpy(rows)).numpy()
 
 
 @remembered

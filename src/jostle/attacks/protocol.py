@@ -57,6 +57,7 @@ class Reply:
     valid: Tensor
     loss: Tensor
     gradient: Tensor
+    guide: Tensor  # the scores that the gradient is of, which are not always the model's own
 
 
 Search = Generator[Candidate | Probe, Reply, None]

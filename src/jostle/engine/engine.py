@@ -11,6 +11,7 @@ from torch import Tensor
 
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
 from jostle.engine.judge import Judge
+from jostle.engine.outcomes import Outcomes
 from jostle.models.gradients.source import Gradients, GradientSource, Loss
 from jostle.models.gradients.surrogates import Surrogates
 from jostle.sizes import sizes_for
@@ -33,6 +34,9 @@ class Task:
     allowance: int = UNLIMITED  # further queries for each input
     eot_samples: int = 1  # calls that each score and gradient is averaged over
     early_stop: bool = True
+    record: Outcomes | None = None  # the attack goes by this record of the borrowed scores, and not by the model's
+    measures_probes: bool = False  # keep the distance of the nearest probe that fooled the model
+    records: bool = True  # whether it adds to that record
     state: Mapping[str, Tensor] = field(default_factory=dict)  # for the attack, with an entry for each listing
 
 
@@ -142,14 +146,14 @@ class _Engine:
             budget=min(task.allowance, self._budget - _OUTSIDE_ATTACKS) // task.eot_samples,
         )
         vars(cohort.state).update({name: values[span] for name, values in task.state.items()})
-        cohort.state.clean_scores = outcomes.clean_scores[rows]
+        cohort.state.clean_scores = (task.record or outcomes).clean_scores[rows]
         cohort.guide = self._guide if self._surrogates.models else None
-        cohort.best_points = outcomes.best
+        cohort.best_points = (task.record or outcomes).best
         cohort.give_up((cohort.region.low == cohort.region.high).flatten(1).all(1))
         return cohort
 
     def _guide(self, rows: Tensor, points: Tensor, loss: Loss) -> Tensor:
-        return self._surrogates.mean(points, self._meter.objective(rows, loss))[1]
+        return self._surrogates.mean(points, self._meter.objective(rows, loss)).gradient
 
     def _advance(self, cohort: Cohort, search: Search, reply: Reply | None) -> list[_Request]:
         """The cohort's next request, or none when it has finished."""
@@ -180,12 +184,11 @@ class _Engine:
     def _answer(self, requests: list[_Request]) -> list[Reply]:
         """Requests without a gradient share batches."""
         scores = iter(self._scores([request for request in requests if request.loss is None]))
-        return [
-            self._record(request, next(scores))
-            if request.loss is None
-            else self._record(request, *self._gradient(request))
-            for request in requests
-        ]
+        replies = []
+        for request in requests:
+            found = None if request.loss is None else self._gradient(request)
+            replies.append(self._record(request, next(scores) if found is None else found.scores, found))
+        return replies
 
     def _scores(self, requests: list[_Request]) -> tuple[Tensor, ...]:
         counts = [len(request.model_rows) for request in requests]
@@ -201,7 +204,8 @@ class _Engine:
         loss, points, samples = request.loss, request.model_rows, self._task.eot_samples
         assert loss is not None
         if not len(points):
-            return Gradients(self._outcomes.clean_scores[:0], points.new_empty(0), points)
+            nothing = self._outcomes.clean_scores[:0]
+            return Gradients(nothing, points.new_empty(0), points, nothing)
         asked = _repeated(request.asked, samples)
         found = self._meter.gradients(
             self._task.gradient,
@@ -209,11 +213,13 @@ class _Engine:
             _repeated(points, samples),
             lambda scores, positions: loss(scores, asked[positions]),
         )
-        return Gradients(*(_averaged(part, samples) for part in found))
+        found = Gradients(*(_averaged(part, samples) for part in found))
+        if self._task.record is not None and self._task.records:
+            margins = self._meter.margins(request.rows, found.guide).nan_to_num(-math.inf)
+            self._task.record.keep_better(request.rows, points, margins, found.guide)
+        return found
 
-    def _record(
-        self, request: _Request, scores: Tensor, loss: Tensor | None = None, gradient: Tensor | None = None
-    ) -> Reply:
+    def _record(self, request: _Request, scores: Tensor, found: Gradients | None) -> Reply:
         rows = request.rows
         if isinstance(request.yielded, Probe):
             scores = scores.view(len(rows), request.count, scores.shape[-1])
@@ -225,15 +231,24 @@ class _Engine:
             fooled = improved[margins[improved] > 0]
             if self._task.early_stop and len(fooled):
                 self._settle(rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled]))
+        elif self._task.measures_probes:
+            self._note_nearest(request, margins)
         nothing = scores.new_empty(0)
         return Reply(
             points=request.points,
             scores=request.for_cohort(scores.nan_to_num(0), 0),
             margin=request.for_cohort(margins, -math.inf),
             valid=request.for_cohort(valid, False),
-            loss=nothing if loss is None else request.for_cohort(loss.nan_to_num(0), 0),
-            gradient=nothing if gradient is None else request.for_cohort(gradient, 0).view_as(request.points),
+            loss=nothing if found is None else request.for_cohort(found.loss.nan_to_num(0), 0),
+            gradient=nothing if found is None else request.for_cohort(found.gradient, 0).view_as(request.points),
+            guide=nothing if found is None else request.for_cohort(found.guide.nan_to_num(0), 0),
         )
+
+    def _note_nearest(self, request: _Request, margins: Tensor) -> None:
+        region = request.cohort.region
+        lengths = torch.stack([region.length(points - region.clean) for points in request.points.unbind(1)], 1)
+        nearest = torch.where(margins > 0, lengths[request.asked], math.inf).amin(1)
+        self._outcomes.nearest_probe.scatter_reduce_(0, request.rows, nearest.float(), "amin")
 
     def _settle(self, rows: Tensor, clear: Tensor) -> None:
         """Verify the clear successes now. The thin ones get a little longer, and are verified when the run ends."""

@@ -16,11 +16,13 @@ def audit_scores(context: ShardContext) -> None:
     measured, schedule, index = context.measurements, context.schedule, context.outcomes.index
     if context.symptoms.labels_only():
         return
-    audited, after_bpda = context.audited(), bool(measured.won_by(finders.BPDA))
-    failing = audited.new_tensor([] if after_bpda else context.symptoms.gradient_fails_on())
+    audited = context.audited()
+    failing = audited.new_tensor(
+        [] if context.symptoms.borrowed_gradient_works() else context.symptoms.gradient_fails_on()
+    )
     unguided = context.survivors[torch.isin(index[context.survivors], failing)]
     guided = audited[~torch.isin(audited, unguided)]
-    for rows, times in ((guided, schedule.audit_after_bpda if after_bpda else 1), (unguided, schedule.longer_audit)):
+    for rows, times in ((guided, 1), (unguided, schedule.longer_audit)):
         won = context.attack(finders.SCORES, _AFRESH, rows, min(times * schedule.audit_queries, context.spare))
         measured.scores_audited += len(rows)
         measured.scores_audit_wins |= context.indices(won)
@@ -29,7 +31,8 @@ def audit_scores(context: ShardContext) -> None:
 def audit_labels(context: ShardContext) -> None:
     """Scores can be shaped in ways that no probe knows. Then an attack that ignores them does better."""
     rows, schedule = context.audited(), context.schedule
-    allowance = min(schedule.label_audit * schedule.audit_queries, context.spare)
+    times = schedule.label_audit_after_gradients if context.symptoms.borrowed_gradient_works() else schedule.label_audit
+    allowance = min(times * schedule.audit_queries, context.spare)
     won = context.attack(finders.LABELS, BY_LABELS, rows, allowance)
     context.measurements.labels_audited += len(rows)
     context.measurements.labels_audit_wins |= context.indices(won)

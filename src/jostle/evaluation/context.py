@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,33 +11,34 @@ from jostle.attacks.protocol import Method
 from jostle.engine.engine import Task, run_task
 from jostle.engine.judge import Judge
 from jostle.engine.meter import QueryMeter
+from jostle.engine.outcomes import Outcomes
 from jostle.errors import InputError
 from jostle.evaluation import finders, steadiness
 from jostle.evaluation.measurements import PerInput
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Need, Shard
+from jostle.evaluation.subject import Subject
 from jostle.evaluation.symptoms import Symptoms
 from jostle.models.gradients.bpda import BPDA
-from jostle.models.gradients.own import OwnGradient
 from jostle.models.gradients.source import GradientSource, NoGradient
-from jostle.models.gradients.surrogates import Surrogates
-from jostle.models.oracle import Oracle
 
 _LEAST_AUDITED = 4  # in each half of an audit
 _FINAL_DRAWS_SHARE = 4  # the final draws take at most one part in so many of the budget
 
 
-class Subject:
-    """The model under test, and the ways to its gradient."""
+@dataclass(frozen=True)
+class Guidance:
+    """Who gets the credit for an attack, and whose gradient it follows."""
 
-    def __init__(self, oracle: Oracle, surrogates: Surrogates) -> None:
-        self.oracle, self.surrogates = oracle, surrogates
-        self.own_gradient = OwnGradient(oracle)
+    finder: str
+    source: GradientSource
+    record: Outcomes | None = None  # of the borrowed scores, where the model's own do not show progress
+    records: bool = True
 
 
 class ShardContext:
     def __init__(self, subject: Subject, plan: Plan, batch: Batch, shard: Shard, radius: int) -> None:
-        self.oracle, self.surrogates = subject.oracle, subject.surrogates
+        self.subject, self.oracle, self.surrogates = subject, subject.oracle, subject.surrogates
         self.plan, self.schedule, self.batch, self.shard, self.radius = plan, plan.schedule, batch, shard, radius
         self.x, self.threat, self.outcomes = batch.x.to(self.oracle.device), plan.threats[radius], shard.outcomes
         self.measurements = shard.radii[radius].measurements
@@ -45,9 +47,14 @@ class ShardContext:
         self.judge = Judge(self.meter, self.threat, radius, self.x, plan.random_rule)
         self.forced: set[Need] = set()  # what other shards have shown a need for
         self.streams = ""  # names the draws of the stage in hand
-        self._sources: dict[str, GradientSource] = {finders.BPDA: BPDA(self.oracle), finders.SURROGATE: self.surrogates}
-        self._own_gradient = subject.own_gradient
         self._unchecked = 0
+
+    @cached_property
+    def bpda(self) -> BPDA:
+        return self.subject.new_bpda()
+
+    def own_guidance(self, finder: str) -> Guidance:
+        return Guidance(finder, self.subject.own_gradient)
 
     @property
     def random(self) -> bool:
@@ -82,16 +89,26 @@ class ShardContext:
         return self.schedule.eot_samples if self.random and averaged else 1
 
     def run(
-        self, finder: str, method: Method, rows: Tensor, allowance: int, *, early_stop: bool = True, **state: Tensor
+        self,
+        guidance: Guidance,
+        method: Method,
+        rows: Tensor,
+        allowance: int,
+        *,
+        early_stop: bool = True,
+        **state: Tensor,
     ) -> Tensor:
-        """Run an attack with the gradient that goes with `finder`. Returns the rows that it broke."""
-        before = self.outcomes.fooled
+        """Returns the rows that the attack broke."""
+        before, finder = self.outcomes.fooled, guidance.finder
         task = Task(
             method=method,
             rows=rows,
             finder=finder,
             streams=self.streams,
-            gradient=self._sources.get(finder, self._own_gradient),
+            gradient=guidance.source,
+            record=guidance.record,
+            records=guidance.records,
+            measures_probes=finder == finders.LABELS,
             allowance=allowance,
             eot_samples=self.eot_samples(finder),
             early_stop=early_stop,
@@ -104,20 +121,21 @@ class ShardContext:
             self.measurements.wins.setdefault(finder, set()).update(self.indices(won))
         return won
 
-    def probe(self, finder: str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor | None:
+    def probe(self, guidance: Guidance, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor | None:
         """As `run`, where the want of a gradient is a measurement and no fault. Then it returns None."""
         try:
-            return self.run(finder, method, rows, allowance, early_stop=True, **state)
+            return self.run(guidance, method, rows, allowance, early_stop=True, **state)
         except NoGradient as error:
-            if finder != finders.BPDA:
+            if guidance.finder != finders.BPDA:
                 self.measurements.no_gradient = str(error) or "the backward pass failed"
             return None
 
-    def attack(self, finder: str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor:
+    def attack(self, by: Guidance | str, method: Method, rows: Tensor, allowance: int, **state: Tensor) -> Tensor:
         """As `probe`, for an attack that the report lists even if it breaks nothing."""
-        won = self.probe(finder, method, rows, allowance, **state)
+        guidance = self.own_guidance(by) if isinstance(by, str) else by
+        won = self.probe(guidance, method, rows, allowance, **state)
         if won is not None:
-            self.measurements.wins.setdefault(finder, set())
+            self.measurements.wins.setdefault(guidance.finder, set())
         return rows[:0] if won is None else won
 
     def indices(self, rows: Tensor) -> set[int]:
@@ -127,11 +145,11 @@ class ShardContext:
         finite = values.isfinite()
         return dict(zip(self.outcomes.index[rows[finite]].tolist(), values[finite].tolist()))
 
-    def audited(self, least: int = _LEAST_AUDITED) -> Tensor:
+    def audited(self, least: int = _LEAST_AUDITED, record: Outcomes | None = None) -> Tensor:
         """Half are the survivors that came closest. Half are spread over the rest, since margins may mislead."""
         rows = self.survivors
         count = max(least, round(self.schedule.audited_share * len(rows) / 2))
-        ranked = rows[self.outcomes.margin[rows].argsort(descending=True, stable=True)]
+        ranked = rows[(record or self.outcomes).margin[rows].argsort(descending=True, stable=True)]
         stride = max(1, len(rows) // count - 1)
         return torch.cat([ranked[:count], ranked[count::stride][:count]]).sort().values
 
@@ -177,7 +195,7 @@ class RunAttack:
         context.measurements.wins.setdefault(self.finder, set())
         rows, allowance = self.rows(context), self.allowance(context)
         try:
-            context.run(self.finder, self.method, rows, allowance, early_stop=self.early_stop)
+            context.run(context.own_guidance(self.finder), self.method, rows, allowance, early_stop=self.early_stop)
         except NoGradient as error:
             raise InputError(
                 f"The attack {self.method.name!r} needs a gradient, and the model has none: {error}. Use 'auto'."

@@ -70,6 +70,10 @@ class Measurements:
     gradient_size: PerInput = _per_input()
     finite_difference_ratio: PerInput = _per_input()  # what a step gained, over what the gradient promised
     bpda_agreement: PerInput = _per_input()  # the share of signs in which BPDA's gradient is the model's own
+    inner_agreement: PerInput = _per_input()  # the same for the sum of the class scores inside the model
+    members: int = _largest()  # sets of such scores
+    unexplained: PerInput = _per_input()  # the share of the scores' change along noise that the gradient misses
+    borrowed_gradient_holds: bool = _anywhere()  # one from inside the model, or a surrogate's, has passed its audit
     restart_leaps: dict[str, set[int]] = _sets_by_name()  # by finder: the wide rounds in which an input leapt closer
     outlasted_gradient: int = _total()
 
@@ -91,6 +95,7 @@ class Measurements:
     unusable_replies: PerInput = _per_input()  # of inputs that were not broken
     moved: int = _total()  # inputs whose best point or answer is not the clean one
     survivors: int = _total()
+    within_reach: PerInput = _per_input()  # the accuracy of survivors that gradients might have broken
     final_draws: int = _largest()
 
     def for_next_radius(self) -> "Measurements":

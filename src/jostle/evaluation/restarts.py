@@ -8,8 +8,9 @@ from torch import Tensor
 from jostle.attacks.pgd import pgd
 from jostle.attacks.protocol import Method
 from jostle.attacks.targeted_pgd import ANY, Start, targeted_pgd
+from jostle.engine.outcomes import Outcomes
 from jostle.evaluation import finders
-from jostle.evaluation.context import ShardContext
+from jostle.evaluation.context import Guidance, ShardContext
 from jostle.evaluation.schedule import RestartRound
 from jostle.goals import Aim
 from jostle.goals.aim import leads, rival_scores
@@ -26,13 +27,15 @@ def plain_pgd(context: ShardContext) -> None:
     context.attack(finders.PGD, method, context.survivors, int(context.schedule.pgd_share * context.spare + 1e-9))
 
 
-def restart_round(context: ShardContext, finder: str, rules: RestartRound, by_clean_scores: bool = False) -> None:
-    rows, rivals = _near_pairs(context, rules, by_clean_scores)
-    cost = context.eot_samples(finder) * rules.rivals * (rules.steps + _EXTRA_QUERIES)
+def restart_round(
+    context: ShardContext, guidance: Guidance, rules: RestartRound, by_clean_scores: bool = False
+) -> None:
+    rows, rivals = _near_pairs(context, guidance.record or context.outcomes, rules, by_clean_scores)
+    cost = context.eot_samples(guidance.finder) * rules.rivals * (rules.steps + _EXTRA_QUERIES)
     starts = rows.new_tensor(rules.starts[: max(1, _allowance(context) // cost)])
     _run(
         context,
-        finder,
+        guidance,
         steps=rules.steps,
         rows=rows.repeat_interleave(len(starts)),
         rivals=rivals.repeat_interleave(len(starts)),
@@ -40,13 +43,34 @@ def restart_round(context: ShardContext, finder: str, rules: RestartRound, by_cl
     )
 
 
-def wide_round(context: ShardContext, finder: str, number: int) -> None:
+def wide_rounds(context: ShardContext, guidance: Guidance, whole_turn: bool = False) -> None:
+    """As many as keep helping. After a leap, other pairs may be near."""
+    streams, schedule = context.streams, context.schedule
+    for number in range(1 + schedule.wide_rounds):
+        wanted = restarts_helped(context, guidance.finder, number) or (
+            whole_turn and number <= _rounds_in_a_turn(context)
+        )
+        if wanted and len(context.survivors):
+            context.streams = f"{streams} wide {number}"
+            wide_round(context, guidance, number)
+    if leapt_at_first(context, guidance.finder):
+        for number, rules in enumerate(schedule.after_a_leap):
+            context.streams = f"{streams} again {number}"
+            restart_round(context, guidance, rules)
+    context.streams = streams
+
+
+def leapt_at_first(context: ShardContext, finder: str) -> str | None:
+    return "other pairs may be close now" if 0 in context.measurements.restart_leaps.get(finder, ()) else None
+
+
+def wide_round(context: ShardContext, guidance: Guidance, number: int) -> None:
     """Fresh starts for inputs however far they seem: on a plateau, the margin shows nothing until the edge.
 
     The first is a trial on some survivors. Later ones take all survivors, and go through the rivals in turn.
     """
-    outcomes, schedule = context.outcomes, context.schedule
-    rows = context.survivors if number else context.audited(least=_LEAST_IN_A_TRIAL)
+    outcomes, schedule = guidance.record or context.outcomes, context.schedule
+    rows = context.survivors if number else context.audited(_LEAST_IN_A_TRIAL, outcomes)
     ranked = rival_scores(outcomes.clean_scores[rows], outcomes.labels[rows]).argsort(dim=1, descending=True)
     first, nearest = schedule.wide_rivals * (number - 1), min(_NEAREST, ranked.shape[1] - 1)
     places = [(first + run) % nearest for run in range(schedule.wide_rivals)] if number else [0]
@@ -56,18 +80,18 @@ def wide_round(context: ShardContext, finder: str, number: int) -> None:
         starts[:, 1:] = Start.CLEAN
     else:
         starts[:, number % 2 :: 2] = Start.WINDOW_RESET
-    before, clean = outcomes.margin[rows], context.clean_margins(rows)
+    before, clean = outcomes.margin[rows], context.meter.margins(rows, outcomes.clean_scores[rows])
     listed = rows.repeat_interleave(rivals.shape[1])
-    _run(context, finder, steps=schedule.wide_steps, rows=listed, rivals=rivals.flatten(), starts=starts.flatten())
+    _run(context, guidance, steps=schedule.wide_steps, rows=listed, rivals=rivals.flatten(), starts=starts.flatten())
     leap = (schedule.later_leap if number else schedule.first_leap) * (before - clean).clamp(min=_LEAST_GAIN * -clean)
-    if (outcomes.fooled[rows] | (outcomes.margin[rows] - before > leap)).any():
-        context.measurements.restart_leaps.setdefault(finder, set()).add(number)
+    if (context.outcomes.fooled[rows] | (outcomes.margin[rows] - before > leap)).any():
+        context.measurements.restart_leaps.setdefault(guidance.finder, set()).add(number)
 
 
 def restarts_helped(context: ShardContext, finder: str, number: int) -> str | None:
     """Whether wide round `number` is worth running: the last turn through the rivals came much closer somewhere."""
     turn = _rounds_in_a_turn(context)
-    if number <= (0 if finder == finders.GRADIENT else turn):
+    if not number:
         return "margins may hide a plateau"
     recent = context.measurements.restart_leaps.get(finder, set()) & set(range(number - turn, number))
     return "fresh starts brought an input much closer" if recent else None
@@ -81,17 +105,21 @@ def _allowance(context: ShardContext) -> int:
     return int(context.schedule.gradient_share * context.spare)
 
 
-def _run(context: ShardContext, finder: str, *, steps: int, rows: Tensor, rivals: Tensor, starts: Tensor) -> None:
+def _run(
+    context: ShardContext, guidance: Guidance, *, steps: int, rows: Tensor, rivals: Tensor, starts: Tensor
+) -> None:
     method = Method(partial(targeted_pgd, steps=steps), footprint=lambda values: 2)
-    context.attack(finder, method, rows, _allowance(context), rival=rivals, start=starts)
+    context.attack(guidance, method, rows, _allowance(context), rival=rivals, start=starts)
 
 
-def _near_pairs(context: ShardContext, rules: RestartRound, by_clean_scores: bool) -> tuple[Tensor, Tensor]:
+def _near_pairs(
+    context: ShardContext, outcomes: Outcomes, rules: RestartRound, by_clean_scores: bool
+) -> tuple[Tensor, Tensor]:
     """Sorted rows, each listed once for every rival that it should be run toward."""
-    outcomes, rows = context.outcomes, context.survivors
+    rows = context.survivors
     labels = outcomes.labels[rows]
     if context.plan.goal.aim is Aim.REACH:
-        first, best = context.clean_margins(rows)[:, None], outcomes.margin[rows, None]
+        first, best = context.meter.margins(rows, outcomes.clean_scores[rows])[:, None], outcomes.margin[rows, None]
     else:
         first = rival_scores(leads(outcomes.clean_scores[rows], labels), labels)
         best = rival_scores(outcomes.lead[rows], labels)

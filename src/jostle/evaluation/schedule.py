@@ -28,6 +28,7 @@ class Schedule:
     first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=2, starts=(Start.CLEAN,))
     # A borrowed gradient goes with scores that may say nothing, so no pair is dropped early.
     first_borrowed_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=12, starts=(Start.CLEAN,))
+    member_round: RestartRound = RestartRound(margin_left=1.0, rivals=2, steps=8, starts=(Start.CLEAN,))
     gradient_share: float = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
     eot_samples: int = 8  # for a random model
     wide_steps: int = 25
@@ -37,13 +38,17 @@ class Schedule:
     rounds_after_a_leap: int = 3  # of `restarts`, after its first
 
     longer_audit: int = 5  # times `audit_queries`, where an input's own gradient failed its probe
-    audit_after_bpda: int = 4
     label_audit: int = 8  # a label is worth less than a row of scores
+    label_audit_after_gradients: int = 2
     score_rounds: tuple[float, ...] = (0.15, 0.35, 0.5)  # shares of the budget for the search by scores
     score_budget: float = 0.4  # of the effort's own; attacks on labels need the rest
     score_share: float = 0.9  # of the queries left
     score_share_before_labels: float = 0.3
     worth_splitting: int = 4000  # queries. Each round has to learn the slopes again
+
+    @property
+    def after_a_leap(self) -> tuple[RestartRound, ...]:
+        return self.restarts[1 : 1 + self.rounds_after_a_leap]
 
 
 _FRESH = Start.ODI, Start.RANDOM

@@ -15,6 +15,7 @@ class Need(Enum):
     """A search that the measurements may call for, beyond the model's own gradient."""
 
     BPDA = "bpda"
+    MEMBERS = "members"
     SCORES = "scores"
     LABELS = "labels"
 

@@ -4,26 +4,27 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from jostle.attacks.protocol import Method
-from jostle.evaluation import black_box, finders, probes, restarts
+from jostle.evaluation import black_box, borrowed, finders, gradient_probes, restarts, score_probes
 from jostle.evaluation.candidates import try_candidates
 from jostle.evaluation.closing import close
 from jostle.evaluation.context import RunAttack, ShardContext
 from jostle.evaluation.plan import Reason, Stage
-from jostle.evaluation.schedule import Schedule
+from jostle.evaluation.schedule import RestartRound, Schedule
 from jostle.evaluation.shard import Need
 
 
 def evaluation_stages(schedule: Schedule, attacks: Sequence[Method]) -> tuple[Stage, ...]:
     """Each takes the survivors of the last, and is decided on after the last has run."""
     return (
-        Stage("boundary probe", probes.boundary, needs_survivors=False),
-        Stage("slope probe", probes.gradients),
+        Stage("boundary probe", score_probes.boundary, needs_survivors=False),
+        Stage("slope probe", gradient_probes.gradients),
         Stage("pgd", restarts.plain_pgd, _has_gradient),
         Stage("candidates", try_candidates, _has_candidates),
-        *_gradient_stages(schedule, finders.GRADIENT, _gradient_is_of_use),
+        *_gradient_stages(schedule),
         Stage("count", _count_survivors),
-        *_gradient_stages(schedule, finders.BPDA, _bpda_is_needed),
-        *_gradient_stages(schedule, finders.SURROGATE, _has_surrogates),
+        Stage("BPDA", borrowed.through_the_cuts, _output_is_cut),
+        Stage("inner scores", borrowed.through_the_members, _members_differ),
+        Stage("surrogate", borrowed.by_surrogates, _has_surrogates),
         *_users_stages(attacks),
         Stage("scores audit", black_box.audit_scores, _scores_need_an_audit),
         *(
@@ -36,19 +37,25 @@ def evaluation_stages(schedule: Schedule, attacks: Sequence[Method]) -> tuple[St
     )
 
 
-def _gradient_stages(schedule: Schedule, finder: str, when: Reason) -> Iterator[Stage]:
-    own = finder == finders.GRADIENT
-    first = schedule.first_round if own else schedule.first_borrowed_round
-    round_of = partial(restarts.restart_round, finder=finder)
-    yield Stage(f"{finder} 0", partial(round_of, rules=first, by_clean_scores=own), when)
+def _gradient_stages(schedule: Schedule) -> Iterator[Stage]:
+    """By the model's own gradient."""
+    yield Stage("gradient 0", partial(_round, schedule.first_round, by_clean_scores=True), _gradient_is_of_use)
     for number, rules in enumerate(schedule.restarts, 1):
-        yield Stage(f"{finder} {number}", partial(round_of, rules=rules), when)
+        yield Stage(f"gradient {number}", partial(_round, rules), _gradient_is_of_use)
     for number in range(1 + schedule.wide_rounds):
-        work = partial(restarts.wide_round, finder=finder, number=number)
-        helped = partial(restarts.restarts_helped, finder=finder, number=number)
-        yield Stage(f"{finder} wide {number}", work, _both(when, helped))
-    for number, rules in enumerate(schedule.restarts[1 : 1 + schedule.rounds_after_a_leap]):
-        yield Stage(f"{finder} again {number}", partial(round_of, rules=rules), _both(when, partial(_leapt, finder)))
+        helped = partial(restarts.restarts_helped, finder=finders.GRADIENT, number=number)
+        yield Stage(f"gradient wide {number}", partial(_wide_round, number), _both(_gradient_is_of_use, helped))
+    leapt = partial(restarts.leapt_at_first, finder=finders.GRADIENT)
+    for number, rules in enumerate(schedule.after_a_leap):
+        yield Stage(f"gradient again {number}", partial(_round, rules), _both(_gradient_is_of_use, leapt))
+
+
+def _round(rules: RestartRound, context: ShardContext, by_clean_scores: bool = False) -> None:
+    restarts.restart_round(context, context.own_guidance(finders.GRADIENT), rules, by_clean_scores)
+
+
+def _wide_round(number: int, context: ShardContext) -> None:
+    restarts.wide_round(context, context.own_guidance(finders.GRADIENT), number)
 
 
 def _users_stages(attacks: Sequence[Method]) -> Iterator[Stage]:
@@ -82,12 +89,19 @@ def _gradient_is_of_use(context: ShardContext) -> str | None:
     return None if context.symptoms.gradient_is_useless() else "the gradient is not zero"
 
 
-def _leapt(finder: str, context: ShardContext) -> str | None:
-    return "other pairs may be close now" if 0 in context.measurements.restart_leaps.get(finder, ()) else None
+def _output_is_cut(context: ShardContext) -> str | None:
+    measured = context.measurements
+    has_better = context.symptoms.scores_mislead() and measured.inner_agreement
+    return context.why_needed(Need.BPDA) if measured.bpda_agreement and not has_better else None
 
 
-def _bpda_is_needed(context: ShardContext) -> str | None:
-    return context.why_needed(Need.BPDA) if context.measurements.bpda_agreement else None
+def _members_differ(context: ShardContext) -> str | None:
+    """A lone member's scores are the output, unless that is a disguise."""
+    measured, symptoms = context.measurements, context.symptoms
+    covered = measured.borrowed_gradient_holds and measured.members == 1
+    if not measured.inner_agreement or covered:
+        return None
+    return context.why_needed(Need.MEMBERS) or symptoms.scores_mislead()
 
 
 def _has_surrogates(context: ShardContext) -> str | None:

@@ -44,9 +44,23 @@ class Symptoms:
         always_zero = len(self.zero_gradient()) == len(self.measured.gradient_size) > 0
         return bool(self.measured.no_gradient) or always_zero
 
-    def other_gradient_inside(self) -> PerInput:
+    def partial_gradient(self) -> PerInput:
+        limits, unexplained = self.limits, self.measured.unexplained
+        return _widespread(unexplained, lambda share: share > limits.unexplained, limits.unexplained_share, least=3)
+
+    def rests_on_calls(self) -> bool:
+        """Whether no gradient could be relied on, so that the figure may be too high."""
+        measured = self.measured
+        broken = measured.no_gradient or self.zero_gradient() or self.wrong_gradient() or self.partial_gradient()
+        outdone = len(measured.won_by(finders.SCORES, finders.LABELS)) >= self.many_wins()
+        return bool(broken or self.scores_mislead()) and (outdone or not self.borrowed_gradient_works())
+
+    def many_wins(self) -> float:
         limits = self.limits
-        return _widespread(self.measured.bpda_agreement, lambda share: share < limits.same_gradient, limits.widespread)
+        return max(limits.least_wins_to_accuse, limits.misleading_wins_of_survivors * self.measured.outlasted_gradient)
+
+    def _differs(self, agreement: PerInput) -> bool:
+        return bool(_widespread(agreement, lambda share: share < self.limits.same_gradient, self.limits.widespread))
 
     def labels_only(self) -> bool:
         return self.measured.replies >= self.limits.replies_for_labels_only and not self.measured.graded
@@ -77,11 +91,14 @@ class Symptoms:
 
     def needs(self) -> dict[Need, str]:
         """The searches that should have the budget, and not just an audit, each with its reason."""
-        measured, unaided = self.measured, not self._bpda_works()
+        measured, unaided = self.measured, not self.borrowed_gradient_works()
         scores = (self._gradient_is_suspect() or self.scores_mislead()) if unaided else None
         labels = self.scores_mislead() if unaided else None
         reasons = {
-            Need.BPDA: "the gradient inside the model is not its own" if self.other_gradient_inside() else None,
+            Need.BPDA: "something cuts the gradient" if self._differs(measured.bpda_agreement) else None,
+            Need.MEMBERS: "the scores inside have another gradient"
+            if self._differs(measured.inner_agreement)
+            else None,
             Need.SCORES: scores or self._failed_audit(measured.scores_audit_wins, measured.scores_audited),
             Need.LABELS: labels or self._failed_audit(measured.labels_audit_wins, measured.labels_audited),
         }
@@ -92,13 +109,15 @@ class Symptoms:
             return f"there is no gradient: {self.measured.no_gradient}"
         if flat := self.zero_gradient():
             return f"the gradient is zero at {len(flat)} inputs"
+        if partial := self.partial_gradient():
+            return f"the gradient leaves something out at {len(partial)} inputs"
         doubtful = self.doubtful_gradient()
         return f"finite differences belie the gradient at {len(doubtful)} inputs" if doubtful else None
 
-    def _bpda_works(self) -> bool:
-        """It fooled the model itself on a fair share of what was left."""
+    def borrowed_gradient_works(self) -> bool:
+        """It passed its audit, or is from inside the model and fooled it on a fair share of what was left."""
         enough = max(2, self.limits.bpda_wins * self.measured.outlasted_gradient)
-        return len(self.measured.won_by(finders.BPDA)) >= enough
+        return self.measured.borrowed_gradient_holds or len(self.measured.won_by(finders.BPDA)) >= enough
 
     def _failed_audit(self, wins: set[int], audited: int) -> str | None:
         """One success may be an odd input; more say that the attacks before the audit had not done the job."""

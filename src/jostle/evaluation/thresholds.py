@@ -10,6 +10,10 @@ from dataclasses import dataclass
 class Thresholds:
     widespread: float = 0.25  # the share of the inputs tried at which a gradient must fail
     honest_ratios: tuple[float, float] = (0.03, 10.0)  # finite differences; deep plain networks reach both ends
+    trusted_ratios: tuple[float, float] = (0.3, 3.0)  # the same, for a borrowed gradient
+    unexplained: float = 0.15
+    unexplained_share: float = 0.6  # of the inputs tried
+    unfaithful: float = 0.25  # of the inputs that fooled the borrowed scores or the model, those that fooled only one
     same_gradient: float = 0.9  # the share of signs that agree
     certain_probability_gap: float = 16.7  # at which float32's softmax rounds to 1
     certain_logit_gap: float = 100.0  # at which the gradient of its cross-entropy is 0

@@ -22,7 +22,7 @@ from jostle.threats import TableThreat, Threat
 
 _FINDERS = ["pgd", "gradient", "through", "surrogate", "scores", "labels"]
 _UNBROKEN = 2**31
-_FIRST_STAGES = {Need.BPDA: "through 0", Need.SCORES: "scores 0", Need.LABELS: "labels"}
+_FIRST_STAGES = {Need.BPDA: "through 0", Need.MEMBERS: "through 0", Need.SCORES: "scores 0", Need.LABELS: "labels"}
 _Evidence = dict[str, dict[int, float] | int | str]
 
 

@@ -11,10 +11,11 @@ import torch
 import jostle
 from jostle.engine.opening import open_outcomes, require_usable
 from jostle.engine.outcomes import Outcomes
-from jostle.evaluation.context import ShardContext, Subject
+from jostle.evaluation.context import ShardContext
 from jostle.evaluation.measurements import Measurements
 from jostle.evaluation.plan import Plan, Stage
 from jostle.evaluation.shard import Batch, Need, RadiusState, Shard, StageRun
+from jostle.evaluation.subject import Subject
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.card import unwrapped
 from jostle.models.gradients.surrogates import Surrogates
@@ -40,7 +41,7 @@ class Worker:
     def subject(self, example: torch.Tensor) -> Subject:
         if self._subject is None:
             oracle = Oracle(self.model, example, self._plan.options)
-            self._subject = Subject(oracle, Surrogates(self._surrogates, example, oracle))
+            self._subject = Subject(oracle, Surrogates(self._surrogates, example, oracle), example)
         return self._subject
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
@@ -88,6 +89,7 @@ class Worker:
         subject.oracle.recall(shard.model)
         if len(shard.radii) == radius:
             shard.radii.append(RadiusState(shard.radii[0].measurements.for_next_radius()))
+            shard.outcomes.begin_radius()
         return ShardContext(subject, self._plan, batch, shard, radius)
 
     def _run_stage(self, context: ShardContext, stage: Stage, reason: str) -> StageRun:

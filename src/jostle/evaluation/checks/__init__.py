@@ -19,6 +19,7 @@ CHECKS = (
     masking.no_gradient,
     masking.zero_gradient,
     masking.misleading_gradient,
+    masking.partial_gradient,
     remarks.own_decision,
     remarks.rejected_inputs,
     remarks.candidates_outside,

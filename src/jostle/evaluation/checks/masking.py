@@ -4,6 +4,7 @@ from statistics import median
 
 from jostle.evaluation import finders
 from jostle.evaluation.findings import Facts, Finding, Severity
+from jostle.models.gradients.source import ONLY_CALLED
 
 _NO_PGD = "Do not quote PGD or other gradient attacks on this model; quote this figure."
 _SURROGATE = "If you have the network without its defence, pass it as a surrogate to tighten the figure."
@@ -16,7 +17,9 @@ def no_gradient(facts: Facts) -> Finding | None:
     broken = sorted(facts.measured.won_by(finders.SURROGATE, *_WITHOUT_OWN_GRADIENT))
     numbers = {"broken_without_it": len(broken)}
     if facts.black_box:
-        summary = "The model can only be called, so it was attacked through its answers."
+        reason = facts.measured.no_gradient
+        because = "" if reason == ONLY_CALLED else f" ({reason})"
+        summary = f"The model can only be called{because}, so it was attacked through its answers."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."
         return Finding("no_gradient", "remark", summary, advice, numbers, broken)
     summary = f"The model has no gradient, so gradient attacks cannot run. Other attacks broke {len(broken)} inputs."
@@ -43,13 +46,24 @@ def misleading_gradient(facts: Facts) -> Finding | None:
         summary = f"A step along the gradient gained nothing at {len(wrong)} of the {tried} inputs tried. {summary}"
         numbers |= {"steps_without_gain": len(wrong), "steps_tried": tried}
         return Finding("misleading_gradient", "masked", summary, _NO_PGD, numbers, sorted(wrong.keys() | beaten))
-    many = max(limits.misleading_wins_of_survivors * left, limits.misleading_wins_of_all * facts.count)
-    if len(beaten) >= max(limits.least_wins_to_accuse, many):
+    if len(beaten) >= max(symptoms.many_wins(), limits.misleading_wins_of_all * facts.count):
         return Finding("misleading_gradient", "masked", summary, _NO_PGD, numbers, sorted(beaten))
     if len(beaten) >= max(2, limits.weak_wins_of_all * facts.count):
         advice = "That is usual for some adversarially trained networks. The figure includes them."
         return Finding("weak_gradient", "remark", summary, advice, numbers, sorted(beaten))
     return None
+
+
+def partial_gradient(facts: Facts) -> Finding | None:
+    if not (partial := facts.symptoms.partial_gradient()) or facts.overruled or facts.symptoms.wrong_gradient():
+        return None
+    tried, share = len(facts.measured.unexplained), median(partial.values())
+    summary = (
+        f"At {len(partial)} of the {tried} inputs tried, the scores move in directions that the gradient calls flat: "
+        f"it misses {share:.0%} of their change. A part of the model is hidden from it, or is full of jumps."
+    )
+    numbers = {"inputs": len(partial), "tried": tried, "share_missed": share}
+    return Finding("partial_gradient", "masked", summary, _NO_PGD, numbers, sorted(partial))
 
 
 def labels_only(facts: Facts) -> Finding | None:

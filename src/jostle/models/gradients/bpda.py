@@ -1,136 +1,127 @@
 """Gradients that pass a defence by: BPDA (Athalye et al. 2018), with nothing asked of the user.
 
-The scores, and so every success, are the model's own. Only the gradient comes from the altered backward pass.
+The scores, and so every success, are the model's own. Only the gradient comes from a replay of its forward pass.
 """
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+import itertools
+from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_hook
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
-from jostle.errors import InputError
+from jostle.errors import InputError, ModelError
 from jostle.goals.answers import Answers
-from jostle.goals.answers import with_gradient_of as straight_through
-from jostle.models.gradients.source import Gradients, NoGradient, Objective, gathered, positions_of
-from jostle.models.oracle import Oracle
+from jostle.models.gradients.source import Gradients, GradientSource, NoGradient, Objective, gathered, positions_of
+from jostle.models.oracle import Oracle, ran_out_of_memory
+from jostle.models.replies import Parts
+from jostle.models.tracing import heads
+from jostle.models.tracing.node import Node, ancestors
+from jostle.models.tracing.replay import replay
+from jostle.models.tracing.tape import Tape
 
-_STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
+_MOST_ALONE = 4  # members that are attacked by themselves
 
 
-def _tracked(args: tuple[Any, ...]) -> bool:
-    return bool(args) and isinstance(args[0], Tensor) and args[0].requires_grad
+@dataclass(frozen=True)
+class View:
+    """What is differentiated: the model's output, or the sum of some of the class scores inside it."""
+
+    inside: bool
+    members: tuple[int, ...] | None = None  # None is all of them
 
 
-class StraightThroughMode(TorchFunctionMode):
-    """Rounding has a slope of one."""
-
-    used = False
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("numpy", "__array__"):  # these would raise on a tensor that wants a gradient
-            args = (args[0].detach(), *args[1:])
-        result = func(*args, **(kwargs or {}))
-        if name in _STAIRS and _tracked(args):
-            self.used = True
-            return straight_through(result, args[0])
-        return result
+OUTPUT, ALL_MEMBERS = View(inside=False), View(inside=True)
 
 
 class BPDA:
-    """A route to a gradient. It looks for a classifier inside the model, and for steps that break the chain."""
-
     def __init__(self, oracle: Oracle) -> None:
-        self._oracle, self._read = oracle, oracle.stand_in_reader()
-        self._inner: nn.Module | None = None
-        self._filters: set[nn.Module] = set()  # modules that cut the gradient, and keep their input's shape
-        self._looked = False
+        self._oracle, self._read_inside = oracle, oracle.stand_in_reader()
+        self._orientations: list[int] | None = None  # of each candidate for class scores, from the first batch
+        self._working: set[View] = set()
+        self.members = 0
 
-    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
-        """Raises NoGradient if there is nothing to pass through."""
+    def source(self, view: View) -> GradientSource:
+        """It raises NoGradient if the model has no such view."""
+        return partial(self._gradients, view)
+
+    def parts(self) -> list[View]:
+        """Each member alone, and each majority of three. Of many, as along a purifier's path, a few."""
+        count = self.members
+        if count < 2:
+            return []
+        alone = torch.linspace(0, count - 1, min(count, _MOST_ALONE)).round().long().tolist()
+        majorities = list(itertools.combinations(range(count), 2)) if count == 3 else []
+        return [View(True, members) for members in [*majorities, *((member,) for member in alone)]]
+
+    def _gradients(self, view: View, rows: Tensor, objective: Objective) -> Gradients:
         if self._oracle.arrays or not self._oracle.dtype.is_floating_point:
             raise NoGradient("it does not take float tensors")
+        return gathered(self._oracle.in_batches(len(rows), lambda span: self._of_batch(view, rows, span, objective)))
 
-        def differentiate(span: slice) -> Gradients:
-            positions = positions_of(span, rows.device)
-            batch, ramps, first = rows[span].detach().requires_grad_(), StraightThroughMode(), not self._looked
-            try:
-                with torch.enable_grad(), self._bridged(), ramps:
-                    scores, inside = self._forward(batch)
-                with torch.enable_grad():
-                    value = objective.at(inside, positions)
-                    (gradient,) = torch.autograd.grad(value.sum(), batch)
-            except (RuntimeError, InputError) as error:
-                if first:
-                    raise NoGradient(str(error), span.stop) from error
+    def _of_batch(self, view: View, rows: Tensor, span: slice, objective: Objective) -> Gradients:
+        batch, positions = rows[span].detach(), positions_of(span, rows.device)
+        tape = Tape(batch)
+        try:
+            with tape.recording():
+                parts = self._oracle.call(batch)
+        except ModelError as error:
+            if self._working or ran_out_of_memory(error.__cause__ or error):
                 raise
-            if first and self._inner is None and not self._filters and not ramps.used:
-                raise NoGradient("nothing in it can be passed through", span.stop)
-            self._looked = True
-            return Gradients(objective.scores(scores, positions).detach(), value.detach(), gradient)
+            raise NoGradient(str(error), span.stop) from error
+        answers = self._oracle.reader.read(parts)
+        scores = objective.scores(answers, positions)
+        try:
+            with torch.enable_grad():
+                leaf = batch.clone().requires_grad_()
+                guide = objective.scores(self._replayed(view, tape, leaf, parts, answers), positions)
+                loss = objective.loss(guide, positions)
+                (gradient,) = torch.autograd.grad(loss.sum(), leaf)
+        except (RuntimeError, TypeError, ValueError, IndexError, NoGradient) as error:
+            if ran_out_of_memory(error):
+                raise
+            if view not in self._working:
+                raise NoGradient(str(error), span.stop) from error
+            return Gradients(scores, scores[:, 0] * 0, torch.zeros_like(batch), scores)  # another branch was taken
+        self._working.add(view)
+        return Gradients(scores, loss, gradient, guide)
 
-        return gathered(self._oracle.in_batches(len(rows), differentiate))
+    def _replayed(self, view: View, tape: Tape, leaf: Tensor, parts: Parts, answers: Answers) -> Answers:
+        if not view.inside:
+            name = self._oracle.state.reading.part or ""
+            if (node := tape.node_of(parts[name])) is None or answers.labels_only:
+                raise NoGradient("its output cannot be traced to its input")
+            (output,) = replay(tape.nodes, leaf, [node])
+            return self._oracle.reader.read(parts | {name: output})
+        members = self._members(tape, answers)
+        chosen = members if view.members is None else [members[number] for number in view.members]
+        if not chosen:
+            raise NoGradient("no scores for the classes appear inside it")
+        values = replay(tape.nodes, leaf, [node for node, _ in chosen])
+        mean = torch.stack([sign * scores.float() for scores, (_, sign) in zip(values, chosen)]).mean(0)
+        try:
+            return self._read_inside(mean, len(mean))
+        except (InputError, ModelError) as error:
+            raise NoGradient(str(error)) from error
 
-    def _forward(self, batch: Tensor) -> tuple[Answers, Answers]:
-        """The model's scores, and the scores to differentiate."""
-        seen: dict[nn.Module, tuple[Tensor, Any]] = {}
-        thread = threading.get_ident()
+    def _members(self, tape: Tape, answers: Answers) -> list[tuple[Node, int]]:
+        """The class scores inside the model, each with the sign that makes high mean likely."""
+        reading, form = self._oracle.state.reading, self._oracle.options.form
+        all_known = reading.columns == reading.classes
+        widths = heads.widths_for(reading.classes, all_known, spare_column=form.no_answer == reading.classes - 1)
+        widths = range(1, widths.stop) if reading.classes == 2 and not form.tags else widths
+        found = heads.candidates(tape.nodes, len(answers.scores), widths)
+        if self._orientations is None or len(self._orientations) != len(found):
+            self._orientations = [heads.orientation(_as_scores(node), answers.scores, form.tags) for node in found]
+        members = [(node, sign) for node, sign in zip(found, self._orientations) if sign]
+        # A hidden layer may agree by chance. The narrowest rows are the last before the answer.
+        members = [member for member in members if member[0].shape == min((node.shape for node, _ in members))]
+        feeding = {node for head, _ in members for node in ancestors(tape.nodes, head.parents)}
+        members = [(node, sign) for node, sign in members if node not in feeding or len(members) > 2] or members
+        self.members = len(members)
+        return members
 
-        def note(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-            wanted = self._inner is module if self._looked else module is not self._oracle.model
-            if wanted and threading.get_ident() == thread and args and getattr(args[0], "shape", None) == batch.shape:
-                seen.setdefault(module, (args[0], output))
 
-        # A hook on every module, since a function may close over its own. Compiled modules warn of that.
-        with warnings.catch_warnings(), register_module_forward_hook(note):
-            warnings.filterwarnings("ignore", ".*global hooks")
-            scores = self._oracle.reader.read(self._oracle.call(batch if self._inner is None else batch.detach()))
-        if not self._looked:  # hooks fire as modules finish, so the innermost comes first
-            self._inner = next((module for module, (_, output) in seen.items() if self._agrees(output, scores)), None)
-        if self._inner not in seen:
-            return scores, scores
-        assert self._inner is not None
-        return scores, self._read(self._inner(straight_through(seen[self._inner][0], batch)), len(batch))
-
-    @contextmanager
-    def _bridged(self) -> Iterator[None]:
-        """A submodule that returns something of its input's shape, cut off from it, counts as the identity."""
-
-        thread = threading.get_ident()
-
-        def bridge(module: nn.Module, args: tuple[Any, ...], output: Any) -> Tensor | None:
-            cut = isinstance(output, Tensor) and output.is_floating_point() and not output.requires_grad
-            if not (threading.get_ident() == thread and cut and _tracked(args) and output.shape == args[0].shape):
-                return None
-            self._filters.add(module)
-            return straight_through(output, args[0])
-
-        model = self._oracle.model
-        parts = self._filters if self._looked else model.modules() if isinstance(model, nn.Module) else ()
-        with ExitStack() as stack:
-            for part in [part for part in parts if not isinstance(part, torch.jit.ScriptModule)]:
-                stack.enter_context(part.register_forward_hook(bridge))
-            yield
-
-    def _agrees(self, output: Any, answers: Answers) -> bool:
-        """Whether a module's output is class scores that mostly lead to the model's decisions."""
-        with suppress(InputError):
-            scores, form = answers.scores, self._oracle.options.form
-            inside = self._oracle.stand_in_reader()(output, len(scores)).scores
-            if form.tags:
-                return inside.shape == scores.shape and bool(((inside > 0) == (scores > 0)).float().mean() > 0.6)
-            classes = scores.shape[1] - (form.no_answer == scores.shape[1] - 1)  # labels may not have shown them all
-            winners = inside.argmax(1).clamp(max=classes - 1)
-            agreement = (scores.gather(1, winners[:, None])[:, 0] == scores[:, :classes].amax(1)).float().mean()
-            return (
-                inside.shape[1] >= classes
-                and bool(agreement > 0.6)
-                and bool((inside.argmax(1) < classes).float().mean() > 0.6)
-            )
-        return False
+def _as_scores(node: Node) -> Tensor:
+    assert node.value is not None
+    return torch.cat([torch.zeros_like(node.value), node.value], 1) if node.shape[1] == 1 else node.value

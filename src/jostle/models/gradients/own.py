@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from jostle.errors import ModelError
-from jostle.models.gradients.source import Gradients, NoGradient, Objective, gathered, positions_of
+from jostle.models.gradients.source import ONLY_CALLED, Gradients, NoGradient, Objective, gathered, positions_of
 from jostle.models.oracle import Oracle, ran_out_of_memory
 
 
@@ -16,7 +16,7 @@ class OwnGradient:
         """Raises NoGradient if the first batch has none."""
         oracle = self._oracle
         if oracle.arrays or not oracle.dtype.is_floating_point:
-            raise NoGradient("it takes numpy arrays" if oracle.arrays else "its inputs are integers")
+            raise NoGradient(ONLY_CALLED if oracle.arrays else "its inputs are integers")
         with torch.enable_grad():
             return gathered(oracle.in_batches(len(rows), lambda span: self._differentiate(rows, span, objective)))
 
@@ -33,4 +33,4 @@ class OwnGradient:
                 raise ModelError(oracle.explain(cause, batch)) from cause
             raise NoGradient(str(cause).partition("\n")[0], span.stop) from error
         self._differentiated = True
-        return Gradients(scores.detach(), loss.detach(), gradient)
+        return Gradients(scores.detach(), loss.detach(), gradient, scores.detach())

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from jostle.goals.answers import Answers
 
+ONLY_CALLED = "it takes numpy arrays"  # the usual reason for having no gradient
+
 Loss = Callable[[Tensor, Tensor], Tensor]  # a value to raise, from some rows' scores and their positions
 
 
@@ -27,6 +29,7 @@ class Gradients(NamedTuple):
     scores: Tensor  # always the model's own, as the goal has attacks see them
     loss: Tensor
     gradient: Tensor
+    guide: Tensor  # the scores that were differentiated
 
 
 GradientSource = Callable[[Tensor, Objective], Gradients]
@@ -52,8 +55,10 @@ def widened(scores: Tensor, classes: int) -> Tensor:
 
 def gathered(batches: list[Gradients]) -> Gradients:
     classes = max(batch.scores.shape[1] for batch in batches)
+    guided = max(batch.guide.shape[1] for batch in batches)
     return Gradients(
         scores=torch.cat([widened(batch.scores.detach(), classes) for batch in batches]),
         loss=torch.cat([batch.loss.detach() for batch in batches]),
         gradient=torch.cat([batch.gradient for batch in batches]).contiguous().nan_to_num_(0, 0, 0),
+        guide=torch.cat([widened(batch.guide.detach(), guided) for batch in batches]),
     )

@@ -30,10 +30,10 @@ class Surrogates:
         """The model's own scores, with the surrogates' loss and its gradient."""
         answers = self._victim.answers(rows.to(self._victim.dtype))
         scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
-        return Gradients(scores, *self.mean(rows, objective))
+        return self.mean(rows, objective)._replace(scores=scores)
 
-    def mean(self, rows: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
-        """Of their losses, and of their gradients. It costs no queries."""
+    def mean(self, rows: Tensor, objective: Objective) -> Gradients:
+        """Of their scores, losses and gradients. It costs no queries."""
 
         def scores(answers: Answers, positions: Tensor) -> Tensor:
             self._require_same_classes(answers.scores.shape[1])
@@ -44,8 +44,7 @@ class Surrogates:
             parts = [source(rows.to(device), moved) for source, device in self._sources]
         except (NoGradient, ModelError) as error:
             raise InputError(f"A surrogate gives no gradient: {error}. Pass a differentiable model.") from error
-        loss = torch.stack([part.loss.to(rows) for part in parts]).mean(0)
-        return loss, torch.stack([part.gradient.to(rows) for part in parts]).mean(0)
+        return Gradients(*(torch.stack([one.to(rows) for one in same]).mean(0) for same in zip(*parts)))
 
     def _require_same_classes(self, classes: int) -> None:
         reading = self._victim.state.reading

@@ -1,61 +1,19 @@
-"""Cheap measurements of whether a model's gradients and scores tell the truth."""
+"""Cheap measurements of whether a model's scores tell the truth."""
 
 import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search, labels_alone
+from jostle.attacks.protocol import Cohort, Method, Probe, Search, labels_alone
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.goals import Aim
-from jostle.goals.aim import pick, rival_scores
 
 _PATHS = 8  # inputs of a shard that are followed to the decision boundary
 _HALVINGS = 12
 _PLACES = torch.cat([torch.linspace(0, 0.9, 12), torch.tensor([0.98, 1.0])])  # along a path, up to the boundary
 _LEAST_SPARE = 96  # queries, so that a path takes about a quarter of them at most
 _FAR = 255  # radii of noise, where no input of another class is at hand
-_STEP_SIZES = (1 / 4, 1 / 32)  # in radii
-_BPDA_INPUTS = 32
-
-
-def _near_the_input(cohort: Cohort) -> Candidate:
-    """Not at the input itself, where flat backgrounds sit on the kinks of honest networks."""
-    return Candidate(cohort.region.clean + cohort.region.random_offset(cohort.random) / 4, cohort.margin)
-
-
-def gradients(context: ShardContext) -> None:
-    """Compare the gradient with what a step along it really does, and with the gradient past any defence."""
-    measured, signs = context.measurements, dict[int, Tensor]()
-
-    def own(cohort: Cohort) -> Search:
-        reply = yield _near_the_input(cohort)
-        rows, gradient = cohort.rows[reply.valid], reply.gradient * (cohort.region.radius > 0)
-        signs.update(zip(rows.tolist(), gradient[reply.valid].sign()))
-        measured.gradient_size |= context.by_input(rows, gradient.flatten(1).abs().amax(1)[reply.valid])
-        rival = rival_scores(reply.scores, cohort.labels).argmax(1)
-        ratio, again = torch.full_like(reply.margin, torch.nan), reply.valid
-        for size in _STEP_SIZES:  # a long step may overshoot on an honest model, so a failure gets a short one too
-            step = cohort.region.steepest(gradient) * size
-            ends = yield Probe(torch.stack([reply.points + step, reply.points - step], 1), again)
-            promised = ((ends.points[:, 0] - ends.points[:, 1]) * gradient).flatten(1).sum(1)
-            change = ends.scores[:, 0] - ends.scores[:, 1]
-            gain = cohort.aim.sign * (pick(change, rival) - pick(change, cohort.labels))
-            ratio = torch.where(ends.valid.all(1) & (promised != 0), gain / promised, ratio)
-            measured.finite_difference_ratio |= context.by_input(cohort.rows, ratio)
-            again = ratio < 0
-
-    def bpda(cohort: Cohort) -> Search:
-        reply = yield _near_the_input(cohort)
-        gradient = (reply.gradient * (cohort.region.radius > 0)).sign()
-        theirs = torch.stack([signs.get(row, torch.zeros_like(gradient[0])) for row in cohort.rows.tolist()])
-        same = (gradient == theirs).flatten(1).float().mean(1)
-        measured.bpda_agreement |= context.by_input(
-            cohort.rows, torch.where(gradient.flatten(1).any(1), same, torch.nan)
-        )
-
-    context.probe(finders.GRADIENT, Method(own), context.survivors, context.spare)
-    context.probe(finders.BPDA, Method(bpda), context.survivors[:_BPDA_INPUTS], context.spare)
 
 
 def boundary(context: ShardContext) -> None:
@@ -69,7 +27,9 @@ def boundary(context: ShardContext) -> None:
     paths = _Paths(context, scores)
     if context.threat.probes_may_leave and context.spare > _LEAST_SPARE:
         rows = usable[torch.linspace(0, len(usable) - 1, min(_PATHS, len(usable))).long()]
-        context.run(finders.SCORES, Method(paths.follow), rows, context.plan.budget, early_stop=False)
+        context.run(
+            context.own_guidance(finders.SCORES), Method(paths.follow), rows, context.plan.budget, early_stop=False
+        )
     paths.keep_witnesses()
     replies, winners = torch.cat(paths.top_twos), torch.cat(paths.winners)
     measured.replies += len(replies)

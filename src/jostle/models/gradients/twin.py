@@ -1,0 +1,58 @@
+"""Gradients of a model that is a graph in a file, from a copy of that graph in torch."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from jostle.errors import ModelError
+from jostle.models.gradients.source import ONLY_CALLED, Gradients, GradientSource, NoGradient, Objective
+from jostle.models.oracle import Oracle
+from jostle.models.replies import DECISION
+
+_MOST_APART = 0.1  # of the scores' range, on average. An int8 graph and its copy round differently
+
+
+def twin_of(oracle: Oracle, example: Tensor) -> Oracle:
+    """Raises NoGradient, with the reason, for a model that has no such copy."""
+    if not hasattr(oracle.model, "differentiable"):
+        raise NoGradient(ONLY_CALLED)
+    options = replace(oracle.options, arrays=False, batch_size=oracle.batch_size, output_name=None)
+    return Oracle(oracle.model.differentiable().to(oracle.device), example.float(), options)
+
+
+class ThroughTwin:
+    """The file's own runtime gives the scores, and so judges. The copy is checked against it on the first batch."""
+
+    def __init__(self, oracle: Oracle, twin: Oracle, source: GradientSource) -> None:
+        self._oracle, self._twin, self._source, self._checked = oracle, twin, source, False
+
+    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+        parts = self._oracle.outputs(rows.to(self._oracle.dtype))
+        answers = self._oracle.reader.read(parts)
+        self._twin.recall(replace(self._oracle.state, reading=replace(self._oracle.state.reading, part=None)))
+        try:
+            if not self._checked:
+                self._require_same(self._oracle.reader.scores_in(parts), rows)
+            reading = self._oracle.state.reading
+            found = self._source(rows, _oriented(objective, reading.orientation if DECISION in parts else 1))
+        except (NoGradient, ModelError) as error:
+            raise NoGradient(f"its copy in torch cannot serve: {error}", len(rows)) from None
+        scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
+        return found._replace(scores=scores)
+
+    def _require_same(self, expected: Tensor, rows: Tensor) -> None:
+        some = rows[: self._twin.batch_size]
+        found, expected = self._twin.reader.scores_in(self._twin.outputs(some)), expected[: len(some)].float()
+        if found.shape != expected.shape:
+            raise NoGradient(f"it gives {found.shape[1]} scores, and onnxruntime {expected.shape[1]}")
+        spread = float(expected.max() - expected.min()) + 1e-3 * float(expected.abs().max())
+        if not (apart := float((found - expected).abs().mean())) <= _MOST_APART * spread:
+            raise NoGradient(f"its scores differ from onnxruntime's by {apart:.3g} on average")
+        self._checked = True
+
+
+def _oriented(objective: Objective, sign: int) -> Objective:
+    if sign == 1:
+        return objective
+    return replace(objective, scores=lambda a, positions: objective.scores(replace(a, scores=-a.scores), positions))

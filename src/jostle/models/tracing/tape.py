@@ -1,0 +1,194 @@
+"""Follow the input through a forward pass, whatever the model does to hide that from autograd."""
+
+import operator
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
+from torch.overrides import TorchFunctionMode
+
+from jostle.models.tracing.node import Kind, Node, leaves, mapped
+
+_SAME_VALUES = {"detach", "detach_", "data", "requires_grad_", "__deepcopy__"}
+_STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "bernoulli", "heaviside"}
+_COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
+_SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}  # a later argument lends only its shape or dtype
+_FROM_AUTOGRAD = {"grad", "backward"}
+_EXITS = {
+    "numpy",
+    "array",
+    "tolist",
+    "item",
+    "bool",
+    "float",
+    "int",
+    "index",
+    "dlpack",
+    "data_ptr",
+    "equal",
+    "allclose",
+}
+_ARITHMETIC = {
+    *("float", "double", "half", "bfloat16", "long", "int", "byte", "to", "type", "type_as", "_to_copy"),
+    *("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "neg", "sum", "mean", "cumsum", "where"),
+    *("cat", "stack", "view", "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "contiguous"),
+}
+_RESEMBLANCE = 0.5  # correlation. JPEG and two-bit rounding keep over 0.9, and noise has none
+
+
+class Tape(TorchFunctionMode):
+    def __init__(self, batch: Tensor) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.cuts: list[str] = []  # the operations through which values left the record, or went unseen
+        self._rows, self._batch = len(batch), batch
+        self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
+        self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
+        self.input = self._bind(batch, Node(Kind.INPUT))
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """TorchScript's operations cannot be seen, so such a module is recorded as one."""
+        thread = threading.get_ident()
+
+        def note(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+            if threading.get_ident() == thread and isinstance(module, torch.jit.ScriptModule):
+                dispatch: Callable[..., None] = torch.overrides.handle_torch_function
+                dispatch(_scripted, (), module, output, *args)
+
+        eager = getattr(torch.compiler, "set_stance", nullcontext)("force_eager")
+        with warnings.catch_warnings(), eager, register_module_forward_hook(note), self:
+            warnings.filterwarnings("ignore", ".*global hooks")
+            yield
+
+    def node_of(self, tensor: Tensor) -> Node | None:
+        reference, node, version = self._known.get(id(tensor), (None, None, 0))
+        if reference is None or reference() is not tensor:
+            return self._relinked(tensor)
+        if node is not None and version != tensor._version:  # it was changed through a view
+            self.cuts.append("a write through a view")
+            return self._bind(tensor, Node(Kind.LINK, args=(node,), value=tensor.detach().clone()))
+        return node
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, _name_of(func)
+        if func is _scripted:
+            return self._record("TorchScript", args[0], self._with_nodes(args[2:]), {}, args[1], in_place=False)
+        if name.endswith("_like") or name.startswith("new_"):
+            return func(*args, **kwargs)
+        followed = 1 if name in _SHAPED_LIKE else len(args)
+        linked = (*self._with_nodes(args[:followed], name), *args[followed:])
+        named = self._with_nodes({key: value for key, value in kwargs.items() if key not in ("out", "inplace")}, name)
+        in_place = name in ("setitem", "iadd", "isub", "imul", "itruediv") or (name.endswith("_") and len(args) > 0)
+        if not any(isinstance(leaf, Node) for leaf in leaves((linked, named))):
+            result = func(*args, **kwargs)
+            if in_place and isinstance(args[0], Tensor):
+                self._known.pop(id(args[0]), None)
+            return result
+        if in_place and isinstance(linked[0], Tensor):
+            linked = (linked[0].clone(), *linked[1:])
+        version = args[0]._version if args and isinstance(args[0], Tensor) else 0
+        result = func(*args, **kwargs)
+        in_place |= bool(args) and result is args[0] and "inplace" not in kwargs
+        if not (args and result is args[0] and result._version == version):
+            self._record(name, func, linked, named, args[0] if name == "setitem" else result, in_place)
+        return result
+
+    def _record(
+        self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
+    ) -> None:
+        node = Node(Kind.CALL, name, func, args, kwargs, in_place)
+        if not node.parents:
+            return
+        if name in _FROM_AUTOGRAD or (name in _EXITS and not isinstance(result, Tensor)):
+            self.cuts.append(name)
+        elif isinstance(result, Tensor):
+            self._record_tensor(node, result)
+        elif isinstance(result, list | tuple) and any(isinstance(part, Tensor) for part in result):
+            self.nodes.append(node)
+            for position, part in enumerate(result):
+                if isinstance(part, Tensor):
+                    self._record_tensor(Node(Kind.CALL, "item of", operator.getitem, (node, position)), part)
+
+    def _record_tensor(self, node: Node, result: Tensor) -> None:
+        plain_name = node.name.rstrip("_")
+        if plain_name in _COMPARISONS and not any(parent.discrete for parent in node.parents):
+            node.kind, node.value = Kind.COMPARISON, result.detach().clone()
+        elif not _holds_fractions(result):
+            if plain_name not in _ARITHMETIC or not all(parent.discrete for parent in node.parents):
+                self.cuts.append(node.name)
+                self._known.pop(id(result), None)
+                return
+        elif _is_stairs(plain_name, node) and isinstance(node.args[0], Node) and node.args[0].shape == result.shape:
+            node.kind, node.value = Kind.STAIRS, result.detach().clone()
+            node.slope = 1 / float(node.args[1]) if "div" in plain_name else 1.0
+        elif node.name in _SAME_VALUES:
+            node = Node(Kind.CALL, "identity", args=node.args[:1])
+        self._bind(result, node)
+
+    def _with_nodes(self, tree: Any, name: str = "") -> Any:
+        def linked(leaf: Any) -> Any:
+            node = self.node_of(leaf) if isinstance(leaf, Tensor) else None
+            if node is not None and node.discrete and name.rstrip("_") not in _ARITHMETIC:
+                self.cuts.append(f"a comparison that goes into {name}")  # as an index or a mask
+                return leaf
+            return leaf if node is None else node
+
+        return mapped(linked, tree)
+
+    def _bind(self, tensor: Tensor, node: Node) -> Node:
+        node.shape, node.discrete = tensor.shape, not _holds_fractions(tensor)
+        if node.value is None and tensor.ndim == 2 and tensor.is_floating_point():
+            node.value = tensor.detach()
+        self.nodes.append(node)
+        self._known[id(tensor)] = weakref.ref(tensor), node, tensor._version
+        if tensor.is_floating_point() and tensor.shape[:1] == (self._rows,):
+            self._latest[tensor.shape] = node, tensor
+        return node
+
+    def _relinked(self, tensor: Tensor) -> Node | None:
+        """A tensor from nowhere that looks like one on record is taken for a function of it."""
+        if isinstance(tensor, nn.Parameter) or not tensor.is_floating_point() or tensor.shape not in self._latest:
+            return None
+        sources = [self._latest[tensor.shape], *[(self.input, self._batch)] * (tensor.shape == self._batch.shape)]
+        for source, values in sources:
+            if (slope := _slope_if_alike(tensor.detach(), values.detach())) is not None:
+                self.cuts.append("a tensor of unknown origin")
+                return self._bind(tensor, Node(Kind.LINK, args=(source,), value=tensor.detach().clone(), slope=slope))
+        self._known[id(tensor)] = weakref.ref(tensor), None, 0
+        return None
+
+
+def _scripted() -> None:
+    """Stands for a TorchScript call, so that it is recorded while the tape itself is off."""
+
+
+def _name_of(func: Callable[..., Any]) -> str:
+    name = str(getattr(func, "__name__", ""))
+    if name == "__get__":  # a property
+        return str(getattr(getattr(func, "__self__", None), "__name__", name))
+    name = name.partition(".")[0]  # of an exported graph's operators, such as round.default
+    return name[2:-2] if name.startswith("__") and name != "__deepcopy__" else name
+
+
+def _holds_fractions(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_quantized or tensor.is_complex()
+
+
+def _is_stairs(name: str, node: Node) -> bool:
+    divides_whole = name in ("floordiv", "floor_divide") or (name == "div" and bool(node.kwargs.get("rounding_mode")))
+    return name in _STAIRS or (divides_whole and isinstance(node.args[-1], int | float))
+
+
+def _slope_if_alike(found: Tensor, source: Tensor) -> float | None:
+    """Over a batch, only what differs from input to input counts, so that a constant image resembles nothing."""
+    one, other = (values.float().nan_to_num(0, 0, 0) for values in (found, source.to(found.device)))
+    one, other = (values - (values.mean(0) if len(values) > 1 else values.mean()) for values in (one, other))
+    covariance, spread = float((one * other).sum()), float(one.norm() * other.norm())
+    return covariance / float(other.square().sum()) if abs(covariance) > _RESEMBLANCE * spread > 0 else None
