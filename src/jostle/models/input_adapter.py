@@ -9,6 +9,7 @@ import torch
 
 from jostle.errors import InputError
 from jostle.models.card import Wrapper, card_of
+from jostle.models.gradients.source import NoGradient
 
 
 def _fits(have: tuple[int, ...], want: tuple[int | None, ...]) -> bool:
@@ -49,3 +50,25 @@ class _InputAdapter(Wrapper):
             batch = batch * np.float32(255) if self._scale > 1 else batch / np.float32(255)
         # Clipped first: a cast would wrap around.
         return self.inner(np.clip(np.rint(batch), 0, 255).astype(np.uint8) if self.card.takes_bytes else batch)
+
+    def differentiable(self) -> torch.nn.Module:
+        if not hasattr(self.inner, "differentiable"):
+            raise NoGradient("the model can only be called")
+        return _InTorch(self.inner.differentiable(), self._order, self._shape, self._scale).eval()
+
+
+class _InTorch(torch.nn.Module):
+    """As `_InputAdapter`, but bytes are not rounded, which would leave no gradient."""
+
+    def __init__(self, inner: torch.nn.Module, order: tuple[int, ...], shape: list[int] | None, scale: float) -> None:
+        super().__init__()
+        self.inner, self._order, self._shape, self._scale = inner, order, shape, scale
+
+    def forward(self, batch: torch.Tensor) -> Any:
+        if self._shape is not None:
+            batch = batch.reshape(len(batch), *self._shape)
+        elif self._order != tuple(range(batch.ndim)):
+            batch = batch.permute(self._order)
+        if self._scale != 1:
+            batch = batch * 255 if self._scale > 1 else batch / 255
+        return self.inner(batch)

@@ -14,6 +14,8 @@ from jostle.models.adapters.class_columns import one_hot, scores_each_class
 from jostle.models.adapters.onnx_graph import Graph
 from jostle.models.card import Card
 from jostle.models.decision import Decided
+from jostle.models.gradients.onnx.conversion import as_torch
+from jostle.models.gradients.source import NoGradient
 
 _DTYPES = {
     "float": "float32",
@@ -56,6 +58,7 @@ class Onnx:
         self._batch, graph = sizes[0], Graph(path)
         self._output, self._label = self._choose_outputs(graph, output_name)
         columns = {entry.name: dtype for entry, dtype in zip(inputs, self._dtypes)} if by_column else {}
+        self._in_torch: torch.nn.Module | None = None
         self.card = Card(
             name=path.name,
             identity=str(Fingerprint(path.read_bytes(), output_name, *graph.external_digests())),
@@ -69,6 +72,21 @@ class Onnx:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Onnx, (self._path.resolve(), self._output_name)
+
+    def differentiable(self) -> torch.nn.Module:
+        """The graph in torch, from float32 inputs in batches of any size to the scores. Raises `NoGradient`."""
+        if self.card.columns:
+            raise NoGradient("the ONNX graph takes one input for each column")
+        if self._in_torch is None:
+            self._in_torch = as_torch(
+                self._path,
+                input_name=self._inputs[0].name,
+                output_name=self._output,
+                batch=self._batch,
+                shape=self.card.shape or (None,),
+                takes_bytes=self.card.takes_bytes,
+            )
+        return self._in_torch
 
     def _choose_outputs(self, graph: Graph, wanted: str | None) -> tuple[str, str | None]:
         """The output to search by, and the one that holds the model's decision, if that is another."""

@@ -1,0 +1,63 @@
+"""To and from integers. They are held as floats, and rounding is the identity in the backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.models.gradients.onnx.elementwise import EXACT_TYPES
+from jostle.models.gradients.onnx.program import Node, Operator
+
+
+class _RoundStraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.round()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+def _along_axis(node: Node, setting: Tensor, x: Tensor) -> Tensor:
+    """A scale or zero point for the whole tensor, for each channel, or for each block."""
+    setting, axis = setting.float(), node.get("axis", 1)
+    if setting.numel() == 1:
+        return setting.reshape(())
+    if node.get("block_size"):
+        return setting.repeat_interleave(node.get("block_size"), axis).narrow(axis, 0, x.shape[axis])
+    return setting.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+
+
+def _to_levels(scaled: Tensor, zero: Tensor, dtype: torch.dtype) -> Tensor:
+    # Clamped before it is rounded: the clamp often stands in for a ReLU, whose slope ends at zero exactly.
+    limits = torch.iinfo(dtype)
+    clamped = scaled.clamp(limits.min - zero, limits.max - zero)
+    return zero.add(_RoundStraightThrough.apply(clamped))
+
+
+def _quantise(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    if zero is None:
+        zero = torch.zeros((), dtype=EXACT_TYPES.get(node.get("output_dtype"), torch.uint8), device=x.device)
+    return _to_levels(x / _along_axis(node, scale, x), _along_axis(node, zero, x), zero.dtype)
+
+
+def _dequantise(node: Node, x: Tensor, scale: Tensor | None, zero: Tensor | None = None) -> Tensor:
+    centred = x.float() if zero is None else x.float() - _along_axis(node, zero, x)
+    return centred if scale is None else centred * _along_axis(node, scale, x)
+
+
+def _quantise_dynamically(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    # With rounding as the identity the scale cancels out, so it needs no gradient.
+    lowest, highest = torch.aminmax(x.detach())
+    lowest, highest = lowest.clamp(max=0), highest.clamp(min=0)
+    scale = torch.where(highest > lowest, (highest - lowest) / 255, 1)
+    zero = (-lowest / scale).round().clamp(0, 255)
+    return _to_levels(x / scale, zero, torch.uint8), scale, zero
+
+
+OPERATORS: dict[str, Operator] = {
+    "DequantizeLinear": _dequantise,
+    "DynamicQuantizeLinear": _quantise_dynamically,
+    "QuantizeLinear": _quantise,
+}

@@ -1,0 +1,90 @@
+"""Convolution and pooling."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from jostle.models.gradients.onnx.program import Node, Operator
+from jostle.models.gradients.source import NoGradient
+
+
+class _Window(NamedTuple):
+    kernel: list[int]
+    strides: list[int]
+    dilations: list[int]
+    before: list[int]
+    after: list[int]
+
+    def torch_pads_a_pool(self) -> bool:
+        return self.before == self.after and all(pad <= size // 2 for pad, size in zip(self.before, self.kernel))
+
+
+def _window(node: Node, x: Tensor, kernel: list[int]) -> _Window:
+    rank, auto_pad = len(kernel), node.get("auto_pad", "NOTSET")
+    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
+    if not auto_pad.startswith("SAME"):
+        pads = node.get("pads", [0] * 2 * rank)
+        return _Window(kernel, strides, dilations, pads[:rank], pads[rank:])
+    totals = [
+        max(0, (math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size)
+        for size, width, stride, dilation in zip(x.shape[2:], kernel, strides, dilations)
+    ]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+    return _Window(kernel, strides, dilations, before, after)
+
+
+def in_torch_order(before: list[int], after: list[int]) -> list[int]:
+    return [pad for pair in reversed(list(zip(before, after))) for pad in pair]
+
+
+def _conv(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    window = _window(node, x, list(weight.shape[2:]))
+    padding = window.before
+    if window.before != window.after:
+        x, padding = F.pad(x, in_torch_order(window.before, window.after)), [0] * len(padding)
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3]
+    return convolve(x, weight, bias, window.strides, padding, window.dilations, node.get("group", 1))
+
+
+def _without_windows_past(pooled: Tensor, x: Tensor, window: _Window) -> Tensor:
+    """With ceil_mode, a window must not start in the padding at the end."""
+    sides = zip(x.shape[2:], window.before, window.strides)
+    return pooled[(..., *(slice(math.ceil((size + pad) / stride)) for size, pad, stride in sides))]
+
+
+def _max_pool(node: Node, x: Tensor) -> Tensor:
+    window, ceil_mode = _window(node, x, node.get("kernel_shape")), bool(node.get("ceil_mode"))
+    pool: Callable[..., Tensor] = getattr(F, f"max_pool{x.ndim - 2}d")
+    if window.torch_pads_a_pool():
+        return pool(x, window.kernel, window.strides, window.before, window.dilations, ceil_mode)
+    padded = F.pad(x, in_torch_order(window.before, window.after), value=-math.inf)
+    pooled = pool(padded, window.kernel, window.strides, 0, window.dilations, ceil_mode)
+    return _without_windows_past(pooled, x, window)
+
+
+def _average_pool(node: Node, x: Tensor) -> Tensor:
+    window, ceil_mode = _window(node, x, node.get("kernel_shape")), bool(node.get("ceil_mode"))
+    if max(window.dilations) > 1:
+        raise NoGradient("the ONNX operator AveragePool is not supported with dilations")
+    pool, counts_padding = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[x.ndim - 3], bool(node.get("count_include_pad"))
+    if window.torch_pads_a_pool():
+        return pool(x, window.kernel, window.strides, window.before, ceil_mode, counts_padding)
+    pads = in_torch_order(window.before, window.after)
+    pooled = pool(F.pad(x, pads), window.kernel, window.strides, 0, ceil_mode)
+    if not counts_padding:
+        inside = F.pad(x.new_ones(1, 1, *x.shape[2:]), pads)
+        pooled = pooled / pool(inside, window.kernel, window.strides, 0, ceil_mode).clamp_min(1e-12)
+    return _without_windows_past(pooled, x, window)
+
+
+OPERATORS: dict[str, Operator] = {
+    "AveragePool": _average_pool,
+    "Conv": _conv,
+    "GlobalAveragePool": lambda node, x: x.mean(list(range(2, x.ndim)), keepdim=True),
+    "GlobalMaxPool": lambda node, x: x.amax(list(range(2, x.ndim)), keepdim=True),
+    "MaxPool": _max_pool,
+}
