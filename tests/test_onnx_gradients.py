@@ -53,6 +53,8 @@ def exported(name, path, batch=None, dynamo=False, half=False, **options):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         net = NETS[name]().eval()
+        for parameter in net.parameters():  # or biases are all zero, and the exporters share or drop them
+            parameter.data += 0.02 * torch.randn_like(parameter)
     x = noise(batch or 2, 3, 32, 32)
     if batch is None:
         options |= {"dynamic_shapes": ({0: "rows"},)} if dynamo else {"dynamic_axes": {"x": {0: "rows"}}}
@@ -186,6 +188,15 @@ def test_the_files_of_the_zoo(zoo):
     assert paths
     for path in paths:
         assert isinstance(assert_agrees(path, noise(2, *Onnx(path).card.shape)), GraphModule)
+
+
+def test_local_functions_are_inlined(tmp_path):
+    path = built(tmp_path, [node("Squash", domain="local")], ["rows", 4])
+    model = onnx.load(path)
+    model.functions.append(helper.make_function("local", "Squash", ["x"], ["y"], [node("Tanh")], model.opset_import))
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    onnx.save(model, path)
+    assert_agrees(path, noise(2, 4))
 
 
 def test_an_unknown_operator_is_named(tmp_path):

@@ -86,7 +86,7 @@ def _position_of(function: Callable[..., Tensor]) -> Operator:
     def operator(node: Node, x: Tensor) -> Tensor:
         axis, keep = node.get("axis", 0), bool(node.get("keepdims", 1))
         if node.get("select_last_index"):
-            return x.shape[axis] - 1 - function(x.flip(axis), axis, keep)
+            return -function(x.flip(axis), axis, keep) + (x.shape[axis] - 1)
         return function(x, axis, keep)
 
     return operator

@@ -47,10 +47,10 @@ def _with_free_batch(program: Program, batch: Tensor) -> Program:
 
     def rewrite(node: Node, values: dict[str, Tensor]) -> None:
         result = values[node.outputs[0]]
-        if node.operator == "Reshape" and result.is_floating_point() and result.ndim:
+        if _only_reshapes(node, values) and result.is_floating_point() and result.ndim:
             shape = f"{node.outputs[0]}/free shape"
             constants[shape] = torch.tensor([-1, *result.shape[1:]])
-            node = replace(node, inputs=(node.inputs[0], shape))
+            node = Node("Reshape", (node.inputs[0], shape), node.outputs)
         elif node.operator == "Concat" and result.is_floating_point() and node.get("axis") % result.ndim:
             saved = [n for n, name in enumerate(node.inputs) if name in constants]
             node = replace(node, attributes=node.attributes | {"for_each_row": saved})
@@ -58,3 +58,11 @@ def _with_free_batch(program: Program, batch: Tensor) -> Program:
 
     GraphModule(program)(batch, rewrite)
     return replace(program, nodes=tuple(nodes), constants=constants).pruned()
+
+
+def _only_reshapes(node: Node, values: dict[str, Tensor]) -> bool:
+    if node.operator != "Gather":
+        return node.operator == "Reshape"
+    # torch writes as_strided, which ends a pool over channels-last features, as a Gather of every value in order.
+    source, indices = (values[name] for name in node.inputs)
+    return source.ndim == 1 and indices.flatten().tolist() == list(range(len(source)))

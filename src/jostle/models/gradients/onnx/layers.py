@@ -13,7 +13,7 @@ def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if alpha == beta == 1 and (c is None or c.shape == weight.shape[:1]):
         return F.linear(rows, weight, c)
-    product = F.linear(rows, weight) * alpha
+    product: Tensor = F.linear(rows, weight) * alpha
     return product if c is None else product + c * beta
 
 

@@ -82,7 +82,8 @@ def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     axis = node.get("axis", 0) % x.ndim
     if indices.ndim == 0:
         return x.select(axis, int(indices))
-    return x[(*[slice(None)] * axis, indices.long())]
+    positions = indices.to(x.device, torch.int64).flatten() % x.shape[axis]
+    return torch.unflatten(x.index_select(axis, positions), axis, indices.shape)
 
 
 def _gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:

@@ -53,7 +53,8 @@ def _conv(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
 def _without_windows_past(pooled: Tensor, x: Tensor, window: _Window) -> Tensor:
     """With ceil_mode, a window must not start in the padding at the end."""
     sides = zip(x.shape[2:], window.before, window.strides)
-    return pooled[(..., *(slice(math.ceil((size + pad) / stride)) for size, pad, stride in sides))]
+    kept = [slice(math.ceil((size + pad) / stride)) for size, pad, stride in sides]
+    return pooled[(slice(None), slice(None), *kept)]
 
 
 def _max_pool(node: Node, x: Tensor) -> Tensor:
