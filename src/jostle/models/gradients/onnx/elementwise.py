@@ -86,7 +86,7 @@ def _position_of(function: Callable[..., Tensor]) -> Operator:
     def operator(node: Node, x: Tensor) -> Tensor:
         axis, keep = node.get("axis", 0), bool(node.get("keepdims", 1))
         if node.get("select_last_index"):
-            return -function(x.flip(axis), axis, keep) + (x.shape[axis] - 1)
+            return function(x.flip(axis), axis, keep).neg().add(x.shape[axis] - 1)
         return function(x, axis, keep)
 
     return operator
