@@ -44,7 +44,7 @@ def _gradient_stages(schedule: Schedule) -> Iterator[Stage]:
         yield Stage(f"gradient {number}", partial(_round, rules), _gradient_is_of_use)
     for number in range(1 + schedule.wide_rounds):
         helped = partial(restarts.restarts_helped, finder=finders.GRADIENT, number=number)
-        yield Stage(f"gradient wide {number}", partial(_wide_round, number), _both(_gradient_is_of_use, helped))
+        yield Stage(f"gradient wide {number}", partial(_wide_round, number), _both(_gradient_is_the_best, helped))
     leapt = partial(restarts.leapt_at_first, finder=finders.GRADIENT)
     for number, rules in enumerate(schedule.after_a_leap):
         yield Stage(f"gradient again {number}", partial(_round, rules), _both(_gradient_is_of_use, leapt))
@@ -87,6 +87,13 @@ def _has_candidates(context: ShardContext) -> str | None:
 
 def _gradient_is_of_use(context: ShardContext) -> str | None:
     return None if context.symptoms.gradient_is_useless() else "the gradient is not zero"
+
+
+def _gradient_is_the_best(context: ShardContext) -> str | None:
+    """The costly rounds are not spent on a false gradient where a better one is to come."""
+    symptoms = context.symptoms
+    false = symptoms.gradient_is_suspect() or symptoms.scores_mislead()
+    return None if false and symptoms.needs().keys() & {Need.BPDA, Need.MEMBERS} else _gradient_is_of_use(context)
 
 
 def _output_is_cut(context: ShardContext) -> str | None:

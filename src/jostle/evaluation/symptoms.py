@@ -60,7 +60,10 @@ class Symptoms:
         return max(limits.least_wins_to_accuse, limits.misleading_wins_of_survivors * self.measured.outlasted_gradient)
 
     def _differs(self, agreement: PerInput) -> bool:
-        return bool(_widespread(agreement, lambda share: share < self.limits.same_gradient, self.limits.widespread))
+        """Where the model's own gradient is suspect, any difference is worth a try."""
+        limits = self.limits
+        same = limits.identical_gradient if self.gradient_is_suspect() else limits.same_gradient
+        return bool(_widespread(agreement, lambda share: share < same, limits.widespread))
 
     def labels_only(self) -> bool:
         return self.measured.replies >= self.limits.replies_for_labels_only and not self.measured.graded
@@ -92,7 +95,7 @@ class Symptoms:
     def needs(self) -> dict[Need, str]:
         """The searches that should have the budget, and not just an audit, each with its reason."""
         measured, unaided = self.measured, not self.borrowed_gradient_works()
-        scores = (self._gradient_is_suspect() or self.scores_mislead()) if unaided else None
+        scores = (self.gradient_is_suspect() or self.scores_mislead()) if unaided else None
         labels = self.scores_mislead() if unaided else None
         reasons = {
             Need.BPDA: "something cuts the gradient" if self._differs(measured.bpda_agreement) else None,
@@ -104,7 +107,7 @@ class Symptoms:
         }
         return {need: reason for need, reason in reasons.items() if reason}
 
-    def _gradient_is_suspect(self) -> str | None:
+    def gradient_is_suspect(self) -> str | None:
         if self.measured.no_gradient:
             return f"there is no gradient: {self.measured.no_gradient}"
         if flat := self.zero_gradient():

@@ -15,6 +15,7 @@ class Thresholds:
     unexplained_share: float = 0.6  # of the inputs tried
     unfaithful: float = 0.25  # of the inputs that fooled the borrowed scores or the model, those that fooled only one
     same_gradient: float = 0.9  # the share of signs that agree
+    identical_gradient: float = 0.995
     certain_probability_gap: float = 16.7  # at which float32's softmax rounds to 1
     certain_logit_gap: float = 100.0  # at which the gradient of its cross-entropy is 0
     saturated_share: float = 1 / 3
