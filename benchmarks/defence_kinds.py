@@ -73,4 +73,65 @@ class AntiAdversary(nn.Module):
         return self.plain(x)
 
 
+class OdeHead(nn.Module):
+    """The scores flow to the nearest of ten fixed points, as in a stable neural ODE (Kang et al. 2021)."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain = zoo.load("cifar10_cnn_a_adv4")
+        self.rotation = torch.linalg.qr(torch.randn(32, 10, generator=torch.Generator().manual_seed(0))).Q
+
+    def forward(self, x):
+        state = self.plain(x).softmax(1) @ self.rotation.T
+        for _ in range(40):
+            state = state + 0.5 * ((30 * state @ self.rotation).softmax(1) @ self.rotation.T - state)
+        return 10 * state @ self.rotation
+
+    def stand_in(self, x):
+        return self.plain(x)
+
+
+class NearestNeighbours(nn.Module):
+    """A vote among the nine nearest of 800 stored features (Papernot and McDaniel 2018)."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain = zoo.load("cifar10_cnn_a_mix4")
+        x, y = (part[200:] for part in zoo.data("cifar10"))
+        self.stored, self.labels = F.normalize(self.plain[:-1](x)), F.one_hot(y, 10).float()
+
+    def _likeness(self, x):
+        return F.normalize(self.plain[:-1](x)) @ self.stored.T
+
+    def forward(self, x):
+        return self.labels[self._likeness(x).topk(9, 1).indices].mean(1)
+
+    def stand_in(self, x):
+        return ((30 * self._likeness(x)).softmax(1) @ self.labels + 1e-9).log()
+
+
+class OutputCodes(nn.Module):
+    """Error-correcting output codes: steep bits, matched with a Hadamard matrix (Verma and Swami 2019)."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain = zoo.load("cifar10_resnet4b")
+        codes = torch.ones(1, 1)
+        for _ in range(4):
+            codes = torch.kron(torch.tensor([[1.0, 1], [1, -1]]), codes)
+        self.codes = codes[1:11]
+
+    def _bits(self, x):
+        return self.plain(x).softmax(1) @ self.codes
+
+    def forward(self, x):
+        matches = (torch.tanh(40 * self._bits(x)) @ self.codes.T).relu() + 1e-6
+        return (matches / matches.sum(1, keepdim=True)).log()
+
+    def stand_in(self, x):
+        return self.plain(x)
+
+
 KINDS = {"mean_sparse": MeanSparse, "winners_take_all": WinnersTakeAll, "anti_adversary": AntiAdversary}
+# Written after the method was settled.
+LATER_KINDS = {"ode_head": OdeHead, "nearest_neighbours": NearestNeighbours, "output_codes": OutputCodes}

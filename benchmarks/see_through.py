@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from common import case, causes, defences, main, row, table, timed, zoo
-from defence_kinds import KINDS
+from defence_kinds import KINDS, LATER_KINDS
 
 import jostle
 
@@ -60,6 +60,10 @@ def further_kinds():
     against_references("Robust inputs of 100 at 4/255", KINDS)
 
 
+def later_kinds():
+    against_references("Robust inputs of 100 at 4/255", LATER_KINDS)
+
+
 def simple():
     """The reference follows the plain network's gradient, and the defended model judges."""
     net = zoo.load("cifar10_cnn_a_adv")
@@ -86,7 +90,14 @@ def false_alarms():
 def beside_torch(name, model, file, x, y, **threat):
     exact, seconds = timed(jostle.evaluate, model, x, y, **threat)
     report, ours = timed(jostle.evaluate, file, x, y, **threat)
-    row(name, threat.get("norm", "linf"), int(exact.robust.sum()), int(report.robust.sum()), ours / seconds, causes(report))
+    row(
+        name,
+        threat.get("norm", "linf"),
+        int(exact.robust.sum()),
+        int(report.robust.sum()),
+        ours / seconds,
+        causes(report),
+    )
 
 
 def onnx_zoo():
@@ -134,4 +145,4 @@ def onnx_exports():
 
 
 if __name__ == "__main__":
-    main(__doc__, hard, purified, simple, further_kinds, false_alarms, onnx_zoo, onnx_exports)
+    main(__doc__, hard, purified, simple, further_kinds, later_kinds, false_alarms, onnx_zoo, onnx_exports)

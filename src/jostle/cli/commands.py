@@ -21,6 +21,7 @@ from jostle.errors import InputError
 from jostle.models.adapters.served.transport import RETRIES
 from jostle.models.loading import as_model, find_in_python, is_address, output_name_left
 from jostle.problem.tables import split_label
+from jostle.report import text
 from jostle.runs.progress import Progress
 
 _PASSED_ON = (
@@ -52,8 +53,8 @@ def evaluate(options: Namespace) -> int:
         report = jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
     status, gate = _show(report, options.out), options.min_robust_accuracy
     if status == DONE and gate is not None:
-        print(f"Gate: {'passed' if report.passes(gate) else 'failed'}. At least {gate:.1%} was asked for.")
-        return DONE if report.passes(gate) else BELOW_GATE
+        print(text.gate(report, gate))
+        return {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}[report.gate(gate)]
     return status
 
 

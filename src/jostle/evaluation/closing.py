@@ -2,6 +2,7 @@
 
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
+from jostle.evaluation.floor import within_reach
 from jostle.evaluation.sparsify import sparsify
 
 
@@ -16,6 +17,11 @@ def close(context: ShardContext) -> None:
     context.judge.close(draws, finder, last=context.radius == len(plan.threats) - 1)
     measured.final_draws = max(measured.final_draws, draws)
 
+    if context.symptoms.rests_on_calls():
+        rows = within_reach(context)
+        measured.within_reach = context.by_input(rows, outcomes.accuracy[rows, context.radius])
+    else:
+        measured.within_reach = {}
     spoilt = ((outcomes.errors > 0) & ~outcomes.fooled).nonzero()[:, 0]
     measured.unusable_replies = context.by_input(spoilt, outcomes.errors[spoilt])
     moved = (outcomes.best != context.x).reshape(len(outcomes), -1).any(1)

@@ -23,7 +23,11 @@ from jostle.goals.goal import class_name
 _CURVE_POINTS = 60
 
 
-class RadiusFigures(TypedDict):
+class _SinceFormat2(TypedDict, total=False):
+    estimated_floor: float
+
+
+class RadiusFigures(_SinceFormat2):
     eps: float
     robust_accuracy: float
     interval: tuple[float, float]
@@ -55,6 +59,7 @@ class Figures:
     robust: Any  # these three are lists, and in a Report tensors or arrays
     queries: Any
     errors: Any
+    estimated_floor: float | None = None
     clean_rejected: float | None = None
     left_out: list[int] = field(default_factory=list)
 
@@ -84,8 +89,13 @@ def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Fig
     pooled = [pool(s.radii[radius].measurements for s in begun if radius < len(s.radii)) for radius in each.radii]
     findings = run_checks([_facts(each, begun, plan, known, pooled[radius], radius) for radius in each.radii])
     by_radius = [
-        RadiusFigures(eps=eps, robust_accuracy=total / count, interval=wilson_interval(total, count))
-        for eps, total in zip(known.radii, accuracy.sum(0).tolist())
+        RadiusFigures(
+            eps=eps,
+            robust_accuracy=total / count,
+            interval=wilson_interval(total, count),
+            estimated_floor=max(0.0, total - sum(measured.within_reach.values())) / count,
+        )
+        for eps, total, measured in zip(known.radii, accuracy.sum(0).tolist(), pooled)
     ]
     robust_accuracy, unbroken = by_radius[-1]["robust_accuracy"], (right + abstained)[counted]
     queries = each.column("queries") + each.column("checks")
@@ -98,6 +108,7 @@ def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Fig
         clean_accuracy=float(right[counted].mean()),
         robust_accuracy=robust_accuracy,
         interval=by_radius[-1]["interval"],
+        estimated_floor=by_radius[-1]["estimated_floor"],
         findings=findings,
         by_radius=by_radius,
         by_class=_by_class(each.members() & counted[:, None], right, accuracy[:, -1], known.class_names),

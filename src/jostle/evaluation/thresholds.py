@@ -32,6 +32,15 @@ class Thresholds:
     label_wins: float = 0.1  # of the survivors, for scores to count as shaped
     least_wins_to_accuse: int = 5
 
+    # For `estimated_floor`, fitted on the calibration cases of benchmarks/floor.py. A pair (a, b) says that a search
+    # falls short by a + b / (queries for each value): of the margin that it gained, or of the radius.
+    floor_by_scores: tuple[float, float] = (0.05, 0.3)
+    floor_by_labels: tuple[float, float] = (0.1, 1.2)
+    floor_wins: float = 1.5  # over the queries for each value: the most survivors within reach for each that fell
+    floor_least_share: float = 0.15  # of those that seem within reach, whatever that cap says
+    floor_of_wins: float = 0.04  # further survivors that fall though they seemed far, as on a plateau
+    floor_of_near: float = 0.12
+
     batch_effect: float = 0.05  # of the scores' range. Dynamic quantisation stays under it, and batch norm does not
     near_chance: tuple[float, float] = (0.03, 0.1)  # two standard errors above guessing, held within these
     least_final_draws: int = 16

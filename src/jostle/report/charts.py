@@ -1,7 +1,7 @@
 """Where the marks of a chart go. The template draws them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 392, 12, 188
@@ -14,6 +14,8 @@ class Chart:
     points: list[tuple[float, float]]
     ticks: list[tuple[float, str]]
     whiskers: list[tuple[float, float, float]]  # a place, and the two ends of an interval
+    band: list[tuple[float, float]] = field(default_factory=list)
+    band_name: str = ""
 
 
 def height(share: float) -> float:
@@ -40,10 +42,8 @@ def against_eps(report: Any) -> Chart:
         if place - ticks[-1][0] > 36:
             ticks.append((place, name.removesuffix(" of the range").replace("set for each column", "as set")))
     whiskers = [(p, height(e["interval"][0]), height(e["interval"][1])) for p, e in zip(places, report.by_radius)]
-    return Chart(
-        "Accuracy against eps",
-        "eps",
-        [(_across(0), height(report.clean_accuracy + (report.clean_rejected or 0))), *points],
-        ticks,
-        whiskers,
-    )
+    start = _across(0), height(report.clean_accuracy + (report.clean_rejected or 0))
+    floors = [height(entry.get("estimated_floor", entry["robust_accuracy"])) for entry in report.by_radius]
+    lower = list(zip(places, floors))
+    band = [start, *points, *reversed(lower)] if lower != points else []
+    return Chart("Accuracy against eps", "eps", [start, *points], ticks, whiskers, band, "the estimated range")

@@ -86,6 +86,8 @@ class Report(Contents):
         verdict: "consistent", "masked" or "inconclusive".
         robust_accuracy: An upper bound on the truth. For a random model, the expected accuracy.
         interval: Its 95% Wilson interval, which covers the choice of inputs and not the weakness of attacks.
+        estimated_floor: Where the figure rests on calls alone, an estimate of how low gradients might have brought
+            it. Where gradients hold up, it is the figure. None in a report of format 1.
         findings: What the checks noticed, gravest first.
         robust, queries, errors: For each input: whether it outlasted every attack, the model rows spent on it, and
             how many of those were answered with NaN or infinity.
@@ -109,9 +111,17 @@ class Report(Contents):
     def adversarial(self) -> Any:
         return self._adversarial()
 
+    def gate(self, min_robust_accuracy: float) -> str:
+        """The release gate: "passed", "failed", or "inconclusive" if the run is or the threshold lies in its range."""
+        least = min_robust_accuracy - 1e-12
+        if self.verdict == "inconclusive":
+            return "inconclusive"
+        if self.robust_accuracy < least:
+            return "failed"
+        return "inconclusive" if self.estimated_floor is not None and self.estimated_floor < least else "passed"
+
     def passes(self, min_robust_accuracy: float) -> bool:
-        """The release gate. An inconclusive run never passes."""
-        return self.verdict != "inconclusive" and self.robust_accuracy >= min_robust_accuracy - 1e-12
+        return self.gate(min_robust_accuracy) == "passed"
 
     def json(self) -> str:
         public = {part.name: getattr(self, part.name) for part in fields(Contents)}

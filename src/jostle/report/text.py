@@ -7,6 +7,9 @@ from jostle.report import threat_text
 
 _MOST_COLUMNS = 100
 
+TO_SETTLE = (
+    "To settle it, evaluate the torch model or its ONNX file, pass a faithful copy as a surrogate, or raise the budget."
+)
 VERDICTS = {
     "consistent": "Every check passed.",
     "masked": "The model hides from some attacks. The figure comes from those that got through.",
@@ -23,6 +26,27 @@ ATTACKS = {
 }
 
 
+def verdict(report: Any) -> str:
+    if report.verdict == "inconclusive" or not any(finding.cause == "calls_alone" for finding in report.findings):
+        return VERDICTS[report.verdict]
+    opening = "No check failed, but" if report.verdict == "consistent" else "The model hides from some attacks, and"
+    return f"{opening} the figure rests on calls alone, and the true one may be lower."
+
+
+def estimated_range(entry: Any) -> str:
+    """For one radius, if it is more than a point."""
+    floor, figure = entry.get("estimated_floor", 1), entry["robust_accuracy"]
+    return f"{floor:.1%} to {figure:.1%}: how low gradients might have brought it" if floor < figure else ""
+
+
+def gate(report: Any, least: float) -> str:
+    outcome = report.gate(least)
+    asked = f"Gate: {outcome}. At least {least:.1%} was asked for"
+    if outcome != "inconclusive" or report.verdict == "inconclusive":
+        return f"{asked}."
+    return f"{asked}, which lies inside the estimated range. {TO_SETTLE}"
+
+
 def rows(report: Any) -> list[tuple[str, str]]:
     """The summary table."""
     names, queries = report.settings["eps"], report.queries
@@ -33,6 +57,8 @@ def rows(report: Any) -> list[tuple[str, str]]:
     for name, entry in zip(names, report.by_radius):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(entry["robust_accuracy"], *entry["interval"])
         table.append((f"Robust accuracy{f' at {name}' * (len(names) > 1)}", figure))
+        if estimate := estimated_range(entry):
+            table.append(("  Estimated range", estimate))
     if report.pgd_accuracy is not None:
         table.append((f"Plain PGD would claim{f' at {names[0]}' * (len(names) > 1)}", f"{report.pgd_accuracy:.1%}"))
     if broken := [f"{count} by {name}" for name, count in report.broken_by.items() if count]:
@@ -58,7 +84,7 @@ def summary(report: Any) -> str:
     lines = [f"{report.settings['model']}, {threat_text.headline(report)}", ""]
     lines += [f"  {name:<{width}}  {value}" for name, value in table]
     lines += _column_lines(report)
-    lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {VERDICTS[report.verdict]}", 100)]
+    lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {verdict(report)}", 100)]
     for remark in [*report.findings, *report.notes]:
         lines += textwrap.wrap(str(remark), 100, initial_indent="  - ", subsequent_indent="    ")
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)

@@ -20,6 +20,7 @@ CHECKS = (
     masking.zero_gradient,
     masking.misleading_gradient,
     masking.partial_gradient,
+    remarks.calls_alone,
     remarks.own_decision,
     remarks.rejected_inputs,
     remarks.candidates_outside,

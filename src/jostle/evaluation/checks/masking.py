@@ -21,6 +21,7 @@ def no_gradient(facts: Facts) -> Finding | None:
         because = "" if reason == ONLY_CALLED else f" ({reason})"
         summary = f"The model can only be called{because}, so it was attacked through its answers."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."
+        advice = "A surrogate lent its gradient." if finders.SURROGATE in facts.measured.wins else advice
         return Finding("no_gradient", "remark", summary, advice, numbers, broken)
     summary = f"The model has no gradient, so gradient attacks cannot run. Other attacks broke {len(broken)} inputs."
     return Finding("no_gradient", "masked", summary, _SURROGATE, numbers, broken)

@@ -10,6 +10,18 @@ def own_decision(facts: Facts) -> Finding | None:
     return Finding("own_decision", "remark", summary, "The figures are for the decision; the scores only guided.")
 
 
+def calls_alone(facts: Facts) -> Finding | None:
+    if not facts.symptoms.rests_on_calls() or not facts.measured.survivors or not facts.movable:
+        return None
+    near = sorted(facts.measured.within_reach)
+    summary = (
+        f"No gradient could be relied on. By how close the search came, gradients might have broken about {len(near)} "
+        f"of the {facts.measured.survivors} survivors. That is an estimate."
+    )
+    advice = "Quote the range. The torch model, its ONNX file or a faithful surrogate would settle it."
+    return Finding("calls_alone", "remark", summary, advice, {"within_reach": len(near)}, near)
+
+
 def rejected_inputs(facts: Facts) -> Finding | None:
     if not facts.abstained:
         return None
