@@ -41,6 +41,23 @@ def test_the_figure_is_that_of_torch(case):
     exact = jostle.evaluate(model, x, y, levels=256, **SETTINGS)
     assert report.verdict == "consistent" and 10 < exact.robust.sum() < 35
     assert abs(report.robust.sum() - exact.robust.sum()) <= 1
+    assert not report.findings and report.queries.sum() < 1.2 * exact.queries.sum()
+
+
+def test_a_defence_inside_a_graph_is_passed_through(case, tmp_path):
+    model, x, y, _, plain = case
+    file = export(Around(model, lambda model, x: model((x * 255).round() / 255)), x, tmp_path / "rounded.onnx")
+    report = jostle.evaluate(file, x, y, levels=256, **SETTINGS)
+    assert (
+        report.verdict == "masked" and report.broken_by["through"] >= 10 and report.robust.sum() == plain.robust.sum()
+    )
+
+
+def test_an_unknown_operator_is_named_and_the_run_goes_on(case, tmp_path):
+    model, x, y, _, plain = case
+    file = export(Around(model, lambda model, x: model(x) + 0 * x[:, :1, :3, :3].det()), x, tmp_path / "odd.onnx")
+    report = jostle.evaluate(file, x, y, levels=256, **SETTINGS)
+    assert "Det" in str(report) and report.estimated_floor * 40 <= plain.robust.sum() <= report.robust.sum()
 
 
 def test_channels_last_bytes(case, tmp_path):

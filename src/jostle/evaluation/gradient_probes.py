@@ -1,5 +1,6 @@
 """Cheap measurements of whether a gradient tells the truth, and the whole truth."""
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
@@ -15,8 +16,11 @@ from jostle.goals.aim import rival_scores
 from jostle.models.gradients.bpda import ALL_MEMBERS, OUTPUT, View
 
 STEP_SIZES = (1 / 4, 1 / 32)  # in radii
-_SIDEWAYS = ((1 / 8, 1.0), (1 / 64, 1 / 8))  # the size of a step in radii, and the share of the values that take it
-_DIRECTIONS = 4
+_SIDEWAYS = (
+    (1 / 8, 1, math.inf),
+    (1 / 64, 1 / 8, 200),
+)  # a step in radii; the share of values that take it; their most
+_DIRECTIONS = 6
 _SIDEWAYS_INPUTS, _BPDA_INPUTS = 12, 32
 _LEAST_SPARE = 100  # queries, for the steps sideways
 
@@ -61,17 +65,18 @@ class SlopeTest:
         region, limit = cohort.region, self.context.plan.thresholds.unexplained
         asked = start.valid & gradient.flatten(1).any(1)
         asked &= asked.cumsum(0) <= _SIDEWAYS_INPUTS - len(self.unexplained)
-        least, noise = torch.full_like(start.margin, torch.nan), tolerance(self.context.oracle.state, start.scores)
-        for size, share in _SIDEWAYS:
-            moving = cohort.random.uniform(_DIRECTIONS, *cohort.shape) < max(share, 2 / region.clean[0].numel())
+        latest, noise = torch.full_like(start.margin, torch.nan), tolerance(self.context.oracle.state, start.scores)
+        values = region.clean[0].numel()
+        for size, share, most in _SIDEWAYS:
+            moving = cohort.random.uniform(_DIRECTIONS, *cohort.shape) < min(max(share * values, 2), most) / values
             length = torch.maximum(size * region.share, region.resolution)[:, None]
             steps = cohort.random.signs(_DIRECTIONS, *cohort.shape) * moving * length
             gained, promised, valid = yield from _differences(cohort, start, gradient, steps, asked)
             missed = ((gained - promised).norm(dim=1) - noise).clamp(min=0)
             unexplained = (missed / (gained.norm(dim=1) + 1e-30)).square().clamp(max=1)
-            least = torch.where(valid, torch.fmin(least, unexplained), least)
-            self.unexplained |= self.context.by_input(cohort.rows, least)
-            asked = least > limit
+            latest = torch.where(valid, unexplained, latest)
+            self.unexplained |= self.context.by_input(cohort.rows, latest)
+            asked = latest > limit / 2
 
 
 def _near_the_input(cohort: Cohort) -> Candidate:

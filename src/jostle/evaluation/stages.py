@@ -62,7 +62,7 @@ def _users_stages(attacks: Sequence[Method]) -> Iterator[Stage]:
     """They share what is left with each other, and with the search that follows."""
     for number, method in enumerate(attacks):
         work = RunAttack(method, method.name, allowance=partial(_share_of_spare, len(attacks) - number + 1))
-        yield Stage(f"attack {method.name}", work, lambda context: "it was asked for")
+        yield Stage(f"attack {method.name}", work, _was_asked_for)
 
 
 def _share_of_spare(parts: int, context: ShardContext) -> int:
@@ -74,7 +74,15 @@ def _count_survivors(context: ShardContext) -> None:
 
 
 def _both(first: Reason, second: Reason) -> Reason:
-    return lambda context: first(context) and second(context)
+    return partial(_second_if_first, first, second)
+
+
+def _second_if_first(first: Reason, second: Reason, context: ShardContext) -> str | None:
+    return first(context) and second(context)
+
+
+def _was_asked_for(context: ShardContext) -> str:
+    return "it was asked for"
 
 
 def _has_gradient(context: ShardContext) -> str | None:

@@ -11,8 +11,8 @@ class Thresholds:
     widespread: float = 0.25  # the share of the inputs tried at which a gradient must fail
     honest_ratios: tuple[float, float] = (0.03, 10.0)  # finite differences; deep plain networks reach both ends
     trusted_ratios: tuple[float, float] = (0.3, 3.0)  # the same, for a borrowed gradient
-    unexplained: float = 0.15
-    unexplained_share: float = 0.6  # of the inputs tried
+    unexplained: float = 0.12
+    unexplained_share: float = 0.55  # of the inputs tried
     unfaithful: float = 0.25  # of the inputs that fooled the borrowed scores or the model, those that fooled only one
     same_gradient: float = 0.9  # the share of signs that agree
     identical_gradient: float = 0.995

@@ -14,6 +14,7 @@ class Kind(Enum):
     CALL = auto()
     STAIRS = auto()  # a function of its first argument that is flat almost everywhere
     COMPARISON = auto()
+    LOOKUP = auto()  # rows of its second argument, chosen by the highest values of its first
     LINK = auto()  # a tensor of unknown origin that resembles its first argument, as one back from numpy does
 
 

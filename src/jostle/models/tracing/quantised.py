@@ -10,8 +10,6 @@ from torch import Tensor
 
 from jostle.models.tracing.node import Node
 
-_TOP_LEVEL = 255
-
 
 def in_floats(node: Node) -> Callable[..., Tensor] | None:
     if node.name in ("quantize_per_tensor", "dequantize"):
@@ -25,8 +23,8 @@ def in_floats(node: Node) -> Callable[..., Tensor] | None:
 
 
 def _quantise(values: Tensor, scale: Any, zero_point: Any, *_: Any) -> Tensor:
-    """What saturates stays flat, and what is rounded does not."""
-    return values.clamp(-float(scale) * int(zero_point), float(scale) * (_TOP_LEVEL - int(zero_point)))
+    """A range that starts at zero may stand for a ReLU. Other limits, and the rounding, get a slope of one."""
+    return values if int(zero_point) else torch.where(values < 0, 0, values)
 
 
 def _finished(operator: Callable[..., Tensor], rectified: bool, *args: Any, ranged: bool, **kwargs: Any) -> Tensor:

@@ -36,6 +36,8 @@ def _step(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if node.kind is Kind.COMPARISON:
         excess = args[0] - (args[1] if len(args) > 1 else kwargs["other"])
         return straight_through(node.value.to(excess.dtype), _ramp(excess if node.name[0] == "g" else -excess))
+    if node.kind is Kind.LOOKUP:
+        return straight_through(node.value, _soft_lookup(node.slope * args[0], args[1], node.value))
     return straight_through(node.value, node.slope * args[0].to(node.value.device))
 
 
@@ -63,6 +65,14 @@ def _where(node: Node, *args: Any) -> Tensor:
         return result
     jump = torch.as_tensor(chosen - other).detach().nan_to_num(0, 0, 0)
     return torch.addcmul(result, condition - condition.detach(), jump)
+
+
+def _soft_lookup(scores: Tensor, table: Tensor, chosen: Tensor) -> Tensor:
+    """A mean of the rows whose scores are near the top: about twice as many as were chosen."""
+    count = min(2 * (chosen.shape[1] if chosen.ndim == 3 else 1) + 1, scores.shape[1])
+    top = scores.detach().topk(count, 1).values
+    mean = (scores / ((top[:, :1] - top[:, -1:]) / 2 + 1e-12)).softmax(1) @ table.to(scores.dtype)
+    return mean[:, None].expand_as(chosen) if chosen.ndim == 3 else mean
 
 
 def _ramp(excess: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ _SAME_VALUES = {"detach", "detach_", "data", "requires_grad_", "__deepcopy__"}
 _STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "bernoulli", "heaviside"}
 _COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
 _SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}  # a later argument lends only its shape or dtype
+_CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _FROM_AUTOGRAD = {"grad", "backward"}
 _EXITS = {
     "numpy",
@@ -49,6 +50,7 @@ class Tape(TorchFunctionMode):
         self.cuts: list[str] = []  # the operations through which values left the record, or went unseen
         self._rows, self._batch = len(batch), batch
         self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
+        self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
         self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
         self.input = self._bind(batch, Node(Kind.INPUT))
 
@@ -88,6 +90,8 @@ class Tape(TorchFunctionMode):
         in_place = name in ("setitem", "iadd", "isub", "imul", "itruediv") or (name.endswith("_") and len(args) > 0)
         if not any(isinstance(leaf, Node) for leaf in leaves((linked, named))):
             result = func(*args, **kwargs)
+            if name == "getitem" and isinstance(args[1], Tensor):
+                self._record_lookup(args[0], args[1], result)
             if in_place and isinstance(args[0], Tensor):
                 self._known.pop(id(args[0]), None)
             return result
@@ -110,11 +114,25 @@ class Tape(TorchFunctionMode):
             self.cuts.append(name)
         elif isinstance(result, Tensor):
             self._record_tensor(node, result)
+            self._note_choice(node, result)
         elif isinstance(result, list | tuple) and any(isinstance(part, Tensor) for part in result):
             self.nodes.append(node)
             for position, part in enumerate(result):
                 if isinstance(part, Tensor):
                     self._record_tensor(Node(Kind.CALL, "item of", operator.getitem, (node, position)), part)
+            self._note_choice(node, result[-1])
+
+    def _note_choice(self, node: Node, positions: Any) -> None:
+        source = node.args[0]
+        if node.name in _CHOICES and isinstance(source, Node) and len(source.shape) == 2 and torch.is_tensor(positions):
+            lowest = "min" in node.name or node.kwargs.get("largest") is False or False in node.args[3:4]
+            self._choices[id(positions)] = positions, source, -1.0 if lowest else 1.0
+
+    def _record_lookup(self, table: Tensor, positions: Tensor, result: Tensor) -> None:
+        """As for the labels of the nearest neighbours, or the words of a codebook."""
+        _, source, sign = self._choices.get(id(positions), (None, None, 0))
+        if source is not None and result.is_floating_point() and table.ndim == 2 and len(table) == source.shape[1]:
+            self._bind(result, Node(Kind.LOOKUP, args=(source, table), value=result.detach().clone(), slope=sign))
 
     def _record_tensor(self, node: Node, result: Tensor) -> None:
         plain_name = node.name.rstrip("_")
