@@ -24,7 +24,14 @@ def within_reach(context: ShardContext) -> Tensor:
     # A model trained at this radius has many inputs just outside it. They are not all inside, if few have fallen.
     near = min(near, math.ceil(max(near * limits.floor_least_share, wins * limits.floor_wins / effort)))
     unforeseen = math.floor(limits.floor_of_wins * wins + limits.floor_of_near * near) + 1
+    unforeseen += math.floor(limits.floor_of_plateau * _on_plateaus(context, rows))
     return rows[shortfall.argsort(stable=True)[: near + unforeseen]]
+
+
+def _on_plateaus(context: ShardContext, rows: Tensor) -> int:
+    if context.symptoms.labels_only() or context.symptoms.shaped():
+        return 0
+    return int((-context.outcomes.margin[rows] > context.plan.thresholds.floor_plateau * context.gained(rows)).sum())
 
 
 def _shortfall(context: ShardContext, rows: Tensor, effort: float) -> Tensor:

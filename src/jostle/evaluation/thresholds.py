@@ -34,12 +34,14 @@ class Thresholds:
 
     # For `estimated_floor`, fitted on the calibration cases of benchmarks/floor.py. A pair (a, b) says that a search
     # falls short by a + b / (queries for each value): of the margin that it gained, or of the radius.
-    floor_by_scores: tuple[float, float] = (0.05, 0.3)
-    floor_by_labels: tuple[float, float] = (0.1, 1.2)
-    floor_wins: float = 1.5  # over the queries for each value: the most survivors within reach for each that fell
-    floor_least_share: float = 0.15  # of those that seem within reach, whatever that cap says
-    floor_of_wins: float = 0.04  # further survivors that fall though they seemed far, as on a plateau
+    floor_by_scores: tuple[float, float] = (0.02, 0.12)
+    floor_by_labels: tuple[float, float] = (0.05, 1.0)
+    floor_wins: float = 1.0  # over the queries for each value: the most survivors within reach for each that fell
+    floor_least_share: float = 0.05  # of those that seem within reach, whatever that cap says
+    floor_of_wins: float = 0.12  # further survivors that fall though they seemed far
     floor_of_near: float = 0.12
+    floor_plateau: float = 8  # a survivor with so many times its gain left to go has shown the search no slope
+    floor_of_plateau: float = 0.3
 
     batch_effect: float = 0.05  # of the scores' range. Dynamic quantisation stays under it, and batch norm does not
     near_chance: tuple[float, float] = (0.03, 0.1)  # two standard errors above guessing, held within these
