@@ -36,15 +36,29 @@ class TableModel(Wrapper):
                     f"Column {column.name!r} holds text, and the model takes only numbers. Drop or encode it."
                 )
 
+    @property
+    def codec(self) -> TableCodec:
+        return self._codec
+
+    @property
+    def positions(self) -> list[int]:
+        """In the matrix, of each column that the model takes."""
+        names = [column.name for column in self._codec.columns]
+        return [names.index(name) for name in (self._taken if self.card.columns else names)]
+
     def __call__(self, matrix: Any) -> Any:
+        return self.inner(self.prepared(matrix))
+
+    def prepared(self, matrix: Any) -> Any:
+        """What the model is handed."""
         frame = self._codec.decode(matrix)
         if self.card.columns:
-            return self.inner(frame[self._taken].set_axis(list(self.card.columns), axis=1))
+            return frame[self._taken].set_axis(list(self.card.columns), axis=1)
         if self._frames:
-            return self.inner(frame)
+            return frame
         if self._objects:
-            return self.inner(frame.to_numpy(object))
+            return frame.to_numpy(object)
         numbers = frame.to_numpy(np.float64, copy=True)
         if not isinstance(self.inner, nn.Module):
-            return self.inner(numbers)
-        return self.inner(torch.from_numpy(numbers).to(next(self.inner.parameters(), torch.empty(0))))
+            return numbers
+        return torch.from_numpy(numbers).to(next(self.inner.parameters(), torch.empty(0)))

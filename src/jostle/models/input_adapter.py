@@ -19,15 +19,16 @@ def _fits(have: tuple[int, ...], want: tuple[int | None, ...]) -> bool:
 def adapted(model: Any, shape: tuple[int, ...], dtype: torch.dtype, byte_scale: bool) -> Any:
     """`byte_scale` says that the bounds reach past 1, so that the values are already on the scale the model takes."""
     given, taken = dtype == torch.uint8, card_of(model).takes_bytes
-    return _InputAdapter(model, shape, 1 if byte_scale or given == taken else 255 if taken else 1 / 255)
+    return _InputAdapter(model, shape, 1 if byte_scale or given == taken else 255 if taken else 1 / 255, dtype)
 
 
 class _InputAdapter(Wrapper):
     """Moves the channel axis, reshapes, and scales to or from bytes. Values are never resampled."""
 
-    def __init__(self, model: Any, shape: tuple[int, ...], scale: float) -> None:
+    def __init__(self, model: Any, shape: tuple[int, ...], scale: float, dtype: torch.dtype) -> None:
         card = card_of(model)
         super().__init__(model, card)
+        self.dtype = dtype  # of the batches that it gets
         want, self._scale = card.shape or shape, scale
         orders = [tuple(range(len(shape))), *([(1, 2, 0), (2, 0, 1)] if len(shape) == 3 else [])]
         order = next((order for order in orders if _fits(tuple(shape[axis] for axis in order), want)), None)
@@ -44,12 +45,20 @@ class _InputAdapter(Wrapper):
             notes.append(f"Values were {'multiplied' if scale > 1 else 'divided'} by 255 on their way to the model.")
         self.card = replace(card, note=" ".join(filter(None, notes)))
 
+    @property
+    def scale(self) -> float:
+        return self._scale
+
     def __call__(self, batch: Any) -> Any:
+        return self.inner(self.prepared(batch))
+
+    def prepared(self, batch: Any) -> Any:
+        """What the model is handed."""
         batch = batch.transpose(self._order) if self._shape is None else batch.reshape(len(batch), *self._shape)
         if self._scale != 1:
             batch = batch * np.float32(255) if self._scale > 1 else batch / np.float32(255)
         # Clipped first: a cast would wrap around.
-        return self.inner(np.clip(np.rint(batch), 0, 255).astype(np.uint8) if self.card.takes_bytes else batch)
+        return np.clip(np.rint(batch), 0, 255).astype(np.uint8) if self.card.takes_bytes else batch
 
     def differentiable(self) -> torch.nn.Module:
         if not hasattr(self.inner, "differentiable"):

@@ -43,11 +43,20 @@ class Estimator:
             classes=classes,
         )
 
-    def __call__(self, batch: Any) -> Any:
+    @property
+    def fitted(self) -> Any:
+        return self._estimator
+
+    def prepared(self, batch: Any) -> Any:
+        """What the estimator is handed."""
         if self._documents:
-            batch = batch[:, 0]
-        elif self.card.columns and isinstance(batch, np.ndarray):
-            batch = require("pandas", "tables").DataFrame(batch, columns=self.card.columns)
+            return batch[:, 0]
+        if self.card.columns and isinstance(batch, np.ndarray):
+            return require("pandas", "tables").DataFrame(batch, columns=self.card.columns)
+        return batch
+
+    def __call__(self, batch: Any) -> Any:
+        batch = self.prepared(batch)
         labels = np.asarray(self._estimator.predict(batch)).reshape(len(batch), -1)
         if labels.shape[1] > 1:
             return self._of_tags(batch, labels)

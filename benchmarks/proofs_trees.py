@@ -1,0 +1,91 @@
+"""Exact verdicts for tree ensembles on the phishing table, beside dtai-veritas's. PROOF_ROWS sets how many rows."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import veritas
+from common import zoo
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import RandomForestClassifier
+from xgboost import XGBClassifier
+
+import jostle
+
+ROWS = int(os.environ.get("PROOF_ROWS", 1000))
+SHARES = (0.002, 0.01)
+PEER_SECONDS = 10
+MODELS = {
+    "XGBoost": XGBClassifier(n_estimators=200, max_depth=6, n_jobs=1),
+    "LightGBM": LGBMClassifier(n_estimators=200, max_depth=6, num_leaves=64, n_jobs=1, verbose=-1),
+    "forest": RandomForestClassifier(n_estimators=100, max_depth=8, random_state=0),
+}
+
+
+def phishing():
+    """Rows to fit on, rows to test, and features that make every column a number within its range."""
+    table = pd.read_parquet(Path(zoo.__file__).parent / "tables" / "phishing.parquet").sample(frac=1, random_state=0)
+    y = pd.factorize(table.pop("status"), sort=True)[0]
+    x = table.loc[:, table.nunique() > 1].astype(float)
+    columns = {name: {"bounds": [x[name].min(), x[name].max()], "integer": False} for name in x}
+    return (x[2000:], y[2000:]), (x[:ROWS], y[:ROWS]), {"columns": columns}
+
+
+def peer_verdicts(model, x, y, features, share):
+    """1 for robust, 0 for not, and -1 for undecided."""
+    trees = veritas.get_addtree(model, silent=True)
+    if trees.num_leaf_values() == 2:
+        trees = trees.contrast_classes(1, 0)
+    elif isinstance(model, RandomForestClassifier):
+        trees.set_base_score(0, trees.get_base_score(0) - len(trees) / 2)
+    against = [trees, trees.negate_leaf_values()]
+    lowest, highest = np.array([features["columns"][name]["bounds"] for name in x]).T
+    radius = share * (highest - lowest)
+    verdicts = []
+    for row, label in zip(x.to_numpy(), y):
+        ends = np.maximum(row - radius, lowest), np.minimum(row + radius, highest)
+        if not isinstance(model, LGBMClassifier):  # the others compare in single precision
+            ends = [end.astype(np.float32).astype(float) for end in ends]
+        box = [veritas.Interval(low, np.nextafter(high, np.inf)) for low, high in zip(*ends)]
+        config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
+        config.ignore_state_when_worse_than = 0.0
+        config.stop_when_num_solutions_exceeds = 1
+        search = config.get_search(against[label], box)
+        reason, deadline = veritas.StopReason.NONE, time.perf_counter() + PEER_SECONDS
+        while reason == veritas.StopReason.NONE and not search.num_solutions() and time.perf_counter() < deadline:
+            reason = search.steps(100)
+        verdicts.append(0 if search.num_solutions() else 1 if reason == veritas.StopReason.NO_MORE_OPEN else -1)
+    return np.array(verdicts)
+
+
+def own_verdicts(model, x, y, features, share):
+    report = jostle.evaluate(model, x, y, eps=f"{share:.1%}", features=features)
+    return np.where(np.asarray(report.proved), 1, np.where(np.asarray(report.robust), -1, 0))
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def main():
+    training, test, features = phishing()
+    print("| Model | Radius | Proved | Decided | Seconds | Veritas decided | Veritas seconds | Verdicts that differ |")
+    print("|---" * 8 + "|")
+    for name, model in MODELS.items():
+        model.fit(*training)
+        for share in SHARES:
+            own, seconds = timed(own_verdicts, model, *test, features, share)
+            peer, peer_seconds = timed(peer_verdicts, model, *test, features, share)
+            differ = ((own >= 0) & (peer >= 0) & (own != peer)).sum()
+            print(
+                f"| {name} | {share:.1%} | {(own == 1).sum()} | {(own >= 0).mean():.1%} | {seconds:.2f} "
+                f"| {(peer >= 0).mean():.1%} | {peer_seconds:.2f} | {differ} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

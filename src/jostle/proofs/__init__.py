@@ -1,0 +1,1 @@
+"""Lower bounds: proofs that no allowed point meets the goal."""

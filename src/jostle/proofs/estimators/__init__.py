@@ -1,0 +1,39 @@
+"""Exact verdicts for tree ensembles and linear models, behind the usual pipeline steps."""
+
+from typing import Any
+
+from jostle.goals import Goal
+from jostle.goals.threshold import Threshold
+from jostle.proofs.claims import NoProof, Prover
+from jostle.proofs.estimators.features import Features
+from jostle.proofs.estimators.inputs import inputs_of
+from jostle.proofs.estimators.kinds import kind_of
+from jostle.proofs.estimators.linear_prover import LinearProver
+from jostle.proofs.estimators.read_lightgbm import read_lightgbm
+from jostle.proofs.estimators.read_linear import LINEAR_KINDS, read_linear
+from jostle.proofs.estimators.read_sklearn import SKLEARN_READERS
+from jostle.proofs.estimators.read_xgboost import read_xgboost
+from jostle.proofs.estimators.tree_prover import TreeProver
+from jostle.proofs.estimators.wrappers import unwrap
+
+_TREE_READERS = SKLEARN_READERS | {"XGBClassifier": read_xgboost, "LGBMClassifier": read_lightgbm}
+
+
+def estimator_prover(model: Any, goal: Goal, norm: str) -> Prover:
+    """`model` is what a `Problem` holds."""
+    if type(goal) not in (Goal, Threshold):
+        raise NoProof(f"the goal {type(goal).__name__} is not covered")
+    inputs = inputs_of(model)
+    parts = unwrap(inputs.estimator)
+    probability = goal.probability if isinstance(goal, Threshold) else parts.probability
+    kind = kind_of(parts.classifier)
+    if kind not in _TREE_READERS and kind not in LINEAR_KINDS:
+        raise NoProof(f"{type(parts.classifier).__name__} is not among the tree ensembles and linear models covered")
+    if norm not in (("linf", "l2") if kind in LINEAR_KINDS else ("linf",)):
+        raise NoProof(f"the norm {norm} is not covered for {kind}")
+    if probability is not None and (len(parts.classifier.classes_) != 2 or not 0 < probability < 1):
+        raise NoProof("a threshold needs two classes, and a probability between 0 and 1")
+    features = Features(inputs, parts.steps)
+    if kind in LINEAR_KINDS:
+        return LinearProver(read_linear(parts.classifier, probability), features, goal.aim)
+    return TreeProver(_TREE_READERS[kind](parts.classifier, features.sample, probability), features, goal.aim)

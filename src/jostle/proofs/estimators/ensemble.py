@@ -1,0 +1,103 @@
+"""Any library's trees in one form: scores are a base plus one leaf from each tree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from jostle.goals.threshold import logit
+from jostle.proofs.estimators.bisection import first_true
+from jostle.proofs.estimators.inputs import LARGEST, Array
+
+SINGLE, DOUBLE = 2.0**-24, 2.0**-53  # the largest relative error of one operation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tree:
+    """Arrays with an entry for each node. The root is the first."""
+
+    left: Array  # negative at a leaf
+    right: Array
+    feature: Array
+    threshold: Array
+    empty_left: Array
+    has_blanks: Array  # whether the node takes the ensemble's `blanks` as empty too
+    values: Array  # (nodes, classes); zero but at the leaves
+    sets: dict[int, tuple[Array, bool]] = field(default_factory=dict)  # some categories, and whether they go left
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble:
+    trees: list[Tree]
+    base: Array
+    is_left: Callable[[Array, Array], Array]  # the library's own cast and comparison, of values with thresholds
+    numbers: Callable[[object], Array]  # from the pipeline's output to the values that are compared
+    slack: float  # how far rounding may move the lead of one class over another
+    blanks: tuple[float, float] = (np.inf, np.inf)  # from, and up to but without
+    exact: bool = False  # leaves that hold short binary fractions add up without rounding
+    order: Array | None = None  # if the library reorders the features: where each came from
+
+
+class Nodes:
+    """All the trees' nodes in one array. A value goes left if it is below the node's `bound`."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        trees = ensemble.trees
+        sizes = np.array([len(tree.left) for tree in trees])
+        names = [part.name for part in fields(Tree) if part.name != "sets"]
+        joined = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in names}
+        self.roots = sizes.cumsum() - sizes
+        self.tree = np.repeat(np.arange(len(trees)), sizes)
+        self.is_leaf = joined["left"] < 0
+        self.left, self.right = (joined[side] + self.roots[self.tree] for side in ("left", "right"))
+        self.feature = np.where(self.is_leaf, 0, joined["feature"])
+        self.empty_left, self.has_blanks = joined["empty_left"].astype(bool), joined["has_blanks"].astype(bool)
+        self.values, self.blanks = joined["values"], ensemble.blanks
+        self.sets = {root + node: held for root, tree in zip(self.roots, trees) for node, held in tree.sets.items()}
+        self.has_set = np.isin(np.arange(len(self.left)), list(self.sets))
+        thresholds, position = np.unique(np.where(self.is_leaf, 0.0, joined["threshold"]), return_inverse=True)
+        bounds = first_true(lambda values: ~ensemble.is_left(values, thresholds), len(thresholds), LARGEST**2)
+        self.bound = bounds[position]
+
+    def goes_left(self, nodes: Array, values: Array) -> Array:
+        left = values < self.bound[nodes]
+        by_set = np.flatnonzero(self.has_set[nodes])
+        by_set = by_set[nodes[by_set].argsort()]
+        distinct, starts = np.unique(nodes[by_set], return_index=True)
+        for node, entries in zip(distinct, np.split(by_set, starts[1:])):
+            members, members_left = self.sets[node]
+            left[entries] = np.isin(np.trunc(values[entries]), members) == members_left
+        blank = self.has_blanks[nodes] & (values >= self.blanks[0]) & (values < self.blanks[1])
+        return np.where(np.isnan(values) | blank, self.empty_left[nodes], left)
+
+
+def as_single(values: Array) -> Array:
+    return values.astype(np.float32).astype(float)
+
+
+def set_bits(words: Array) -> Array:
+    return np.flatnonzero(np.unpackbits(np.asarray(words, "<u4").view(np.uint8), bitorder="little"))
+
+
+def for_class(leaf_values: Array, output: int, outputs: int) -> Array:
+    """The values of a boosted tree. A single output is the score of the second class."""
+    values = np.zeros((len(leaf_values), max(2, outputs)))
+    values[:, output if outputs > 1 else 1] = leaf_values
+    return values
+
+
+def log_odds_base(offsets: Array, probability: float | None) -> Array:
+    base = np.array([0.0, *offsets] if len(offsets) == 1 else offsets, float)
+    return base if probability is None else base - [0, logit(probability)]
+
+
+def threshold_slack(probability: float | None) -> float:
+    """In log-odds, for a probability that may be compared in single precision."""
+    return 0.0 if probability is None else 4 * SINGLE / (1 - probability) + 4 * SINGLE * abs(logit(probability))
+
+
+def boosting_slack(trees: list[Tree], base: Array, rounding: float, probability: float | None) -> float:
+    largest = np.array([np.abs(tree.values).max(0) for tree in trees])
+    operations = (largest > 0).sum(0) + 8  # a few more for the base, the weights and the link
+    errors = 2 * rounding * operations * (largest.sum(0) + np.abs(base) + 1)
+    return float(np.sort(errors)[-2:].sum()) + threshold_slack(probability)

@@ -1,0 +1,74 @@
+"""What the classifier sees, by running the real fitted steps."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jostle.proofs.claims import NoProof
+from jostle.proofs.estimators.inputs import Array, Inputs
+from jostle.proofs.estimators.steps import Origin, follow
+
+
+class Features:
+    def __init__(self, inputs: Inputs, steps: list[Any]) -> None:
+        self.inputs = inputs
+        self._steps = [step for step in steps if step is not None and not isinstance(step, str)]
+        self.origins = [
+            Origin(column, inputs.name(column), is_category=bool(inputs.categories[column]), slope=inputs.scale)
+            for column in inputs.positions
+        ]
+        for step in self._steps:
+            self.origins = follow(step, self.origins)
+        self.columns = np.array([origin.column for origin in self.origins], int)
+        self.sample = self.of(np.zeros((1, len(inputs.categories))))
+        if self.sample.shape[1] != len(self.origins):
+            raise NoProof(f"the pipeline gives {self.sample.shape[1]} features where {len(self.origins)} were expected")
+
+    @property
+    def single_precision(self) -> bool:
+        dtypes = self.sample.dtypes if hasattr(self.sample, "iloc") else [self.sample.dtype]
+        return any(dtype == np.float32 for dtype in dtypes)
+
+    def of(self, matrix: Array) -> Any:
+        """An array, a sparse matrix or a data frame."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about unknown categories, and the like, in rows that are only probes
+                batch = self.inputs.prepared(matrix)
+                for step in self._steps:
+                    batch = step.transform(batch)
+        except (ValueError, TypeError) as error:
+            raise NoProof(f"the pipeline refused a probe: {error}") from error
+        return batch
+
+    def by_category(self) -> Any:
+        """Row k has category k in every column that has so many, and zeros for numbers."""
+        counts = self.inputs.categories
+        codes = np.arange(max(1, counts.max()), dtype=float)[:, None]
+        return self.of(np.where(codes < counts, codes, 0))
+
+
+def is_sparse(batch: Any) -> bool:
+    return hasattr(batch, "toarray")
+
+
+def as_numbers(batch: Any) -> Array:
+    if hasattr(batch, "iloc"):
+        return np.asarray(batch.to_numpy(float, na_value=np.nan))
+    return np.asarray(batch.toarray() if is_sparse(batch) else batch, float)
+
+
+def categorical_positions(batch: Any) -> list[int]:
+    return [position for position, dtype in enumerate(getattr(batch, "dtypes", ())) if dtype.name == "category"]
+
+
+def as_codes(batch: Any, categories: dict[int, Any]) -> Array:
+    """Numbers, with each pandas categorical as a position among the categories given for its column."""
+    if not categories:
+        return as_numbers(batch)
+    batch = batch.copy()
+    for position, known in categories.items():
+        codes = batch.iloc[:, position].cat.set_categories(known).cat.codes.to_numpy()
+        batch.isetitem(position, np.where(codes < 0, np.nan, codes))
+    return as_numbers(batch)

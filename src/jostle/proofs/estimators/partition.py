@@ -1,0 +1,106 @@
+"""Each input column, cut into cells within which every split gives one answer.
+
+Cells are numbered through all the columns. A split is its answer in its column's first cell, and the cells at which
+that answer flips. This one form holds thresholds, sets of categories, and values that count as empty.
+"""
+
+import numpy as np
+
+from jostle.proofs.claims import NoProof
+from jostle.proofs.estimators.bisection import first_true
+from jostle.proofs.estimators.ensemble import Ensemble, Nodes
+from jostle.proofs.estimators.features import Features
+from jostle.proofs.estimators.inputs import LARGEST, Array
+from jostle.proofs.estimators.ragged import spans
+
+
+class Partition:
+    def __init__(self, ensemble: Ensemble, features: Features) -> None:
+        self.nodes = nodes = Nodes(ensemble)
+        self.inputs, self._features, self._numbers = features.inputs, features, ensemble.numbers
+        self._sources = features.columns if ensemble.order is None else features.columns[ensemble.order]
+        self.column = self._sources[nodes.feature]
+        self.starts_left = np.zeros(len(self.column), bool)
+        on_category = self.inputs.categories[self.column] > 0
+        by_number = self._number_flips(np.flatnonzero(~nodes.is_leaf & ~on_category))
+        by_category = self._category_flips(np.flatnonzero(~nodes.is_leaf & on_category))
+        node, cut = (np.concatenate(parts) for parts in zip(by_number, by_category))
+
+        column, cell = self.column[node], np.zeros(len(node), int)
+        self._cuts = [np.unique(cut[column == one]) for one in range(len(self.inputs.categories))]
+        self._first_cells = np.cumsum([0, *(len(cuts) + 1 for cuts in self._cuts)])
+        for one, cuts in enumerate(self._cuts):
+            cell[column == one] = self._first_cells[one] + 1 + cuts.searchsorted(cut[column == one])
+        self.floors = np.concatenate([[-np.inf, *cuts] for cuts in self._cuts])
+        self.ceilings = np.nextafter(np.concatenate([[*cuts, np.inf] for cuts in self._cuts]), -np.inf)
+
+        self._keys = np.sort(node * len(self.floors) + cell)
+        self.flips = np.append(self._keys % len(self.floors), 0)  # the last is read but never used
+        counts = np.bincount(node, minlength=len(self.column))
+        self.flips_from = counts.cumsum() - counts
+        self._first_flip = np.where(counts > 0, self.flips[self.flips_from], len(self.floors))
+        self._flips_often = counts > 1
+
+    def cells(self, matrix: Array) -> Array:
+        within = [cuts.searchsorted(values, "right") for cuts, values in zip(self._cuts, matrix.T)]
+        return np.asarray(np.column_stack(within) + self._first_cells[:-1])
+
+    def flips_until(self, nodes: Array, cells: Array) -> Array:
+        count = (cells >= self._first_flip[nodes]).astype(np.int32)
+        often = np.flatnonzero(self._flips_often[nodes])
+        keys = nodes[often] * len(self.floors) + cells[often]
+        count[often] = self._keys.searchsorted(keys, "right") - self.flips_from[nodes[often]]
+        return count
+
+    def is_left_after(self, nodes: Array, flips: Array) -> Array:
+        return np.asarray(self.starts_left[nodes] ^ (flips & 1).astype(bool))
+
+    def values(self, matrix: Array) -> Array:
+        """What the splits compare."""
+        return self._numbers(self._features.of(matrix))
+
+    def _category_flips(self, splits: Array) -> tuple[Array, Array]:
+        table = self._numbers(self._features.by_category())
+        owner, code = spans(np.zeros_like(splits), self.inputs.categories[self.column[splits]])
+        node = splits[owner]
+        left = self.nodes.goes_left(node, table[code, self.nodes.feature[node]])
+        self.starts_left[splits] = left[code == 0]
+        flips = (code > 0) & (left != np.roll(left, 1))
+        return node[flips], code[flips].astype(float)
+
+    def _number_flips(self, splits: Array) -> tuple[Array, Array]:
+        nodes = self.nodes
+        if (by_set := splits[nodes.has_set[splits]]).size:
+            name = self.inputs.name(self.column[by_set[0]])
+            raise NoProof(f"the trees take column {name} as categories, and it is searched as a number")
+        bounds = np.full((len(splits), 4), np.inf)
+        bounds[:, 0], bounds[:, 1] = -np.inf, nodes.bound[splits]
+        bounds[nodes.has_blanks[splits], 2:] = nodes.blanks
+        cuts, finite = bounds.copy(), np.isfinite(bounds)
+        cuts[finite] = self._first_reaching(nodes.feature[splits[finite.nonzero()[0]]], bounds[finite])
+
+        places = np.sort(cuts, axis=1)
+        blank = (places >= cuts[:, [2]]) & (places < cuts[:, [3]])
+        left = np.where(blank, nodes.empty_left[splits, None], places < cuts[:, [1]])
+        self.starts_left[splits] = left[:, 0]
+        split, place = ((left[:, 1:] != left[:, :-1]) & np.isfinite(places[:, 1:])).nonzero()
+        return splits[split], places[split, place + 1]
+
+    def _first_reaching(self, features: Array, bounds: Array) -> Array:
+        """The least input at which each feature reaches its bound, by bisection through the real steps."""
+        if not len(features):
+            return bounds
+        pairs, position = np.unique(features + 1j * bounds, return_inverse=True)
+        features, bounds = pairs.real.astype(int), pairs.imag
+        columns, rows = self._sources[features], np.zeros(len(pairs), int)
+        for column in np.unique(columns):
+            rows[columns == column] = np.arange((columns == column).sum())
+
+        def reaches(trials: Array) -> Array:
+            probes = np.zeros((rows.max() + 1, len(self.inputs.categories)))
+            probes[rows, columns] = trials
+            # A stand-in for empty cells is no value of its column. Its neighbour answers for it.
+            probes = np.where(self.inputs.empty(probes), np.nextafter(probes, np.inf), probes)
+            return np.asarray(self.values(probes)[rows, features] >= bounds)
+
+        return first_true(reaches, len(pairs), LARGEST, guesses=[bounds, np.ceil(bounds)])[position]

@@ -1,0 +1,48 @@
+"""The weights of scikit-learn's linear classifiers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jostle.proofs.claims import NoProof
+from jostle.proofs.estimators.ensemble import log_odds_base, threshold_slack
+from jostle.proofs.estimators.features import as_numbers
+from jostle.proofs.estimators.inputs import Array
+from jostle.proofs.estimators.kinds import kind_of
+
+_LOGISTIC = ("LogisticRegression", "LogisticRegressionCV", "LinearDiscriminantAnalysis")
+LINEAR_KINDS = (*_LOGISTIC, "LinearSVC", "SGDClassifier", "RidgeClassifier", "RidgeClassifierCV", "Perceptron", "SVC")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear:
+    weights: Array  # (classes, features)
+    base: Array
+    sizes: Array  # of all that the model adds up to get each weight's effect, which bound the rounding
+    terms: int  # in its longest sum
+    single_precision: bool
+    slack: float  # of the threshold
+
+
+def read_linear(model: Any, probability: float | None) -> Linear:
+    kind = kind_of(model)
+    if kind == "SVC" and (model.kernel != "linear" or len(model.classes_) != 2):
+        raise NoProof("SVC is covered only with a linear kernel and two classes")
+    is_logistic = kind in _LOGISTIC or (kind == "SGDClassifier" and model.loss == "log_loss")
+    if probability is not None and (not is_logistic or getattr(model, "multi_class", "") == "multinomial"):
+        raise NoProof(f"a threshold on {kind} is not covered, since its probability is not the logistic of its score")
+    weights = np.atleast_2d(as_numbers(model.coef_))
+    sizes, terms = np.abs(weights), weights.shape[1]
+    if kind == "SVC":  # it sums over the support vectors
+        sizes = np.abs(as_numbers(model.dual_coef_)) @ np.abs(as_numbers(model.support_vectors_))
+        terms += model.support_vectors_.shape[0]
+    first_class = ((int(len(weights) == 1), 0), (0, 0))
+    return Linear(
+        weights=np.pad(weights, first_class),
+        base=log_odds_base(np.broadcast_to(model.intercept_, len(weights)), probability),
+        sizes=np.pad(sizes, first_class),
+        terms=terms,
+        single_precision=model.coef_.dtype == np.float32,
+        slack=threshold_slack(probability),
+    )
