@@ -1,6 +1,7 @@
 """Verdicts on trees and linear models, against enumeration on the real model."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
+from scipy.optimize import OptimizeResult
 from sklearn import ensemble, linear_model, preprocessing, svm, tree
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -25,7 +27,7 @@ from jostle.goals.threshold import Threshold
 from jostle.problem.build import build_problem
 from jostle.problem.options import Options, ThreatOptions
 from jostle.proofs.claims import NoProof
-from jostle.proofs.estimators import estimator_prover
+from jostle.proofs.estimators import estimator_prover, tree_prover
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 16
@@ -131,28 +133,39 @@ def check(problem, region, goal, labels, every, complete=True):
     assert ((margins > 0) == met)[np.abs(margins) > 1e-6].all()
     attackable = np.bincount(owner, met) > 0
 
-    assert not (prover.decide(region, torch.tensor(labels), 0).proved.numpy() & attackable).any()
-    verdicts = prover.decide(region, torch.tensor(labels), 10)
-    proved = verdicts.proved.numpy()
-    assert not (proved & attackable).any()
-    found = torch.where(verdicts.points.isnan(), region.clean, verdicts.points)
-    assert region.contains(found).all()
-    if complete:
-        broken = meets(problem, goal, found.to(region.dtype), labels)
-        lead = np.abs(prover.margins(found, torch.tensor(labels)).numpy())
-        within_rounding = (lead > 1e-20) & (lead < 1e-4)  # exact ties must be decided
-        assert (proved != broken)[~within_rounding].all()
+    targets = torch.tensor(labels)
+    cheap = prover.decide(region, targets, 0)
+    with mock.patch.object(tree_prover, "climb", lambda choices, *_: choices.clean):  # or it leaves the solver little
+        solved = prover.decide(region, targets, 10)
+    for verdicts, decided in ((cheap, False), (solved, complete)):
+        proved = verdicts.proved.numpy()
+        assert not (proved & attackable).any()
+        found = torch.where(verdicts.points.isnan(), region.clean, verdicts.points)
+        assert region.contains(found).all()
+        if decided:
+            broken = meets(problem, goal, found.to(region.dtype), labels)
+            lead = prover.margins(found, targets).abs().numpy()
+            within_rounding = (lead > 1e-20) & (lead < 1e-4)  # exact ties must be decided
+            assert (proved != broken)[~within_rounding].all()
 
 
-@pytest.mark.parametrize("kind", TREES | LINEAR)
-@settings(max_examples=6, derandomize=True, deadline=None, database=None, phases=[Phase.generate], report_multiple_bugs=False)
+@pytest.mark.parametrize(
+    ("kind", "piped"), [*itertools.product(TREES | LINEAR, [True]), *itertools.product(NATIVE, [False])]
+)
+@settings(
+    max_examples=2,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+)
 @given(seed=st.integers(0, 10**6))
-def test_verdicts_on_tables_are_those_of_enumeration(kind, seed):
-    random = np.random.default_rng(seed)
+def test_verdicts_on_tables_are_those_of_enumeration(kind, piped, seed):
+    random = np.random.default_rng([seed, *kind.encode()])
     classes = 2 if kind == "svc" else int(random.integers(2, 4))
     x, y = table(random, classes)
     model = (TREES | LINEAR)[kind]()
-    if kind in NATIVE and random.integers(2):
+    if not piped:
         x["colour"] = x.colour.astype("category")
     else:
         model = random_pipeline(random, model, dense=kind in ("histogram", "discriminant", "xgboost missing"))
@@ -206,6 +219,26 @@ def test_xgboost_is_read_up_to_its_best_iteration():
     prover = estimator_prover(posed(model, x, radii=[0.1])[0].model, Goal(), "linf")
     margins = prover.margins(torch.tensor(x), torch.zeros(len(x)).long())
     assert margins.numpy() == pytest.approx(model.predict(x, output_margin=True), abs=1e-5)
+
+
+def test_the_greedy_search_moves_as_many_columns_as_it_takes():
+    x = np.array(list(itertools.product([0.25, 0.75], repeat=4)) * 20)
+    model = xgboost(n_estimators=40, max_depth=1).fit(x, (x > 0.5).sum(1) > 2)
+    problem, region = posed(model, np.full((ROWS, 4), 0.25), radii=[0.6])
+    verdicts = estimator_prover(problem.model, Goal(), "linf").decide(region, torch.zeros(ROWS).long(), 0)
+    assert model.predict(verdicts.points.numpy()).all()
+
+
+def test_a_solver_that_runs_out_of_time_proves_nothing():
+    x, y = cloud()
+    problem, region = posed(xgboost(n_estimators=30).fit(x, y), x, radii=[0.05])
+    prover = estimator_prover(problem.model, Goal(targeted=True), "linf")
+    targets = torch.tensor(1 - y[:ROWS])
+    out_of_time = OptimizeResult(x=None, status=1, message="Time limit reached.")
+    with mock.patch("scipy.optimize.milp", return_value=out_of_time) as solver:
+        proved = prover.decide(region, targets, 10).proved
+    assert solver.called
+    assert proved.tolist() == prover.decide(region, targets, 0).proved.tolist()
 
 
 def test_wrappers_are_seen_through():

@@ -7,18 +7,27 @@ import numpy as np
 from jostle.proofs.estimators.inputs import Array
 
 
-def first_true(test: Callable[[Array], Array], count: int, limit: float, guesses: Sequence[Array] = ()) -> Array:
-    """For `count` tests at once, between -limit and limit. Infinite where a test does not turn there."""
-    ends = np.full(count, limit)
-    always, never = test(-ends), ~test(ends)
-    below, above = _rank(-ends), _rank(ends)
+def first_true(
+    test: Callable[[Array], Array], count: int, limit: float, guesses: Sequence[Array] = (), parts: int = 2
+) -> Array:
+    """For `count` tests at once, between -limit and limit. Infinite where a test does not turn there.
+
+    `test` gets rows of `count` trials. Each call cuts what is left into `parts`, for tests that are dear to call.
+    """
+    ends = np.outer([-limit, limit], np.ones(count))
+    at_ends = test(ends)
+    always, never = at_ends[0], ~at_ends[1]
+    below, above = _rank(ends)
     below = np.where(always | never, above - 1, below)
-    trials = [_rank(guess.clip(-limit, limit)) - back for guess in guesses for back in (0, 1)]
+    guessed = [_rank(guess.clip(-limit, limit)) - back for guess in guesses for back in (0, 1)]
     while (below + 1 < above).any():
-        middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        trial = trials.pop().clip(below, above) if trials else middle
-        holds = test(_unrank(trial))
-        below, above = np.where(holds, below, trial), np.where(holds, trial, above)
+        stride = np.maximum(1, above // parts - below // parts)  # their difference itself could overflow
+        steps = np.arange(1, parts)[:, None]
+        spread = below + steps // 2 * stride + (steps + 1) // 2 * stride
+        trials, guessed = np.array(guessed or spread).clip(below + 1, np.maximum(below + 1, above - 1)), []
+        holds = test(_unrank(trials))
+        below = np.where(holds | (trials == above), below, trials).max(0)
+        above = np.where(holds, trials, above).min(0)
     return np.where(always, -np.inf, np.where(never, np.inf, _unrank(above)))
 
 

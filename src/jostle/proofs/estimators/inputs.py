@@ -58,8 +58,8 @@ def _of_table(model: TableModel) -> Inputs:
         estimator=model.inner.fitted,
         prepared=lambda matrix: model.inner.prepared(model.prepared(matrix)),
         positions=model.positions,
-        categories=np.array([len(column.categories or ()) for column in columns]),
-        single_precision=any(column.dtype == "float32" for column in columns),
+        categories=np.array([0 if column.categories is None else max(1, len(column.categories)) for column in columns]),
+        single_precision=False,
         codec=model.codec,
     )
 

@@ -110,7 +110,7 @@ class LinearProver:
 
 
 def _within_ball(corner: Array, slopes: Array, radius: Array) -> Array:
-    """The best offset in a ball and a box: along the slopes, each value stopping at the box. It errs on the long side."""
+    """The best offset in a ball and a box, erring on the long side: along the slopes, until each meets the box."""
     pull = np.abs(slopes) * radius
     limit = np.abs(corner) / np.where(radius > 0, radius, np.inf)
     budget, stopped = (1 + _LENGTH_ROUNDING) ** 2, np.zeros(pull.shape, bool)

@@ -13,6 +13,8 @@ from jostle.proofs.estimators.features import Features
 from jostle.proofs.estimators.inputs import LARGEST, Array
 from jostle.proofs.estimators.ragged import spans
 
+_PROBE_VALUES = 2**17  # as many as take about the time of one call to a pipeline
+
 
 class Partition:
     def __init__(self, ensemble: Ensemble, features: Features) -> None:
@@ -96,11 +98,13 @@ class Partition:
         for column in np.unique(columns):
             rows[columns == column] = np.arange((columns == column).sum())
 
-        def reaches(trials: Array) -> Array:
-            probes = np.zeros((rows.max() + 1, len(self.inputs.categories)))
-            probes[rows, columns] = trials
-            # A stand-in for empty cells is no value of its column. Its neighbour answers for it.
-            probes = np.where(self.inputs.empty(probes), np.nextafter(probes, np.inf), probes)
-            return np.asarray(self.values(probes)[rows, features] >= bounds)
+        height, width = rows.max() + 1, len(self.inputs.categories)
 
-        return first_true(reaches, len(pairs), LARGEST, guesses=[bounds, np.ceil(bounds)])[position]
+        def reaches(trials: Array) -> Array:
+            probes = np.zeros((len(trials) * height, width))
+            places = rows + height * np.arange(len(trials))[:, None]
+            probes[places, columns] = trials
+            return np.asarray(self.values(probes)[places, features] >= bounds)
+
+        parts = int(np.clip(_PROBE_VALUES // (height * max(width, len(self._sources))), 2, 256))
+        return first_true(reaches, len(pairs), LARGEST, guesses=[bounds, np.ceil(bounds)], parts=parts)[position]

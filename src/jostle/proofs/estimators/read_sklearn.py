@@ -51,6 +51,8 @@ def _read_tree(model: Any, sample: Any, probability: float | None) -> Ensemble:
     """Each leaf holds its decision, which leaves no ties and nothing to round."""
     shares = _shares(model.tree_)
     decisions = shares.argmax(1) if probability is None else (shares[:, 1] > probability).astype(int)
+    if probability is not None and (decisions != (as_single(shares[:, 1]) > float(np.float32(probability)))).any():
+        raise NoProof("a leaf's probability is within rounding of the threshold")
     classes = shares.shape[1]
     tree = _tree(model.tree_, np.eye(classes)[decisions])
     return Ensemble(trees=[tree], base=np.zeros(classes), is_left=_is_left, numbers=as_numbers, slack=0.0)

@@ -30,7 +30,7 @@ class TreeProver:
         self._partition, self._aim, self._base = Partition(ensemble, features), aim, ensemble.base
         self._nodes = nodes = self._partition.nodes
         self._slack = ensemble.slack
-        # A tie counts as a small win or loss. A leaf that may round gets a bonus, which outweighs that and the rounding.
+        # A tie counts as a small win or loss. A leaf that may round gets a bonus that outweighs both.
         tie = 2 * (ensemble.slack + TOLERANCE)
         self._tie = tie if ensemble.exact and tie < _QUANTUM / 2 else 0.0
         self._bonus = 2 * self._tie * (nodes.values % _QUANTUM != 0).any(1)
@@ -66,9 +66,11 @@ class TreeProver:
         needed = least - self._leads(np.tile(self._base, (len(labels), 1)), labels)
         return np.where(classes == labels[:, None], self._aim.sign * np.inf, needed)
 
+    def _margins(self, scores: Array, labels: Array) -> Array:
+        return self._aim.margin(torch.from_numpy(scores), torch.from_numpy(labels)).numpy()
+
     def _is_won(self, scores: Array, labels: Array) -> Array:
-        margins = self._aim.margin(torch.from_numpy(scores), torch.from_numpy(labels)).numpy()
-        return margins > (0 if self._tie else self._slack)
+        return self._margins(scores, labels) > (0 if self._tie else self._slack)
 
     def _decide(self, region: Region, labels: Array, seconds: float) -> tuple[Array, Array]:
         clean = as_matrix(region.clean)
@@ -111,7 +113,7 @@ class TreeProver:
             rows = np.flatnonzero(searched)
             found = choices.value[options].reshape(points.shape)[rows]
             scores = self._scores(found)
-            margins = self._aim.margin(torch.from_numpy(scores), torch.from_numpy(labels[rows])).numpy()
+            margins = self._margins(scores, labels[rows])
             better = margins > highest[rows]
             points[rows[better]], highest[rows[better]] = found[better], margins[better]
             won[rows] = self._is_won(scores, labels[rows])
