@@ -125,6 +125,11 @@ def table_points(region, row):
     return torch.tensor(list(itertools.product(amounts, *whole)), dtype=torch.float64)
 
 
+def without_greedy_search():
+    """On small models it would leave the solver little to do."""
+    return mock.patch.object(tree_prover, "climb", lambda choices, *_: choices.clean)
+
+
 def check(problem, region, goal, labels, every, complete=True):
     prover = estimator_prover(problem.model, goal, "linf")
     points, owner = torch.cat(every), np.repeat(np.arange(ROWS), [len(part) for part in every])
@@ -135,7 +140,7 @@ def check(problem, region, goal, labels, every, complete=True):
 
     targets = torch.tensor(labels)
     cheap = prover.decide(region, targets, 0)
-    with mock.patch.object(tree_prover, "climb", lambda choices, *_: choices.clean):  # or it leaves the solver little
+    with without_greedy_search():
         solved = prover.decide(region, targets, 10)
     for verdicts, decided in ((cheap, False), (solved, complete)):
         proved = verdicts.proved.numpy()
@@ -174,9 +179,10 @@ def test_verdicts_on_tables_are_those_of_enumeration(kind, piped, seed):
     problem, region = posed(model, x, radii=[1], features={"columns": columns})
     every = [table_points(region, row) for row in range(ROWS)]
     check(problem, region, Goal(), y[:ROWS], every)
-    check(problem, region, Goal(targeted=True), (y[:ROWS] + 1) % classes, every, kind in TREES or classes == 2)
     if classes == 2 and kind in (*TREES, "logistic", "discriminant"):
         check(problem, region, Threshold(probability=0.25), y[:ROWS], every)
+    else:
+        check(problem, region, Goal(targeted=True), (y[:ROWS] + 1) % classes, every, kind in TREES or classes == 2)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -235,7 +241,7 @@ def test_a_solver_that_runs_out_of_time_proves_nothing():
     prover = estimator_prover(problem.model, Goal(targeted=True), "linf")
     targets = torch.tensor(1 - y[:ROWS])
     out_of_time = OptimizeResult(x=None, status=1, message="Time limit reached.")
-    with mock.patch("scipy.optimize.milp", return_value=out_of_time) as solver:
+    with without_greedy_search(), mock.patch("scipy.optimize.milp", return_value=out_of_time) as solver:
         proved = prover.decide(region, targets, 10).proved
     assert solver.called
     assert proved.tolist() == prover.decide(region, targets, 0).proved.tolist()

@@ -88,7 +88,7 @@ class TreeProver:
         if possible.any():
             choices = Choices(self._partition, reach, region)
             points, won = self._search(choices, reach, gains, room, possible, labels)
-            for row in np.flatnonzero(possible & ~won) if seconds > 0 else ():
+            for row in np.flatnonzero(possible & ~won).tolist() if seconds > 0 else ():
                 possible[row], point = self._solve(choices, reach, gains, needed, room, row, labels, seconds)
                 points[row] = points[row] if point is None else point
         points[~possible] = np.nan
