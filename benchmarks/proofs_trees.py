@@ -36,10 +36,6 @@ def phishing():
 def peer_verdicts(model, x, y, features, share):
     """1 for robust, 0 for not, and -1 for undecided."""
     trees = veritas.get_addtree(model, silent=True)
-    if trees.num_leaf_values() == 2:
-        trees = trees.contrast_classes(1, 0)
-    elif isinstance(model, RandomForestClassifier):
-        trees.set_base_score(0, trees.get_base_score(0) - len(trees) / 2)
     against = [trees, trees.negate_leaf_values()]
     lowest, highest = np.array([features["columns"][name]["bounds"] for name in x]).T
     radius = share * (highest - lowest)
@@ -52,6 +48,7 @@ def peer_verdicts(model, x, y, features, share):
         config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
         config.ignore_state_when_worse_than = 0.0
         config.stop_when_num_solutions_exceeds = 1
+        config.focal_eps, config.max_focal_size = 0.2, 1000  # as in its own robustness search
         search = config.get_search(against[label], box)
         reason, deadline = veritas.StopReason.NONE, time.perf_counter() + PEER_SECONDS
         while reason == veritas.StopReason.NONE and not search.num_solutions() and time.perf_counter() < deadline:
