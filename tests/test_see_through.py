@@ -110,7 +110,7 @@ def test_a_quantised_module(digits, plain, static):
 
 
 def test_a_member_that_torch_never_sees(digits):
-    net, x, y = digits
+    net, x, _ = digits
     weights = [layer.weight.numpy() for layer in (net[1], net[3])]
 
     def model(batch):

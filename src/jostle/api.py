@@ -134,6 +134,7 @@ def evaluate(
     budget: int | None = None,
     attacks: Sequence[Any] = (),
     candidates: Any = None,
+    prove: bool | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -161,6 +162,8 @@ def evaluate(
         budget: The most model rows for one input, over all radii. By default it follows the effort.
         attacks: Further attacks to run on the survivors, each as for `method=`.
         candidates: Points that another tool found, one for each input; or a list of such sets.
+        prove: True, or the seconds for each input, to prove what the attacks leave. Trees and linear models are
+            proved unless it is False.
         out: A folder for the reports and the examples. The same call goes on from where a run there stopped.
         name: What the report calls the model.
         ray: The address of a Ray cluster to spread the work over, or True if Ray is already connected.
@@ -194,7 +197,7 @@ def evaluate(
     with own_autograd():
         problem = build_problem(model, x, y, options)
         plan = plan_evaluation(
-            problem, effort=effort, budget=budget, seed=whole_number("seed", seed, 0), attacks=methods
+            problem, effort=effort, budget=budget, seed=whole_number("seed", seed, 0), attacks=methods, prove=prove
         )
         refuse_ambiguous_list(eps, problem.source.read(0, 1).shape)
         return run_evaluation(

@@ -53,6 +53,11 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", metavar="DIR", help="write the reports and examples here; resumes a run that stopped")
     command.add_argument("--min-robust-accuracy", type=_fraction, metavar="SHARE", help="exit with 1 below this")
 
+    add = command.add_argument_group("proofs").add_argument
+    add("--prove", nargs="?", const=True, type=float, metavar="SECONDS", help="prove a network too (default: 10 each)")
+    add("--no-prove", dest="prove", action="store_const", const=False, help="not even trees and linear models")
+    add("--min-proved-accuracy", type=_fraction, metavar="SHARE", help="exit with 1 if less is proved; implies --prove")
+
     add = command.add_argument_group("the threat").add_argument
     add("--eps", type=_radii, help="the radius, such as 8/255, or several: 2/255,4/255. For tables also 10%%")
     add("--norm", default="linf", type=str.lower, choices=("linf", "l2"))
@@ -89,7 +94,7 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    statuses = "exit status: 0 done, 1 below --min-robust-accuracy or not confirmed, 2 bad input, 3 inconclusive"
+    statuses = "exit status: 0 done, 1 below a gate or not confirmed, 2 bad input, 3 inconclusive"
     top = argparse.ArgumentParser(prog="jostle", description=jostle.__doc__, epilog=statuses)
     top.add_argument("--version", action="version", version=f"jostle {jostle.__version__}")
     commands = top.add_subparsers(dest="command", required=True)

@@ -48,14 +48,35 @@ def evaluate(options: Namespace) -> int:
     model, served = _model(options), is_address(options.model)
     keywords = {name: getattr(options, name) for name in _PASSED_ON}
     keywords |= {"radii": options.eps, "class_names": _class_names(options.classes), "name": _short_name(options.model)}
-    keywords |= {"output_name": _output_name(options, model), "attacks": _attacks(options.attacks)}
+    keywords |= {
+        "output_name": _output_name(options, model),
+        "attacks": _attacks(options.attacks),
+        "prove": _prove(options),
+    }
     with _progress_bar(served, options.verbose) as progress:
         report = jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
-    status, gate = _show(report, options.out), options.min_robust_accuracy
-    if status == DONE and gate is not None:
-        print(text.gate(report, gate))
-        return {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}[report.gate(gate)]
-    return status
+    status = _show(report, options.out)
+    return _gates(report, options) if status == DONE else status
+
+
+def _prove(options: Namespace) -> bool | float | None:
+    prove: bool | float | None = options.prove
+    if options.min_proved_accuracy is None:
+        return prove
+    if prove is False:
+        raise InputError("--min-proved-accuracy needs proofs. Leave out --no-prove.")
+    return True if prove is None else prove
+
+
+def _gates(report: jostle.Report, options: Namespace) -> int:
+    outcomes = set()
+    if (least := options.min_robust_accuracy) is not None:
+        print(text.gate(report, least))
+        outcomes.add(report.gate(least))
+    if (least := options.min_proved_accuracy) is not None:
+        print(text.proof_gate(report, least))
+        outcomes.add(report.proof_gate(least))
+    return BELOW_GATE if "failed" in outcomes else INCONCLUSIVE if "inconclusive" in outcomes else DONE
 
 
 def verify(options: Namespace) -> int:

@@ -138,6 +138,11 @@ class Outcomes:
         self.found_after[rows] = self.queries[rows]
         self.distance[rows] = distance
 
+    def mark_proved(self, rows: Tensor, radius: int) -> None:
+        """One that is also broken stays so, and the checks then report the contradiction."""
+        self.proved_radii[rows] = radius + 1
+        self.status[rows[self.status[rows] == Status.OPEN]] = Status.PROVED
+
     def keep(self, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:
         self.best[rows] = points.to(self.best.dtype)
         self.margin[rows] = margins.to(self.margin.dtype)

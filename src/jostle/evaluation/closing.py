@@ -27,3 +27,6 @@ def close(context: ShardContext) -> None:
     moved = (outcomes.best != context.x).reshape(len(outcomes), -1).any(1)
     measured.moved = int((moved | (outcomes.answer != outcomes.clean_scores.argmax(1))).sum())
     measured.survivors = len(context.survivors)
+    proved = outcomes.proved_radii > context.radius
+    measured.proved = int(proved.sum())
+    measured.proved_and_broken = context.indices((proved & outcomes.fooled).nonzero()[:, 0])

@@ -7,7 +7,8 @@ CANDIDATES: Final = "candidates"
 GRADIENT: Final = "gradient"
 BPDA: Final = "through"
 SURROGATE: Final = "surrogate"
+PROVER: Final = "prover"
 SCORES: Final = "scores"
 LABELS: Final = "labels"
 
-IN_ORDER: Final = (PGD, CANDIDATES, GRADIENT, BPDA, SURROGATE, SCORES, LABELS)
+IN_ORDER: Final = (PGD, CANDIDATES, GRADIENT, BPDA, SURROGATE, PROVER, SCORES, LABELS)

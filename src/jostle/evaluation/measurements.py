@@ -86,6 +86,11 @@ class Measurements:
     score_halfway: int = _largest()  # an input's queries when half of that is spent
     late_wins: set[int] = _inputs()  # in the last half of a search
 
+    # The proofs
+    prover_ran: bool = _anywhere()
+    no_proof: str = _first_said()  # why
+    undecided_by_prover: int = _total()
+
     # Every attack
     wins: dict[str, set[int]] = _sets_by_name()  # by finder, with an entry for each that ran
     candidates_offered: set[int] = _inputs()
@@ -95,6 +100,8 @@ class Measurements:
     unusable_replies: PerInput = _per_input()  # of inputs that were not broken
     moved: int = _total()  # inputs whose best point or answer is not the clean one
     survivors: int = _total()
+    proved: int = _total()
+    proved_and_broken: set[int] = _inputs()
     within_reach: PerInput = _per_input()  # the accuracy of survivors that gradients might have broken
     final_draws: int = _largest()
 

@@ -25,6 +25,7 @@ _CURVE_POINTS = 60
 
 class _SinceFormat2(TypedDict, total=False):
     estimated_floor: float
+    proved_accuracy: float | None
 
 
 class RadiusFigures(_SinceFormat2):
@@ -60,6 +61,8 @@ class Figures:
     queries: Any
     errors: Any
     estimated_floor: float | None = None
+    proved_accuracy: float | None = None
+    proved: Any = field(default_factory=list)  # as `robust`
     clean_rejected: float | None = None
     left_out: list[int] = field(default_factory=list)
 
@@ -88,14 +91,18 @@ def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Fig
     right, abstained = each.column("clean_right").double(), each.column("clean_abstained").double()
     pooled = [pool(s.radii[radius].measurements for s in begun if radius < len(s.radii)) for radius in each.radii]
     findings = run_checks([_facts(each, begun, plan, known, pooled[radius], radius) for radius in each.radii])
+    void = any(finding.cause in ("broken_proof", "model_changed") for finding in findings)
+    proofs_stand = [measured.prover_ran and not measured.no_proof and not void for measured in pooled]
+    proved = (each.column("proved_radii")[:, None] > torch.tensor(each.radii)) & (accuracy == 1)
     by_radius = [
         RadiusFigures(
             eps=eps,
             robust_accuracy=total / count,
             interval=wilson_interval(total, count),
             estimated_floor=max(0.0, total - sum(measured.within_reach.values())) / count,
+            proved_accuracy=int(proved[:, radius].sum()) / count if proofs_stand[radius] else None,
         )
-        for eps, total, measured in zip(known.radii, accuracy.sum(0).tolist(), pooled)
+        for radius, (eps, total, measured) in enumerate(zip(known.radii, accuracy.sum(0).tolist(), pooled))
     ]
     robust_accuracy, unbroken = by_radius[-1]["robust_accuracy"], (right + abstained)[counted]
     queries = each.column("queries") + each.column("checks")
@@ -109,6 +116,8 @@ def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Fig
         robust_accuracy=robust_accuracy,
         interval=by_radius[-1]["interval"],
         estimated_floor=by_radius[-1]["estimated_floor"],
+        proved_accuracy=by_radius[-1]["proved_accuracy"],
+        proved=(proved[:, -1] & proofs_stand[-1]).tolist(),
         findings=findings,
         by_radius=by_radius,
         by_class=_by_class(each.members() & counted[:, None], right, accuracy[:, -1], known.class_names),

@@ -43,5 +43,6 @@ class Plan:
     stages: tuple[Stage, ...]
     random_rule: RandomRule
     reserve: int = 0  # of the budget, for checks on the model and on written files
+    prove: bool | float | None = None  # as the user gave it
     schedule: Schedule = EFFORTS["standard"]
     thresholds: Thresholds = field(default_factory=Thresholds)

@@ -9,11 +9,12 @@ from jostle.evaluation.candidates import try_candidates
 from jostle.evaluation.closing import close
 from jostle.evaluation.context import RunAttack, ShardContext
 from jostle.evaluation.plan import Reason, Stage
+from jostle.evaluation.proving import Proving, proof_stages
 from jostle.evaluation.schedule import RestartRound, Schedule
 from jostle.evaluation.shard import Need
 
 
-def evaluation_stages(schedule: Schedule, attacks: Sequence[Method]) -> tuple[Stage, ...]:
+def evaluation_stages(schedule: Schedule, attacks: Sequence[Method], proving: Proving | None) -> tuple[Stage, ...]:
     """Each takes the survivors of the last, and is decided on after the last has run."""
     return (
         Stage("boundary probe", score_probes.boundary, needs_survivors=False),
@@ -26,6 +27,7 @@ def evaluation_stages(schedule: Schedule, attacks: Sequence[Method]) -> tuple[St
         Stage("inner scores", borrowed.through_the_members, _members_differ),
         Stage("surrogate", borrowed.by_surrogates, _has_surrogates),
         *_users_stages(attacks),
+        *(proof_stages(proving) if proving else ()),
         Stage("scores audit", black_box.audit_scores, _scores_need_an_audit),
         *(
             Stage(f"scores {number}", partial(black_box.search_scores, number=number), _scores_are_needed)

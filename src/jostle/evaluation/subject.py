@@ -10,11 +10,13 @@ from jostle.models.gradients.source import Gradients, GradientSource, NoGradient
 from jostle.models.gradients.surrogates import Surrogates
 from jostle.models.gradients.twin import ThroughTwin, twin_of
 from jostle.models.oracle import Oracle
+from jostle.proofs.claims import Prover
 
 
 class Subject:
     def __init__(self, oracle: Oracle, surrogates: Surrogates, example: Tensor) -> None:
         self.oracle, self.surrogates, self._example = oracle, surrogates, example[:1]
+        self.prover: Prover | None = None  # once it has been read
 
     @cached_property
     def inside(self) -> Oracle | str:

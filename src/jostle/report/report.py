@@ -33,6 +33,7 @@ class Settings(TypedDict, total=False):
     surrogates: list[str]
     versions: dict[str, str]
     attacks: list[str]
+    prove: bool | float
     goal: str
     output: str
 
@@ -88,6 +89,8 @@ class Report(Contents):
         interval: Its 95% Wilson interval, which covers the choice of inputs and not the weakness of attacks.
         estimated_floor: Where the figure rests on calls alone, an estimate of how low gradients might have brought
             it. Where gradients hold up, it is the figure. None in a report of format 1.
+        proved_accuracy: A lower bound on the truth: the share that is proved robust. None if no prover could run.
+        proved: For each input, whether it is.
         findings: What the checks noticed, gravest first.
         robust, queries, errors: For each input: whether it outlasted every attack, the model rows spent on it, and
             how many of those were answered with NaN or infinity.
@@ -119,6 +122,12 @@ class Report(Contents):
         if self.robust_accuracy < least:
             return "failed"
         return "inconclusive" if self.estimated_floor is not None and self.estimated_floor < least else "passed"
+
+    def proof_gate(self, min_proved_accuracy: float) -> str:
+        """As `gate`, for the share that is proved. It is "inconclusive" if no prover could run."""
+        if self.verdict == "inconclusive" or self.proved_accuracy is None:
+            return "inconclusive"
+        return "failed" if self.proved_accuracy < min_proved_accuracy - 1e-12 else "passed"
 
     def passes(self, min_robust_accuracy: float) -> bool:
         return self.gate(min_robust_accuracy) == "passed"

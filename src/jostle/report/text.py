@@ -21,12 +21,15 @@ ATTACKS = {
     "gradient": "Gradient runs toward each rival class",
     "through": "Gradients passed through the defence",
     "surrogate": "Gradients of the surrogate",
+    "prover": "Points from the prover",
     "scores": "Search by scores, without gradients",
     "labels": "Search by labels alone",
 }
 
 
 def verdict(report: Any) -> str:
+    if report.verdict != "inconclusive" and report.proved_accuracy == report.robust_accuracy:
+        return "The figure is exact: each input is broken or proved robust."
     if report.verdict == "inconclusive" or not any(finding.cause == "calls_alone" for finding in report.findings):
         return VERDICTS[report.verdict]
     opening = "No check failed, but" if report.verdict == "consistent" else "The model hides from some attacks, and"
@@ -37,6 +40,24 @@ def estimated_range(entry: Any) -> str:
     """For one radius, if it is more than a point."""
     floor, figure = entry.get("estimated_floor", 1), entry["robust_accuracy"]
     return f"{floor:.1%} to {figure:.1%}: how low gradients might have brought it" if floor < figure else ""
+
+
+def both_bounds(entry: Any) -> str:
+    """For one radius, if a prover ran."""
+    proved, figure = entry.get("proved_accuracy"), entry["robust_accuracy"]
+    if proved is None:
+        return ""
+    return (
+        f"{proved:.1%}, so the figure is exact"
+        if proved == figure
+        else f"at least {proved:.1%} proved, at most {figure:.1%}"
+    )
+
+
+def proof_gate(report: Any, least: float) -> str:
+    asked = f"Gate on proofs: {report.proof_gate(least)}. At least {least:.1%} proved was asked for."
+    may_be_there = report.proved_accuracy is not None and report.proved_accuracy < least <= report.robust_accuracy
+    return asked + " More seconds for --prove may reach it." * may_be_there
 
 
 def gate(report: Any, least: float) -> str:
@@ -57,6 +78,8 @@ def rows(report: Any) -> list[tuple[str, str]]:
     for name, entry in zip(names, report.by_radius):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(entry["robust_accuracy"], *entry["interval"])
         table.append((f"Robust accuracy{f' at {name}' * (len(names) > 1)}", figure))
+        if bounds := both_bounds(entry):
+            table.append(("  Proved", bounds))
         if estimate := estimated_range(entry):
             table.append(("  Estimated range", estimate))
     if report.pgd_accuracy is not None:

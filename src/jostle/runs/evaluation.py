@@ -1,5 +1,7 @@
 """An evaluation from start to finish: plan it, resume or begin it, drive it, and report."""
 
+import math
+import numbers
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,6 +15,7 @@ from jostle.errors import InputError, ModelError
 from jostle.evaluation import finders
 from jostle.evaluation.clean_pass import clean_pass
 from jostle.evaluation.plan import Plan
+from jostle.evaluation.proving import SECONDS, Proving
 from jostle.evaluation.schedule import EFFORTS
 from jostle.evaluation.stages import evaluation_stages
 from jostle.evaluation.steadiness import ModelChanged, reserve
@@ -31,7 +34,9 @@ from jostle.runs.worker import Worker
 from jostle.sizes import shard_starts
 
 
-def plan_evaluation(problem: Problem, *, effort: str, budget: int | None, seed: int, attacks: Sequence[Method]) -> Plan:
+def plan_evaluation(
+    problem: Problem, *, effort: str, budget: int | None, seed: int, attacks: Sequence[Method], prove: Any = None
+) -> Plan:
     threats, schedule = problem.threats, EFFORTS[effort]
     if not problem.source.count:
         raise InputError("x holds no inputs, so there is no accuracy to measure.")
@@ -50,11 +55,22 @@ def plan_evaluation(problem: Problem, *, effort: str, budget: int | None, seed: 
         budget=budget,
         seed=seed,
         opening=clean_pass,
-        stages=evaluation_stages(schedule, attacks),
+        stages=evaluation_stages(schedule, attacks, _proving(prove)),
         random_rule=EVALUATION,
         reserve=reserve(budget),
+        prove=prove if prove is None or isinstance(prove, bool) else float(prove),
         schedule=schedule,
     )
+
+
+def _proving(prove: Any) -> Proving | None:
+    if prove is None:
+        return Proving()
+    if isinstance(prove, bool):
+        return Proving(asked=True, seconds=SECONDS) if prove else None
+    if not isinstance(prove, numbers.Real) or not 0 < float(prove) < math.inf:
+        raise InputError(f"prove must be True, False, or the seconds to spend on each input, not {prove!r}.")
+    return Proving(asked=True, seconds=float(prove))
 
 
 def run_evaluation(

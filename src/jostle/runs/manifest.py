@@ -47,6 +47,8 @@ def describe(
     settings = _settings(problem, plan, effort, surrogates, name)
     if attacks:
         settings["attacks"] = [repr(method) for method in attacks]
+    if plan.prove is not None:
+        settings["prove"] = plan.prove
     if goal := plan.goal.describe():
         settings["goal"] = goal
     return RunSpec(
@@ -87,6 +89,7 @@ def differences(earlier: RunSpec, now: RunSpec) -> list[str]:
             "the effort": settings["effort"],
             "the budget": settings["budget"],
             "the seed": settings["seed"],
+            "the proofs asked for": repr(settings.get("prove")),
         }
 
     before = decisive(earlier)

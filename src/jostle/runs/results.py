@@ -133,6 +133,7 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
         return frame.set_axis(given.index) if hasattr(given, "iloc") else frame
 
     per_input = {name: in_kind(torch.tensor(getattr(contents, name))) for name in ("robust", "queries", "errors")}
+    per_input["proved"] = in_kind(torch.tensor(contents.proved or [False] * len(contents.robust)))
     return Report(**vars(contents) | per_input, _adversarial=adversarial, _gallery=lambda: _gallery(store, spec))
 
 

@@ -1,10 +1,11 @@
 """Each check is a function from the facts to a finding, or to nothing. None makes a query of its own."""
 
-from jostle.evaluation.checks import masking, remarks, soundness
+from jostle.evaluation.checks import masking, proofs, remarks, soundness
 from jostle.evaluation.findings import Facts, Finding
 
 CHECKS = (
     soundness.model_changed,
+    proofs.broken_proof,
     soundness.wrong_preprocessing,
     soundness.unfinished,
     soundness.non_finite,
@@ -21,6 +22,7 @@ CHECKS = (
     masking.misleading_gradient,
     masking.partial_gradient,
     remarks.calls_alone,
+    proofs.no_proof,
     remarks.own_decision,
     remarks.rejected_inputs,
     remarks.candidates_outside,

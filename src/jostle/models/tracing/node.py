@@ -29,6 +29,7 @@ class Node:
     kwargs: dict[str, Any] = field(default_factory=dict)
     in_place: bool = False
     shape: torch.Size = field(default_factory=torch.Size)
+    dtype: torch.dtype = torch.float32
     discrete: bool = False  # it holds whole numbers or booleans, which follow from a comparison
     value: Tensor | None = None  # kept where it cannot be computed again, and for rows that may be class scores
     slope: float = 1.0  # of a link

@@ -48,7 +48,7 @@ class Tape(TorchFunctionMode):
         super().__init__()
         self.nodes: list[Node] = []
         self.cuts: list[str] = []  # the operations through which values left the record, or went unseen
-        self._rows, self._batch = len(batch), batch
+        self._rows, self._batch, self.device = len(batch), batch, batch.device
         self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
         self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
         self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
@@ -161,7 +161,7 @@ class Tape(TorchFunctionMode):
         return mapped(linked, tree)
 
     def _bind(self, tensor: Tensor, node: Node) -> Node:
-        node.shape, node.discrete = tensor.shape, not _holds_fractions(tensor)
+        node.shape, node.dtype, node.discrete = tensor.shape, tensor.dtype, not _holds_fractions(tensor)
         if node.value is None and tensor.ndim == 2 and tensor.is_floating_point():
             node.value = tensor.detach()
         self.nodes.append(node)

@@ -44,8 +44,12 @@ def as_matrix(points: Tensor) -> Array:
     return points.detach().flatten(1).cpu().double().numpy()
 
 
+def is_estimator(model: Any) -> bool:
+    return type(model) in (TableModel, _InputAdapter) and type(model.inner) is Estimator
+
+
 def inputs_of(model: Any) -> Inputs:
-    if type(model) not in (TableModel, _InputAdapter) or type(model.inner) is not Estimator:
+    if not is_estimator(model):
         raise NoProof("the model is not a scikit-learn, XGBoost or LightGBM classifier")
     if not model.inner.card.classes:
         raise NoProof("a classifier with several outputs is not covered")

@@ -1,0 +1,1 @@
+"""Bound propagation and branching, for networks."""
