@@ -138,9 +138,9 @@ class Outcomes:
         self.found_after[rows] = self.queries[rows]
         self.distance[rows] = distance
 
-    def mark_proved(self, rows: Tensor, radius: int) -> None:
+    def mark_proved(self, rows: Tensor, radius: int, distance: Tensor) -> None:
         """One that is also broken stays so, and the checks then report the contradiction."""
-        self.proved_radii[rows] = radius + 1
+        self.proved_radii[rows], self.safe_distance[rows] = radius + 1, distance
         self.status[rows[self.status[rows] == Status.OPEN]] = Status.PROVED
 
     def keep(self, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:

@@ -19,6 +19,7 @@ from jostle.proofs.estimators import estimator_prover
 from jostle.proofs.estimators.inputs import is_estimator
 from jostle.proofs.networks.prover import TRACED_ROWS, NetworkProver
 from jostle.threats import Region
+from jostle.threats.threat import rows_of
 
 SECONDS = 10.0  # for each input, with prove=True
 _UNASKED_SECONDS = 2.0  # for trees and linear models
@@ -99,8 +100,8 @@ def _compare_at_corners(context: ShardContext, prover: Prover) -> None:
 
 
 def _corners(context: ShardContext, prover: Prover, cohort: Cohort) -> Search:
-    region = cohort.region
     for _ in cohort.steps(_CORNERS):
+        region = cohort.region
         yield from _compared(context, prover, cohort, Candidate(region.clean + region.random_offset(cohort.random)))
 
 
@@ -136,7 +137,7 @@ def _decide(proving: Proving, part: int, context: ShardContext, prover: Prover) 
         offered = ~verdicts.points.reshape(len(rows), -1).isnan().all(1)
         method, points = Method(partial(_given, context, prover)), verdicts.points[offered]
         context.attack(finders.PROVER, method, rows[offered], context.spare, points=points)
-        outcomes.mark_proved(rows[verdicts.proved], context.radius)
+        _mark_proved(context, rows[verdicts.proved])
         measured.undecided_by_prover += int((outcomes.status[rows] == Status.OPEN).sum())
 
 
@@ -151,7 +152,12 @@ def _try_decoys(proving: Proving, context: ShardContext, prover: Prover) -> None
     if len(broken := outcomes.broken) and len(outcomes.rows_with(Status.PROVED)):
         rows = broken[outcomes.margin[broken].argsort()[:_DECOYS]].sort().values
         verdicts = prover.decide(_region(context, rows), outcomes.labels[rows], min(1.0, proving.seconds))
-        outcomes.mark_proved(rows[verdicts.proved], context.radius)
+        _mark_proved(context, rows[verdicts.proved])
+
+
+def _mark_proved(context: ShardContext, rows: Tensor) -> None:
+    eps = rows_of(context.threat.eps, context.outcomes.index[rows], rows.device)
+    context.outcomes.mark_proved(rows, context.radius, eps.flatten(1).amin(1).double())
 
 
 def _region(context: ShardContext, rows: Tensor) -> Region:

@@ -83,7 +83,10 @@ class Tape(TorchFunctionMode):
         if func is _scripted:
             return self._record("TorchScript", args[0], self._with_nodes(args[2:]), {}, args[1], in_place=False)
         if name.endswith("_like") or name.startswith("new_"):
-            return func(*args, **kwargs)
+            fresh = func(*args, **kwargs)
+            if "empty" in name:  # its memory may have held the input before
+                self._known[id(fresh)] = weakref.ref(fresh), None, 0
+            return fresh
         followed = 1 if name in _SHAPED_LIKE else len(args)
         linked = (*self._with_nodes(args[:followed], name), *args[followed:])
         named = self._with_nodes({key: value for key, value in kwargs.items() if key not in ("out", "inplace")}, name)
