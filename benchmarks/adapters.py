@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 from art.attacks.evasion import HopSkipJump
 from art.estimators.classification import BlackBoxClassifier
-from common import case, main, row, table, timed, zoo
+from common import main, row, table, timed
 from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
@@ -18,14 +18,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import mlserver_process
 
 QUERIES, IMMUTABLE = 500, 5
-
-
-def onnx():
-    table("Robust inputs of 100", "Model", "eps", "torch", "ONNX, no gradients", "Its verdict")
-    for name, eps in (("mnist_cnn_a_adv", 0.3), ("cifar10_cnn_a_adv", 2 / 255), ("cifar10_resnet2b", 2 / 255)):
-        model, x, y = case(name, 100)
-        exact, blind = (jostle.evaluate(one, x, y, eps=eps) for one in (model, zoo.ROOT / "models" / f"{name}.onnx"))
-        row(f"`{name}`", f"{eps:.3g}", int(exact.robust.sum()), int(blind.robust.sum()), blind.verdict)
 
 
 def _corner_search(model, x, y, low, high):
@@ -101,4 +93,4 @@ def served():
 
 
 if __name__ == "__main__":
-    main(__doc__, onnx, trees, served)
+    main(__doc__, trees, served)

@@ -9,7 +9,12 @@ from common import main, row, table, timed, zoo
 import jostle
 
 # The percentage of 200 inputs that beta-CROWN proves (Wang et al. 2021).
-PUBLISHED = {"cifar10_cnn_a_adv": 45.5, "cifar10_cnn_a_adv4": 46.5, "cifar10_cnn_a_mix": 42.0, "cifar10_cnn_a_mix4": 51.0}
+PUBLISHED = {
+    "cifar10_cnn_a_adv": 45.5,
+    "cifar10_cnn_a_adv4": 46.5,
+    "cifar10_cnn_a_mix": 42.0,
+    "cifar10_cnn_a_mix4": 51.0,
+}
 HEADINGS = "Model", "Inputs", "Proved", "Unbroken", "Seconds"
 
 

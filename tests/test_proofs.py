@@ -215,7 +215,7 @@ def test_the_gate(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", x=x, y=y)
     (tmp_path / "m.py").write_text(
-        "import torch, test_proofs\nnet = test_proofs.perceptron()[0]\ncurved = torch.nn.Sequential(net, torch.nn.ELU())"
+        "from test_proofs import nn, perceptron\nnet = perceptron()[0]\ncurved = nn.Sequential(net, nn.ELU())"
     )
 
     def status(model, more):
