@@ -10,7 +10,8 @@ from jostle.proofs.networks.relaxation import Cases, Forms, Pass, Relaxation
 
 _BATCH = {"cpu": 96}  # cases that are split at once; on a CPU, their tensors then fit the cache
 _BATCH_ELSEWHERE = 2048
-_STEPS, _RATE = 12, 0.15
+_STEPS, _RATE = 8, 0.1  # these three lines were tuned on the zoo's cifar10_cnn_a_adv
+_LAST_LAYER = 4  # its splits gain more than their scores say
 _MIX = 0.3  # of a ReLU's widest gap, in the score that chooses the next split
 _MOST_VALUES = 2**26  # in the open cases
 _WARM_UP = 0.1  # of the time, before its pace is judged
@@ -90,6 +91,7 @@ class Search:
         splittable = (cases.splits == 0) & (intercept > 0)
         gap = torch.addcmul(intercept, chord, activations) - activations.relu()
         scores = (-found.coefficients).clamp(min=0) * (gap.clamp(min=0) + _MIX * intercept)
+        scores[self._rough.blocks[-1].span] *= _LAST_LAYER
         scores = torch.where(splittable, scores + 1e-4 * found.coefficients.abs() * intercept, -1)
         best, choices = scores.max(0)
         coefficient, slope = (part.gather(0, choices[None])[0] for part in (found.coefficients, found.slopes))
