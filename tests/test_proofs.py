@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from helpers import Around, causes, sealed
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import jostle
@@ -117,10 +118,14 @@ def test_every_covered_layer(form, tmp_path):
     assert report.verdict == "consistent" and 0.2 < report.proved_accuracy <= report.robust_accuracy < 1
 
 
-def test_one_score_with_a_threshold():
+@pytest.mark.parametrize(
+    "ending",
+    [lambda s: s.sigmoid(), lambda s: s.squeeze(1), lambda s: s.sigmoid().view(-1), lambda s: s[:, 0].sigmoid()],
+)
+def test_one_score_with_a_threshold(ending):
     model, x, _ = perceptron()
-    single = Around(model, lambda net, rows: net(rows)[:, :1].sigmoid())
-    y = (single(x)[:, 0] > 0.3).long()
+    single = Around(model, lambda net, rows: ending(net(rows)[:, :1]))
+    y = (model(x)[:, 0].sigmoid() > 0.3).long()
     report = jostle.evaluate(single, x, y, eps=0.08, threshold=0.3, effort="quick", prove=True)
     assert 0 < report.proved_accuracy == report.robust_accuracy < 1
 
@@ -135,6 +140,11 @@ def test_one_score_with_a_threshold():
         (lambda x: torch.from_numpy(x.detach().numpy()), "out of torch"),
         (lambda x: x + 0.01 * torch.randn_like(x), "at random"),
         (lambda x: x.half().float(), "'half'"),
+        (lambda x: x.clamp(max=torch.tensor([torch.inf, 59])), "only some"),
+        (lambda x: x - x.mean(1, keepdim=True), "spreads"),
+        (lambda x: (x + torch.tensor([0, -torch.inf])).relu(), "'add'"),
+        (lambda x: [x.data.clamp_(max=59), x][1], ".data"),
+        (lambda x: [setattr(x, "data", x.clamp(max=59)), x][1], "(set)"),
     ],
 )
 def test_what_is_not_understood_is_named(change, named):
@@ -181,6 +191,25 @@ def test_estimators_are_exact_unasked():
     assert (report.proved == truth).all() and (report.robust == truth).all() and report.queries.max() < 100
     assert jostle.evaluate(forest, x, y, features=features, prove=False, budget=50).proved_accuracy is None
     assert "KNeighbors" in reason(jostle.evaluate(KNeighborsClassifier().fit(x, y), x, y, features=features, budget=50))
+
+
+def test_inputs_of_one_value():
+    x = np.linspace(0, 1, 21)
+    tree = DecisionTreeClassifier().fit(x[:, None], x > 0.51)
+    assert (jostle.evaluate(tree, x, x > 0.51, eps=0.1).proved == (abs(x - 0.525) > 0.1)).all()
+
+
+def test_a_misreading_at_one_radius_voids_the_others():
+    model, x, y = perceptron()
+    margins = NetworkProver.margins
+
+    def right_nearby(self, points, labels):
+        far = torch.cdist(points, x, p=torch.inf).amin(1) > 0.02
+        return margins(self, points, labels) + far
+
+    with mock.patch.object(NetworkProver, "margins", right_nearby):
+        report = jostle.evaluate(model, x, y, radii=[0.01, 0.1], effort="quick", prove=True)
+    assert report.verdict == "inconclusive" and [entry["proved_accuracy"] for entry in report.by_radius] == [None] * 2
 
 
 def test_proofs_are_stored_and_resume(tmp_path):

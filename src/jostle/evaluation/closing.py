@@ -28,5 +28,5 @@ def close(context: ShardContext) -> None:
     measured.moved = int((moved | (outcomes.answer != outcomes.clean_scores.argmax(1))).sum())
     measured.survivors = len(context.survivors)
     proved = outcomes.proved_radii > context.radius
-    measured.proved = int(proved.sum())
+    measured.proved = int((outcomes.proved_radii > 0).sum())
     measured.proved_and_broken = context.indices((proved & outcomes.fooled).nonzero()[:, 0])

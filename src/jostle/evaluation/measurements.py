@@ -100,7 +100,7 @@ class Measurements:
     unusable_replies: PerInput = _per_input()  # of inputs that were not broken
     moved: int = _total()  # inputs whose best point or answer is not the clean one
     survivors: int = _total()
-    proved: int = _total()
+    proved: int = _total()  # at this radius or a smaller one
     proved_and_broken: set[int] = _inputs()
     within_reach: PerInput = _per_input()  # the accuracy of survivors that gradients might have broken
     final_draws: int = _largest()

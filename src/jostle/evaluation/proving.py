@@ -121,7 +121,7 @@ def _require_agreement(context: ShardContext, prover: Prover, rows: Tensor, read
     noise = tolerance(context.oracle.state, context.outcomes.clean_scores[rows])
     if isinstance(prover, NetworkProver):
         gap = read.clamp(-_VALUES_UP_TO, _VALUES_UP_TO) - real.clamp(-_VALUES_UP_TO, _VALUES_UP_TO)
-        differs = gap.abs() > _VALUES_AGREE + noise
+        differs = ~(gap.abs() <= _VALUES_AGREE + noise)
     else:
         differs = ((read > 0) != (real > 0)) & (read.abs() > _TIE)
     if differs.any():
@@ -157,7 +157,7 @@ def _try_decoys(proving: Proving, context: ShardContext, prover: Prover) -> None
 
 def _mark_proved(context: ShardContext, rows: Tensor) -> None:
     eps = rows_of(context.threat.eps, context.outcomes.index[rows], rows.device)
-    context.outcomes.mark_proved(rows, context.radius, eps.flatten(1).amin(1).double())
+    context.outcomes.mark_proved(rows, context.radius, eps[:, None].flatten(1).amin(1).double())
 
 
 def _region(context: ShardContext, rows: Tensor) -> Region:

@@ -23,6 +23,7 @@ _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _FROM_AUTOGRAD = {"grad", "backward"}
 _EXITS = {
     "numpy",
+    "set",  # as in `values.data = other`
     "array",
     "tolist",
     "item",
@@ -52,6 +53,7 @@ class Tape(TorchFunctionMode):
         self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
         self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
         self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
+        self._aliases: list[tuple[Tensor, int]] = []  # from `.data`, whose writes the original's version misses
         self.input = self._bind(batch, Node(Kind.INPUT))
 
     @contextmanager
@@ -68,6 +70,7 @@ class Tape(TorchFunctionMode):
         with warnings.catch_warnings(), eager, register_module_forward_hook(note), self:
             warnings.filterwarnings("ignore", ".*global hooks")
             yield
+        self.cuts += ["a write through .data" for alias, version in self._aliases if alias._version != version]
 
     def node_of(self, tensor: Tensor) -> Node | None:
         reference, node, version = self._known.get(id(tensor), (None, None, 0))
@@ -150,6 +153,7 @@ class Tape(TorchFunctionMode):
             node.kind, node.value = Kind.STAIRS, result.detach().clone()
             node.slope = 1 / float(node.args[1]) if "div" in plain_name else 1.0
         elif node.name in _SAME_VALUES:
+            self._aliases += [(result, result._version)] * (node.name == "data")
             node = Node(Kind.CALL, "identity", args=node.args[:1])
         self._bind(result, node)
 

@@ -41,7 +41,7 @@ class Inputs:
 
 
 def as_matrix(points: Tensor) -> Array:
-    return points.detach().flatten(1).cpu().double().numpy()
+    return points.detach().reshape(len(points), -1).cpu().double().numpy()
 
 
 def is_estimator(model: Any) -> bool:

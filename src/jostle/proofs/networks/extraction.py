@@ -66,6 +66,8 @@ class Extractor:
         first = alone and node.args[0] is node.parents[0]
         linear = name in ("add", "sub") or (alone if "div" not in name else first and not node.kwargs)
         if name in _ELEMENTWISE and linear:
+            if any(parent.shape != node.shape for parent in node.parents):
+                raise NoProof(f"the operation {name!r} spreads a value over others, which is not covered")
             return self._affine(node, lambda parent: Scale(self._response(node, parent).flatten()))
         if name in _REARRANGING:
             return self._affine(node, lambda parent: self._gather(node, parent))
@@ -109,6 +111,8 @@ class Extractor:
         if name == "leaky_relu":
             leak, rectified = -low / _FAR, self._network.add(Rectifier(source))
             return self._network.add(Affine([(source, Scale(leak)), (rectified, Scale(1 - leak))], 0 * low))
+        if any(limited.any() != limited.all() for limited in (low > -_FAR, high < _FAR)):
+            raise NoProof(f"the operation {name!r} limits only some of its values")
         if (low > -_FAR).all():
             rectified = self._network.add(Rectifier(self._scaled(source, 1.0, -low) if low.any() else source))
             source = self._scaled(rectified, 1.0, low) if low.any() else rectified
@@ -147,11 +151,15 @@ class Extractor:
         known = {
             at: 4 * torch.randn(shape, generator=self._random).double().to(self._device) for at, shape in noise.items()
         }
-        expected = _run(node, {p: known[self._positions[p]].reshape(p.shape) for p in node.parents}).flatten(1)
+        expected = _run(node, {p: known[self._positions[p]].reshape(p.shape) for p in node.parents})
+        expected = expected.reshape(self._rows, -1)
         first_new = max(self._positions.values())
-        given = {first_new: expected} | {at: values.flatten(1) for at, values in known.items()}
+        given = {first_new: expected} | {at: values.reshape(self._rows, -1) for at, values in known.items()}
         found = self._network.values(expected, given) if position > first_new else given[position]
-        if found.shape != expected.shape or (found - expected).abs().max() > _AGREEMENT * (1 + expected.abs().max()):
+        if (
+            found.shape != expected.shape
+            or not (found - expected).abs().max() / (1 + expected.abs().max()) <= _AGREEMENT
+        ):
             raise NoProof(f"this use of the operation {name!r} is not covered")
 
 

@@ -39,7 +39,7 @@ class NetworkProver:
         self._rounding = _ROUNDING if oracle.device.type == "cpu" else _ROUNDING_OFF_THE_CPU
 
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
-        return self._aim.margin(self._network.values(points.double().flatten(1)), labels)
+        return self._aim.margin(self._network.values(points.double().reshape(len(points), -1)), labels)
 
     def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
         proved, points = torch.zeros_like(labels).bool(), torch.full_like(region.clean, torch.nan)
@@ -57,7 +57,7 @@ class NetworkProver:
         level = self._rounding * max(1.0, float(scores.abs().max()))
         unrolling = Unrolling(self._network, centre, scale, order, deadline)
         exact, forms = unrolling.relaxation, unrolling.forms(len(self._network.layers), self._leads(scores, label))
-        forms = forms[exact.bound(forms, exact.unsplit(len(forms))).bounds <= level]
+        forms = forms[~(exact.bound(forms, exact.unsplit(len(forms))).bounds > level)]  # NaN proves nothing
         if not len(forms) or not len(exact):
             worst = exact.worst_inputs(exact.bound(forms, exact.unsplit(len(forms))))
             return Outcome(not len(forms), worst[:, 0] if len(forms) else None)
@@ -67,7 +67,7 @@ class NetworkProver:
         rough.optimise(forms.to(torch.float32), roots, _ROOT_STEPS, _ROOT_RATE, goal=level)
         bounds = exact.certified(forms, roots)
         for number in bounds.argsort().tolist():  # the hardest first, since one failure settles the input
-            if bounds[number] <= level:
+            if not bounds[number] > level:
                 one = slice(number, number + 1)
                 if not (outcome := Search(exact, rough, forms[one], level).run(roots[one], deadline)).proved:
                     return outcome
@@ -116,8 +116,11 @@ def _extract(oracle: Oracle, example: Tensor) -> Network:
 def _before_normalising(output: Node) -> Node:
     """A last softmax or sigmoid changes no decision."""
     node = output
-    while node.name in ("reshape", "to", "squeeze", "view") and node.parents[0].shape[1:].numel() == node.shape[1]:
+    while (
+        node.name in ("reshape", "to", "squeeze", "view")
+        and node.parents[0].shape[1:].numel() == node.shape[1:].numel()
+    ):
         node = node.parents[0]
     axis = node.kwargs.get("dim", node.args[1] if len(node.args) > 1 else None)
     over_classes = node.name in ("softmax", "log_softmax") and len(node.shape) == 2 and axis in (1, -1)
-    return node.parents[0] if over_classes or (node.name == "sigmoid" and output.shape[1] == 1) else output
+    return node.parents[0] if over_classes or (node.name == "sigmoid" and output.shape[1:].numel() == 1) else output
