@@ -16,7 +16,7 @@ import jostle
 
 ROWS = int(os.environ.get("PROOF_ROWS", 1000))
 SHARES = (0.002, 0.01)
-PEER_SECONDS = 10
+PEER_SECONDS = 2  # for each row, as jostle has
 MODELS = {
     "XGBoost": XGBClassifier(n_estimators=200, max_depth=6, n_jobs=1),
     "LightGBM": LGBMClassifier(n_estimators=200, max_depth=6, num_leaves=64, n_jobs=1, verbose=-1),

@@ -101,9 +101,9 @@ def test_two_threads_on_one_model(digits):
     net.eval()
 
 
-@pytest.mark.parametrize("name", stored_cases.CASES)
-def test_folders_of_format_1_load_and_verify(name):
-    folder, (model, _, _) = stored_cases.STORED / "format-1" / name, stored_cases.CASES[name]()
+@pytest.mark.parametrize("folder", sorted(stored_cases.STORED.glob("*/*")), ids=lambda path: "/".join(path.parts[-2:]))
+def test_stored_folders_load_and_verify(folder):
+    model, _, _ = stored_cases.CASES[folder.name]()
     written, report = json.loads((folder / "report.json").read_text()), jostle.load(folder)
     now = json.loads(report.json())
     assert all(now[field] == written[field] for field in written if field != "format_version")

@@ -92,6 +92,4 @@ def test_candidates_for_a_table():
 def test_the_log_says_what_ran_and_why(caplog):
     with caplog.at_level(logging.INFO, "jostle"):
         jostle.evaluate(lambda x: MODEL(x.detach()), X, Y, eps=0.01, effort="quick", budget=300)
-    assert any(
-        "through 0 on 20 inputs broke" in line and "since the gradient inside" in line for line in caplog.messages
-    )
+    assert any("BPDA on 20 inputs broke" in line and "since something cuts" in line for line in caplog.messages)
