@@ -39,11 +39,11 @@ def too_large():
     import timm
 
     model, x = timm.create_model("resnet18").eval(), torch.rand(4, 3, 224, 224)
-    table("ResNet-18 at 224x224", "prove", "Seconds", "Peak GB", "Findings")
+    table("ResNet-18 at 224x224", "prove", "Seconds", "Peak GB", "Reason")
     for prove in (False, True):
-        report, seconds = timed(lambda prove=prove: jostle.evaluate(model, x, eps=1 / 255, effort="quick", prove=prove))
+        report, seconds = timed(lambda prove=prove: jostle.evaluate(model, x, eps=1 / 255, budget=40, prove=prove))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        row(prove, round(seconds, 1), round(peak, 1), "; ".join(finding.summary for finding in report.findings))
+        row(prove, round(seconds, 1), round(peak, 1), [f.summary for f in report.findings if f.cause == "no_proof"])
 
 
 if __name__ == "__main__":

@@ -89,6 +89,7 @@ class Measurements:
     # The proofs
     prover_ran: bool = _anywhere()
     no_proof: str = _first_said()  # why
+    fooled_at_corners: set[int] = _inputs()  # while the prover was compared with the model
     undecided_by_prover: int = _total()
 
     # Every attack

@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Candidate, Cohort, Method, Search
+from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search
 from jostle.engine.judge import tolerance
 from jostle.engine.outcomes import Status
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.plan import Stage
 from jostle.models.oracle import Oracle
-from jostle.proofs.claims import NoProof, Prover
+from jostle.proofs.claims import NoProof, Prover, Verdicts
 from jostle.proofs.estimators import estimator_prover
 from jostle.proofs.estimators.inputs import is_estimator
 from jostle.proofs.networks.prover import TRACED_ROWS, NetworkProver
@@ -23,7 +23,7 @@ from jostle.threats.threat import rows_of
 
 SECONDS = 10.0  # for each input, with prove=True
 _UNASKED_SECONDS = 2.0  # for trees and linear models
-_PARTS = 8  # stages, so that a run that stops loses little
+_PARTS = 8  # stages, where proofs were asked for, so that a run that stops loses little
 _AT_ONCE = 32  # inputs
 _CORNERS = 6  # of each survivor's ball, at which the prover's model is compared with the real one
 _DECOYS = 4  # broken inputs that the prover is also asked about
@@ -36,11 +36,15 @@ class Proving:
     asked: bool = False  # without that, only trees and linear models are proved
     seconds: float = _UNASKED_SECONDS
 
+    @property
+    def parts(self) -> int:
+        return _PARTS if self.asked else 1
+
 
 def proof_stages(proving: Proving) -> Iterator[Stage]:
     reason = partial(_is_provable, proving)
     yield Stage("proof check", partial(_or_no_proof, _compare_at_corners), reason, needs_survivors=False)
-    for part in range(_PARTS):
+    for part in range(proving.parts):
         yield Stage(f"proof {part}", partial(_or_no_proof, partial(_decide, proving, part)), reason)
     yield Stage("proof decoys", partial(_or_no_proof, partial(_try_decoys, proving)), reason, needs_survivors=False)
 
@@ -91,33 +95,33 @@ def _network_prover(context: ShardContext) -> Prover:
 
 def _compare_at_corners(context: ShardContext, prover: Prover) -> None:
     outcomes, broken = context.outcomes, context.outcomes.broken
-    for rows in broken.split(_AT_ONCE) if len(broken) else ():
-        margins = prover.margins(outcomes.best[rows], outcomes.labels[rows])
-        _require_agreement(context, prover, rows, margins, outcomes.margin[rows])
+    _require_agreement(context, prover, broken, outcomes.best[broken], outcomes.margin[broken])
     if len(context.survivors) and context.spare < 2 * _CORNERS:
         raise NoProof("the budget leaves no queries to compare the model with what was read from it")
     context.attack(finders.PROVER, Method(partial(_corners, context, prover)), context.survivors, context.spare)
 
 
 def _corners(context: ShardContext, prover: Prover, cohort: Cohort) -> Search:
-    for _ in cohort.steps(_CORNERS):
-        region = cohort.region
-        yield from _compared(context, prover, cohort, Candidate(region.clean + region.random_offset(cohort.random)))
+    """In one call, and not kept: the prover's own counter-examples change fewer values."""
+    region = cohort.region
+    corners = [region.project(region.clean + region.random_offset(cohort.random)) for _ in range(_CORNERS)]
+    reply = yield Probe(torch.stack(corners, 1))
+    owners = reply.valid.nonzero()[:, 0]
+    rows, margins = cohort.rows[owners], reply.margin[reply.valid]
+    _require_agreement(context, prover, rows, reply.points[reply.valid], margins)
+    fooled = context.judge.is_clear(margins, reply.scores[reply.valid])
+    context.measurements.fooled_at_corners |= context.indices(rows[fooled])
 
 
 def _given(context: ShardContext, prover: Prover, cohort: Cohort) -> Search:
-    yield from _compared(context, prover, cohort, Candidate(cohort.state.points))
+    reply = yield Candidate(cohort.state.points)
+    _require_agreement(context, prover, cohort.rows[reply.valid], reply.points[reply.valid], reply.margin[reply.valid])
 
 
-def _compared(context: ShardContext, prover: Prover, cohort: Cohort, candidate: Candidate) -> Search:
-    reply = yield candidate
-    if (valid := reply.valid).any():
-        margins = prover.margins(reply.points[valid].to(context.threat.dtype), cohort.labels[valid])
-        _require_agreement(context, prover, cohort.rows[valid], margins, reply.margin[valid])
-
-
-def _require_agreement(context: ShardContext, prover: Prover, rows: Tensor, read: Tensor, real: Tensor) -> None:
-    read = read.to(real)
+def _require_agreement(context: ShardContext, prover: Prover, rows: Tensor, points: Tensor, real: Tensor) -> None:
+    if not len(rows):
+        return
+    read = prover.margins(points.to(context.threat.dtype), context.outcomes.labels[rows]).to(real)
     noise = tolerance(context.oracle.state, context.outcomes.clean_scores[rows])
     if isinstance(prover, NetworkProver):
         gap = read.clamp(-_VALUES_UP_TO, _VALUES_UP_TO) - real.clamp(-_VALUES_UP_TO, _VALUES_UP_TO)
@@ -131,14 +135,27 @@ def _require_agreement(context: ShardContext, prover: Prover, rows: Tensor, read
 
 def _decide(proving: Proving, part: int, context: ShardContext, prover: Prover) -> None:
     outcomes, measured, survivors = context.outcomes, context.measurements, context.survivors
-    survivors = survivors[(survivors * _PARTS // len(outcomes) == part) & (outcomes.errors[survivors] == 0)]
-    for rows in survivors.split(_AT_ONCE) if len(survivors) else ():
-        verdicts = prover.decide(_region(context, rows), outcomes.labels[rows], _seconds(proving, context))
-        offered = ~verdicts.points.reshape(len(rows), -1).isnan().all(1)
-        method, points = Method(partial(_given, context, prover)), verdicts.points[offered]
-        context.attack(finders.PROVER, method, rows[offered], context.spare, points=points)
-        _mark_proved(context, rows[verdicts.proved])
-        measured.undecided_by_prover += int((outcomes.status[rows] == Status.OPEN).sum())
+    survivors = survivors[(survivors * proving.parts // len(outcomes) == part) & (outcomes.errors[survivors] == 0)]
+    if not len(survivors):
+        return
+    found = []
+    for rows in survivors.split(_AT_ONCE):
+        found.append(prover.decide(_region(context, rows), outcomes.labels[rows], _seconds(proving, context)))
+        measured.undecided_by_prover += _undecided(prover, found[-1], outcomes.labels[rows])
+    points, proved = torch.cat([one.points for one in found]), torch.cat([one.proved for one in found])
+    offered, method = _offered(points), Method(partial(_given, context, prover))
+    context.attack(finders.PROVER, method, survivors[offered], context.spare, points=points[offered])
+    _mark_proved(context, survivors[proved])
+
+
+def _offered(points: Tensor) -> Tensor:
+    return ~points.reshape(len(points), -1).isnan().all(1)
+
+
+def _undecided(prover: Prover, verdicts: Verdicts, labels: Tensor) -> int:
+    offered = _offered(verdicts.points) & ~verdicts.proved
+    broken = int((prover.margins(verdicts.points[offered], labels[offered]) > 0).sum()) if offered.any() else 0
+    return int((~verdicts.proved).sum()) - broken
 
 
 def _seconds(proving: Proving, context: ShardContext) -> float:

@@ -6,11 +6,8 @@ from jostle.evaluation.context import ShardContext
 def sparsify(context: ShardContext) -> None:
     """One query for each changed column. A point is kept only if that query shows it clearly fools the model."""
     outcomes, x = context.outcomes, context.x
-    fresh = outcomes.broken_at == context.radius
-    for column in range(x.shape[1]):
-        changed = outcomes.best[:, column] != x[:, column]
-        rows = (fresh & changed & (outcomes.queries < context.ceiling)).nonzero()[:, 0]
-        if len(rows):
-            trial = outcomes.best[rows]
-            trial[:, column] = x[rows, column]
-            context.judge.improve(rows, trial)
+    untried = (outcomes.best != x) & (outcomes.broken_at == context.radius)[:, None]
+    while len(rows := (untried.any(1) & (outcomes.queries < context.ceiling)).nonzero()[:, 0]):
+        columns = untried[rows].byte().argmax(1, keepdim=True)  # each row's first
+        untried[rows, columns[:, 0]] = False
+        context.judge.improve(rows, outcomes.best[rows].scatter(1, columns, x[rows].gather(1, columns)))

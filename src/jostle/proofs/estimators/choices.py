@@ -63,7 +63,7 @@ def _stretches(partition: Partition, nodes: Array, first: Array, last: Array) ->
 
 
 def _allowed_values(region: Region, slot: Array, floors: Array, ceilings: Array) -> Array:
-    """One in each cell, as far from its edges as may be. NaN where the grid or the dtype has none."""
+    """One in each cell: the clean value, or one far from its edges. NaN where the grid or the dtype has none."""
     clean, low, high = (as_matrix(part).take(slot) for part in (region.clean, region.low, region.high))
     middle = torch.from_numpy(np.maximum(floors, low) / 2 + np.minimum(ceilings, high) / 2).to(region.clean.dtype)
     trials = [middle]
@@ -74,6 +74,8 @@ def _allowed_values(region: Region, slot: Array, floors: Array, ceilings: Array)
         trials = [grid.snap(grid.snap(middle) + steps * grid.step) for steps in (-1, 1, 0)]
     stored = region.dtype if region.dtype.is_floating_point else region.clean.dtype
     values = np.full(len(slot), np.nan)
-    for value in (clean, low, high, *(trial.to(stored).double().numpy().clip(low, high) for trial in trials)):
+    inner = [trial.to(stored).double().numpy().clip(low, high) for trial in trials]
+    unchanged = np.where(as_matrix(region.representable(region.clean)).take(slot) == clean, clean, np.nan)
+    for value in (clean, low, high, *inner, unchanged):  # the last that fits is taken
         values = np.where((value >= floors) & (value <= ceilings), value, values)
     return values

@@ -22,6 +22,7 @@ from jostle.threats.region import Region
 _NODES_AT_ONCE = 2**22  # over all the rows of a batch, and all classes
 _MOST_ROWS = 128  # so that a batch's arrays stay in the cache
 _QUANTUM = 2.0**-8  # votes that are multiples of it add up exactly
+_CLEAR = 0.01  # a lead that no rounding undoes
 _DEPTH = 1.0  # the lead, in log-odds or votes, at which a counter-example is deep enough
 
 
@@ -88,11 +89,24 @@ class TreeProver:
         if possible.any():
             choices = Choices(self._partition, reach, region)
             points, won = self._search(choices, reach, gains, room, possible, labels)
-            for row in np.flatnonzero(possible & ~won).tolist() if seconds > 0 else ():
+            hard = possible & ~won & (seconds > 0)
+            for row in np.flatnonzero(hard).tolist():
                 possible[row], point = self._solve(choices, reach, gains, needed, room, row, labels, seconds)
                 points[row] = points[row] if point is None else point
+            if (solved := hard & possible).any():
+                points[solved] = self._thinned(points[solved], clean[solved], labels[solved])
         points[~possible] = np.nan
         return ~possible & self._partition.inputs.within_range(low, high), points
+
+    def _thinned(self, points: Array, clean: Array, labels: Array) -> Array:
+        """The solver moves columns for no gain. Taking those back here saves a call to the model for each."""
+        least = self._margins(self._scores(points), labels).clip(max=_CLEAR)
+        for column in np.flatnonzero((points != clean).any(0)):
+            trial = points.copy()
+            trial[:, column] = clean[:, column]
+            kept = self._margins(self._scores(trial), labels) >= least
+            points[kept] = trial[kept]
+        return points
 
     def _search(
         self, choices: Choices, reach: Reach, gains: Array, room: Array, possible: Array, labels: Array
