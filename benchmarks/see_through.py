@@ -53,7 +53,7 @@ def hard():
 
 
 def purified():
-    against_references("Robust inputs of 100 at 4/255", {"purified": hard_defences.Purified})
+    against_references("Robust inputs of 20 at 4/255", {"purified": hard_defences.Purified}, count=20)
 
 
 def further_kinds():

@@ -22,6 +22,8 @@ def no_gradient(facts: Facts) -> Finding | None:
         summary = f"The model can only be called{because}, so it was attacked through its answers."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."
         advice = "A surrogate lent its gradient." if finders.SURROGATE in facts.measured.wins else advice
+        if facts.measured.proved and not facts.measured.survivors:
+            advice = "No more is needed, since every input is decided."
         return Finding("no_gradient", "remark", summary, advice, numbers, broken)
     summary = f"The model has no gradient, so gradient attacks cannot run. Other attacks broke {len(broken)} inputs."
     return Finding("no_gradient", "masked", summary, _SURROGATE, numbers, broken)
