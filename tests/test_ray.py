@@ -49,6 +49,13 @@ def ray(monkeypatch):
     return sys.modules["ray"]
 
 
+def test_proofs_are_made_on_the_workers(ray):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3)), torch.randn(20, 4).sigmoid()
+    there, here = (jostle.evaluate(model, x, eps=0.1, effort="quick", prove=True, ray=on) for on in (True, False))
+    assert there.proved.any() and torch.equal(there.proved, here.proved)
+
+
 def test_a_lost_node_stops_a_run_that_resumes(ray, tmp_path):
     case, settings = linear_case(count=300), {"eps": 0.02, "effort": "quick"}
     ray.replies_left = 3  # two actors load the model, and one shard is finished
