@@ -2,12 +2,11 @@
 
 import os
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import veritas
-from common import zoo
+from common import main, row, table, timed, zoo
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
@@ -26,9 +25,9 @@ MODELS = {
 
 def phishing():
     """Rows to fit on, rows to test, and features that make every column a number within its range."""
-    table = pd.read_parquet(Path(zoo.__file__).parent / "tables" / "phishing.parquet").sample(frac=1, random_state=0)
-    y = pd.factorize(table.pop("status"), sort=True)[0]
-    x = table.loc[:, table.nunique() > 1].astype(float)
+    frame = pd.read_parquet(zoo.ROOT / "tables" / "phishing.parquet").sample(frac=1, random_state=0)
+    y = pd.factorize(frame.pop("status"), sort=True)[0]
+    x = frame.loc[:, frame.nunique() > 1].astype(float)
     columns = {name: {"bounds": [x[name].min(), x[name].max()], "integer": False} for name in x}
     return (x[2000:], y[2000:]), (x[:ROWS], y[:ROWS]), {"columns": columns}
 
@@ -40,8 +39,8 @@ def peer_verdicts(model, x, y, features, share):
     lowest, highest = np.array([features["columns"][name]["bounds"] for name in x]).T
     radius = share * (highest - lowest)
     verdicts = []
-    for row, label in zip(x.to_numpy(), y):
-        ends = np.maximum(row - radius, lowest), np.minimum(row + radius, highest)
+    for clean, label in zip(x.to_numpy(), y):
+        ends = np.maximum(clean - radius, lowest), np.minimum(clean + radius, highest)
         if not isinstance(model, LGBMClassifier):  # the others compare in single precision
             ends = [end.astype(np.float32).astype(float) for end in ends]
         box = [veritas.Interval(low, np.nextafter(high, np.inf)) for low, high in zip(*ends)]
@@ -62,27 +61,19 @@ def own_verdicts(model, x, y, features, share):
     return np.where(np.asarray(report.proved), 1, np.where(np.asarray(report.robust), -1, 0))
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
-def main():
+def trees():
     training, test, features = phishing()
-    print("| Model | Radius | Proved | Decided | Seconds | Veritas decided | Veritas seconds | Verdicts that differ |")
-    print("|---" * 8 + "|")
+    peer_columns = "Veritas decided", "Veritas seconds", "Verdicts that differ"
+    table(f"{ROWS:,} rows", "Model", "Radius", "Proved", "Decided", "Seconds", *peer_columns)
     for name, model in MODELS.items():
         model.fit(*training)
         for share in SHARES:
             own, seconds = timed(own_verdicts, model, *test, features, share)
             peer, peer_seconds = timed(peer_verdicts, model, *test, features, share)
             differ = ((own >= 0) & (peer >= 0) & (own != peer)).sum()
-            print(
-                f"| {name} | {share:.1%} | {(own == 1).sum()} | {(own >= 0).mean():.1%} | {seconds:.2f} "
-                f"| {(peer >= 0).mean():.1%} | {peer_seconds:.2f} | {differ} |",
-                flush=True,
-            )
+            decided, peer_decided = (f"{(verdicts >= 0).mean():.1%}" for verdicts in (own, peer))
+            row(name, f"{share:.1%}", (own == 1).sum(), decided, seconds, peer_decided, peer_seconds, differ)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, trees)

@@ -29,7 +29,7 @@ def within_reach(context: ShardContext) -> Tensor:
 
 
 def _on_plateaus(context: ShardContext, rows: Tensor) -> int:
-    if context.symptoms.labels_only() or context.symptoms.shaped():
+    if context.symptoms.scores_hide_progress():
         return 0
     return int((-context.outcomes.margin[rows] > context.plan.thresholds.floor_plateau * context.gained(rows)).sum())
 
@@ -39,7 +39,7 @@ def _shortfall(context: ShardContext, rows: Tensor, effort: float) -> Tensor:
     outcomes, limits = context.outcomes, context.plan.thresholds
     always, more = limits.floor_by_labels
     by_labels = (outcomes.nearest_probe[rows] - 1) / (always + more / effort)
-    if context.symptoms.labels_only() or context.symptoms.shaped():
+    if context.symptoms.scores_hide_progress():
         return by_labels
     always, more = limits.floor_by_scores
     left = -outcomes.margin[rows] / context.gained(rows).clamp(min=1e-30)

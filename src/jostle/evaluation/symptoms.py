@@ -84,6 +84,9 @@ class Symptoms:
         )
         return jumps or zigzags
 
+    def scores_hide_progress(self) -> bool:
+        return self.labels_only() or bool(self.shaped())
+
     def unsteady(self) -> bool:
         return bool(self.measured.drift or self.measured.batch_effect)
 

@@ -20,12 +20,6 @@ _LONGEST_LIST = 100  # of the classes in one reply, from the top
 _FITTING_ACCURACY = 0.3  # above chance, as a share of the way to being always right
 
 
-def score_rank(name: str, floating: bool) -> int:
-    """How likely a named output is to hold the class scores. Labels are the last resort."""
-    words = ("output", "score", "softmax", "prob", "logit")
-    return floating * (1 + max((rank + 1 for rank, word in enumerate(words) if word in name.lower()), default=0))
-
-
 def parts_of(reply: Any, rows: int, vocabulary: Vocabulary) -> Parts:
     """Whatever in a reply has one row for each input."""
     if isinstance(reply, Tensor):

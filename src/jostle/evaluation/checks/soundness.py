@@ -87,7 +87,7 @@ def not_converged(facts: Facts) -> Finding | None:
         return None
     least = limits.least_budget_for_gradients * (_RANDOM_COST if facts.random else 1)
     if Need.SCORES in symptoms.needs():
-        blind = symptoms.labels_only() or symptoms.shaped()
+        blind = symptoms.scores_hide_progress()
         usual = limits.least_budget_for_labels if blind else limits.least_budget_for_scores
         least = max(least, min(usual, limits.least_budget_for_each_value * facts.values))
     if facts.budget < least * facts.radii:

@@ -57,10 +57,13 @@ class NetworkProver:
         level = self._rounding * max(1.0, float(scores.abs().max()))
         unrolling = Unrolling(self._network, centre, scale, order, deadline)
         exact, forms = unrolling.relaxation, unrolling.forms(len(self._network.layers), self._leads(scores, label))
-        forms = forms[~(exact.bound(forms, exact.unsplit(len(forms))).bounds > level)]  # NaN proves nothing
-        if not len(forms) or not len(exact):
-            worst = exact.worst_inputs(exact.bound(forms, exact.unsplit(len(forms))))
-            return Outcome(not len(forms), worst[:, 0] if len(forms) else None)
+        plain = exact.bound(forms, exact.unsplit(len(forms)))
+        unproved = ~(plain.bounds > level)  # NaN proves nothing
+        if not unproved.any():
+            return Outcome(True)
+        if not len(exact):  # no ReLU is undecided, so the bound is met
+            return Outcome(False, exact.worst_inputs(plain)[:, unproved][:, 0])
+        forms = forms[unproved]
         rough = exact.to(torch.float32)
         unrolling.tighten(rough)
         roots = rough.unsplit(len(forms))
