@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from helpers import Failing, causes, linear_case
 
 import jostle
+from jostle.evaluation import trust
 from jostle.evaluation.measurements import Measurements, pool
-from jostle.evaluation.symptoms import Symptoms
 
 MODEL, X, Y = linear_case(shape=(12,), count=256)
 X = 0.1 + 0.8 * X
@@ -33,7 +33,8 @@ def test_each_measurement_is_pooled_in_its_own_way():
 def test_masking_that_only_shows_across_shards(monkeypatch):
     """The gradient is zero all over the first shard. In the second it fails only away from a few inputs."""
     owners = X.clone()
-    monkeypatch.setattr(Symptoms, "borrowed_gradient_works", lambda self: False)  # BPDA would spare the search
+    for check in ("predicts_the_scores", "predicts_the_decisions"):  # A trusted gradient would spare the search.
+        monkeypatch.setattr(trust, check, lambda *_: False)
 
     def model(x):
         distance, owner = torch.cdist(x.detach(), owners, p=torch.inf).min(1)

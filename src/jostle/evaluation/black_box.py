@@ -17,9 +17,7 @@ def audit_scores(context: ShardContext) -> None:
     if context.symptoms.labels_only():
         return
     audited = context.audited()
-    failing = audited.new_tensor(
-        [] if context.symptoms.borrowed_gradient_works() else context.symptoms.gradient_fails_on()
-    )
+    failing = audited.new_tensor([] if measured.borrowed_gradient_holds else context.symptoms.gradient_fails_on())
     unguided = context.survivors[torch.isin(index[context.survivors], failing)]
     guided = audited[~torch.isin(audited, unguided)]
     for rows, times in ((guided, 1), (unguided, schedule.longer_audit)):
@@ -31,7 +29,9 @@ def audit_scores(context: ShardContext) -> None:
 def audit_labels(context: ShardContext) -> None:
     """Scores can be shaped in ways that no probe knows. Then an attack that ignores them does better."""
     rows, schedule = context.audited(), context.schedule
-    times = schedule.label_audit_after_gradients if context.symptoms.borrowed_gradient_works() else schedule.label_audit
+    times = (
+        schedule.label_audit_after_gradients if context.measurements.borrowed_gradient_holds else schedule.label_audit
+    )
     allowance = min(times * schedule.audit_queries, context.spare)
     won = context.attack(finders.LABELS, BY_LABELS, rows, allowance)
     context.measurements.labels_audited += len(rows)

@@ -19,7 +19,7 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Need, Shard
 from jostle.evaluation.subject import Subject
 from jostle.evaluation.symptoms import Symptoms
-from jostle.models.gradients.bpda import BPDA
+from jostle.models.gradients.bpda import BPDA, View
 from jostle.models.gradients.source import GradientSource, NoGradient
 from jostle.threats import Region
 from jostle.threats.threat import REGIONS
@@ -60,6 +60,9 @@ class ShardContext:
 
     def own_guidance(self, finder: str, probing: bool = False) -> Guidance:
         return Guidance(finder, self.subject.own_gradient, probing=probing)
+
+    def bpda_guidance(self, view: View) -> Guidance:
+        return Guidance(finders.BPDA, self.subject.bpda_gradient(self.bpda, view))
 
     @property
     def by_descent(self) -> bool:

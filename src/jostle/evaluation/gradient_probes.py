@@ -110,6 +110,7 @@ def gradients(context: ShardContext) -> None:
     measured.bpda_agreement = _agreement(context, OUTPUT, own.signs)
     measured.inner_agreement = _agreement(context, ALL_MEMBERS, own.signs)
     measured.members = context.bpda.members
+    measured.has_steps = context.bpda.has_steps
 
 
 def _agreement(context: ShardContext, view: View, signs: dict[int, Tensor]) -> PerInput:

@@ -74,6 +74,8 @@ class Measurements:
     members: int = _largest()  # sets of such scores
     unexplained: PerInput = _per_input()  # the share of the scores' change along noise that the gradient misses
     borrowed_gradient_holds: bool = _anywhere()  # one from inside the model, or a surrogate's, has passed its audit
+    has_steps: bool = _anywhere()  # A coarse step, such as `sign`, lies between the input and the scores.
+    steps_defy_gradients: bool = _anywhere()  # No gradient through those steps predicted the model's replies.
     restart_leaps: dict[str, set[int]] = _sets_by_name()  # by finder: the wide rounds in which an input leapt closer
     outlasted_gradient: int = _total()
 

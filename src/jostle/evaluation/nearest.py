@@ -42,7 +42,9 @@ def audit_had_wins(context: ShardContext) -> str | None:
 
 def _gradients_did_most(context: ShardContext) -> bool:
     symptoms = context.symptoms
-    return symptoms.borrowed_gradient_works() or not (symptoms.gradient_is_suspect() or symptoms.scores_mislead())
+    return context.measurements.borrowed_gradient_holds or not (
+        symptoms.gradient_is_suspect() or symptoms.scores_mislead()
+    )
 
 
 def _while_it_pays(context: ShardContext, rows: Tensor) -> None:

@@ -1,5 +1,6 @@
 """Spend gradient steps where they are likely to pay: on the (input, rival class) pairs that have come closest."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -50,6 +51,20 @@ def restart_round(
         rivals=rivals.repeat_interleave(len(starts)),
         starts=starts.repeat(len(rows)),
     )
+
+
+def restart_rounds(context: ShardContext, guidance: Guidance, rounds: Iterable[RestartRound]) -> None:
+    streams = context.streams
+    for number, rules in enumerate(rounds):
+        context.streams = f"{streams} {number}"
+        restart_round(context, guidance, rules, by_clean_scores=not number)
+    context.streams = streams
+
+
+def run_against_all_rivals(context: ShardContext, guidance: Guidance, rules: RestartRound, rows: Tensor) -> Tensor:
+    """Give each of the rows one run from its input, and return those that were won."""
+    rivals, starts = torch.full_like(rows, ANY), torch.full_like(rows, Start.CLEAN)
+    return _run(context, guidance, steps=rules.steps, softness=rules.softness, rows=rows, rivals=rivals, starts=starts)
 
 
 def wide_rounds(context: ShardContext, guidance: Guidance, whole_turn: bool = False) -> None:
@@ -131,9 +146,9 @@ def _run(
     rivals: Tensor,
     starts: Tensor,
     softness: float,
-) -> None:
+) -> Tensor:
     method = Method(partial(targeted_pgd, steps=steps, softness=softness), footprint=lambda values: 2)
-    context.attack(guidance, method, rows, _allowance(context), rival=rivals, start=starts)
+    return context.attack(guidance, method, rows, _allowance(context), rival=rivals, start=starts)
 
 
 def _near_pairs(

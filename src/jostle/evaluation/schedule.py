@@ -31,6 +31,15 @@ class Schedule:
     # A borrowed gradient goes with scores that may say nothing, so no pair is dropped early.
     first_borrowed_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=12, starts=(Start.CLEAN,))
     member_round: RestartRound = RestartRound(margin_left=1.0, rivals=2, steps=8, starts=(Start.CLEAN,))
+    # For a model of steps, softness is how widely they are smoothed.
+    first_smooth_round: RestartRound = RestartRound(
+        margin_left=None, rivals=0, steps=30, starts=(Start.CLEAN,), softness=0.6
+    )
+    later_smooth_rounds: tuple[RestartRound, ...] = (
+        RestartRound(margin_left=None, rivals=0, steps=150, starts=(Start.CLEAN,), softness=1.0),
+        RestartRound(margin_left=None, rivals=3, steps=100, starts=(Start.CLEAN,), softness=0.6),
+        RestartRound(margin_left=0.5, rivals=2, steps=150, starts=(Start.BEST, Start.RANDOM), softness=0.4),
+    )
     gradient_share: float = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
     eot_samples: int = 8  # for a random model
     wide_steps: int = 20

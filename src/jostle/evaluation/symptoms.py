@@ -53,7 +53,8 @@ class Symptoms:
         measured = self.measured
         broken = measured.no_gradient or self.zero_gradient() or self.wrong_gradient() or self.partial_gradient()
         outdone = len(measured.won_by(finders.SCORES, finders.LABELS)) >= self.many_wins()
-        return bool(broken or self.scores_mislead()) and (outdone or not self.borrowed_gradient_works())
+        broken = broken or measured.steps_defy_gradients
+        return bool(broken or self.scores_mislead()) and (outdone or not measured.borrowed_gradient_holds)
 
     def many_wins(self) -> float:
         limits = self.limits
@@ -100,11 +101,13 @@ class Symptoms:
 
     def needs(self) -> dict[Need, str]:
         """The searches that should have the budget, and not just an audit, each with its reason."""
-        measured, unaided = self.measured, not self.borrowed_gradient_works()
+        measured, unaided = self.measured, not self.measured.borrowed_gradient_holds
         scores = (self.gradient_is_suspect() or self.scores_mislead()) if unaided else None
         labels = self.scores_mislead() if unaided else None
         reasons = {
-            Need.BPDA: "something cuts the gradient" if self._differs(measured.bpda_agreement) else None,
+            Need.BPDA: "something cuts the gradient"
+            if measured.has_steps or self._differs(measured.bpda_agreement)
+            else None,
             Need.MEMBERS: "the scores inside have another gradient"
             if self._differs(measured.inner_agreement)
             else None,
@@ -120,13 +123,10 @@ class Symptoms:
             return f"the gradient is zero at {len(flat)} inputs"
         if partial := self.partial_gradient():
             return f"the gradient leaves something out at {len(partial)} inputs"
+        if self.measured.steps_defy_gradients:
+            return "no gradient predicts what the model's steps do"
         doubtful = self.doubtful_gradient()
         return f"finite differences belie the gradient at {len(doubtful)} inputs" if doubtful else None
-
-    def borrowed_gradient_works(self) -> bool:
-        """It passed its audit, or is from inside the model and fooled it on a fair share of what was left."""
-        enough = max(2, self.limits.bpda_wins * self.measured.outlasted_gradient)
-        return self.measured.borrowed_gradient_holds or len(self.measured.won_by(finders.BPDA)) >= enough
 
     def _failed_audit(self, wins: set[int], audited: int) -> str | None:
         """One success may be an odd input; more say that the attacks before the audit had not done the job."""

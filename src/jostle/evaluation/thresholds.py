@@ -10,10 +10,12 @@ from dataclasses import dataclass
 class Thresholds:
     widespread: float = 0.25  # the share of the inputs tried at which a gradient must fail
     honest_ratios: tuple[float, float] = (0.03, 10.0)  # finite differences; deep plain networks reach both ends
-    trusted_ratios: tuple[float, float] = (0.3, 3.0)  # the same, for a borrowed gradient
     unexplained: float = 0.12
     unexplained_share: float = 0.55  # of the inputs tried
-    unfaithful: float = 0.25  # of the inputs that fooled the borrowed scores or the model, those that fooled only one
+    roughness: float = 0.15  # The next three are the limits of the measures in trust.py.
+    shortfall: float = 1.15
+    boundary_miss: float = 0.25
+    trusted_share: float = 0.6  # A borrowed gradient must be within those limits at this share of the inputs tried.
     same_gradient: float = 0.9  # the share of signs that agree
     identical_gradient: float = 0.995
     certain_probability_gap: float = 16.7  # at which float32's softmax rounds to 1
@@ -24,7 +26,6 @@ class Thresholds:
     odd_paths: float = 0.6  # as a share of those followed
     replies_for_labels_only: int = 5
 
-    bpda_wins: float = 0.1  # of the gradient's survivors, for BPDA to count as having got past the defence
     audit_wins: float = 0.02  # of those audited, and at least two, for a full search to follow
     misleading_wins_of_survivors: float = 0.15
     misleading_wins_of_all: float = 0.05

@@ -4,7 +4,8 @@ The scores, and so every success, are the model's own. Only the gradient comes f
 """
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -17,11 +18,17 @@ from jostle.models.gradients.source import Gradients, GradientSource, NoGradient
 from jostle.models.oracle import Oracle, ran_out_of_memory
 from jostle.models.replies import Parts
 from jostle.models.tracing import heads
+from jostle.models.tracing.heads import Head
 from jostle.models.tracing.node import Node, ancestors
 from jostle.models.tracing.replay import replay
+from jostle.models.tracing.smoothing import has_steps, smooth_replay
 from jostle.models.tracing.tape import Tape
 
 _MOST_ALONE = 4  # members that are attacked by themselves
+_LEAST_NOISE, _MOST_NOISE = 0.5, 3.0  # These multiples of an attack's reach smooth the steps at softness 0 and 1.
+
+# Given the places of some inputs in the data, this returns how far an attack moves each of their values.
+Reach = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class View:
 
     inside: bool
     members: tuple[int, ...] | None = None  # None is all of them
+    smoothed_over: Reach | None = None  # With this, steps are replaced by their mean under noise.
 
 
 OUTPUT, ALL_MEMBERS = View(inside=False), View(inside=True)
@@ -41,6 +49,7 @@ class BPDA:
         self._orientations: list[int] | None = None  # of each candidate for class scores, from the first batch
         self._working: set[View] = set()
         self.members = 0
+        self.has_steps = False  # This becomes true once a gradient has passed through a coarse step, such as `sign`.
 
     def source(self, view: View) -> GradientSource:
         """It raises NoGradient if the model has no such view."""
@@ -75,8 +84,8 @@ class BPDA:
         try:
             with torch.enable_grad():
                 leaf = batch.clone().requires_grad_()
-                with soft_relus(objective.softness):
-                    replayed = self._replayed(view, tape, leaf, parts, answers)
+                values_of = partial(self._values, view, tape, leaf, objective.softness, objective.index_of(span))
+                replayed = self._replayed(view, tape, values_of, parts, answers)
                 guide = objective.scores(replayed, positions)
                 loss = objective.loss(guide, positions)
                 (gradient,) = torch.autograd.grad(loss.sum(), leaf)
@@ -89,42 +98,51 @@ class BPDA:
         self._working.add(view)
         return Gradients(scores, loss, gradient, guide)
 
-    def _replayed(self, view: View, tape: Tape, leaf: Tensor, parts: Parts, answers: Answers) -> Answers:
+    def _values(
+        self, view: View, tape: Tape, leaf: Tensor, softness: float, index: Tensor | None, wanted: list[Node]
+    ) -> list[Tensor]:
+        if view not in self._working:
+            self.has_steps |= has_steps(tape.nodes, wanted)
+        if view.smoothed_over is None or index is None:
+            with soft_relus(softness):
+                return replay(tape.nodes, leaf, wanted)
+        multiple = _LEAST_NOISE + softness * (_MOST_NOISE - _LEAST_NOISE)
+        return smooth_replay(tape.nodes, leaf, wanted, multiple * view.smoothed_over(index).to(leaf))
+
+    def _replayed(
+        self, view: View, tape: Tape, values_of: Callable[[list[Node]], list[Tensor]], parts: Parts, answers: Answers
+    ) -> Answers:
         if not view.inside:
             name = self._oracle.state.reading.part or ""
             if (node := tape.node_of(parts[name])) is None or answers.labels_only:
                 raise NoGradient("its output cannot be traced to its input")
-            (output,) = replay(tape.nodes, leaf, [node])
+            (output,) = values_of([node])
             return self._oracle.reader.read(parts | {name: output})
         members = self._members(tape, answers)
         chosen = members if view.members is None else [members[number] for number in view.members]
         if not chosen:
             raise NoGradient("no scores for the classes appear inside it")
-        values = replay(tape.nodes, leaf, [node for node, _ in chosen])
-        mean = torch.stack([sign * scores.float() for scores, (_, sign) in zip(values, chosen)]).mean(0)
+        wanted = [node for head in chosen for node in head.nodes]
+        values = dict(zip(wanted, values_of(wanted)))
+        mean = torch.stack([head.scores([values[node] for node in head.nodes]) for head in chosen]).mean(0)
         try:
             return self._read_inside(mean, len(mean))
         except (InputError, ModelError) as error:
             raise NoGradient(str(error)) from error
 
-    def _members(self, tape: Tape, answers: Answers) -> list[tuple[Node, int]]:
-        """The class scores inside the model, each with the sign that makes high mean likely."""
+    def _members(self, tape: Tape, answers: Answers) -> list[Head]:
+        """Return the class scores inside the model, each with the sign that makes high mean likely."""
         reading, form = self._oracle.state.reading, self._oracle.options.form
         all_known = reading.columns == reading.classes
         widths = heads.widths_for(reading.classes, all_known, spare_column=form.no_answer == reading.classes - 1)
         widths = range(1, widths.stop) if reading.classes == 2 and not form.tags else widths
         found = heads.candidates(tape.nodes, len(answers.scores), widths)
         if self._orientations is None or len(self._orientations) != len(found):
-            self._orientations = [heads.orientation(_as_scores(node), answers.scores, form.tags) for node in found]
-        members = [(node, sign) for node, sign in zip(found, self._orientations) if sign]
+            self._orientations = [heads.orientation(head, answers.scores, form.tags) for head in found]
+        members = [replace(head, sign=sign) for head, sign in zip(found, self._orientations) if sign]
         # A hidden layer may agree by chance. The narrowest rows are the last before the answer.
-        members = [member for member in members if member[0].shape == min((node.shape for node, _ in members))]
-        feeding = {node for head, _ in members for node in ancestors(tape.nodes, head.parents)}
-        members = [(node, sign) for node, sign in members if node not in feeding or len(members) > 2] or members
+        members = [head for head in members if head.width == min(other.width for other in members)]
+        feeding = {node for head in members for node in ancestors(tape.nodes, head.nodes[0].parents)}
+        members = [head for head in members if head.nodes[0] not in feeding or len(members) > 2] or members
         self.members = len(members)
         return members
-
-
-def _as_scores(node: Node) -> Tensor:
-    assert node.value is not None
-    return torch.cat([torch.zeros_like(node.value), node.value], 1) if node.shape[1] == 1 else node.value

@@ -1,33 +1,101 @@
 """Find the places in a forward pass where scores for the classes first appear."""
 
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum, auto
+
 import torch
 from torch import Tensor
 
 from jostle.models.tracing.node import Kind, Node
 
 _FINISHING = {"add", "radd", "sub", "batch_norm", "identity", "dequantize", "float", "to", "contiguous", "clone"}
+_LAYERS = {"linear", "linear_dynamic", "matmul", "addmm", "mm", "conv2d"}
 _LEAST_AGREEMENT = 0.3  # of `agreement`. Members of the zoo's ensembles reach 0.8, and hidden layers stay near 0
 _MOST_HIDDEN = 10  # times the classes seen, where a model of labels may have more
 
 
-def candidates(nodes: list[Node], rows: int, widths: range) -> list[Node]:
-    """Rows of a fitting width that do not follow straight from other such rows, each with its bias added."""
+class Folding(Enum):
+    """How a model that scores several copies of each input, as randomised smoothing does, lays out their rows."""
+
+    BY_INPUT = auto()  # All the copies of the first input come first, as after `repeat_interleave`.
+    BY_COPY = auto()  # The first copy of every input comes first, as after `repeat`.
+
+
+@dataclass(frozen=True)
+class Head:
+    """One set of class scores for a batch. It takes several nodes if the model scores its inputs one at a time."""
+
+    nodes: tuple[Node, ...]
+    inputs: int
+    folding: Folding = Folding.BY_INPUT
+    sign: int = 1  # This is -1 if the values are distances to the classes.
+
+    @property
+    def width(self) -> int:
+        return self.nodes[0].shape[1]
+
+    def by_input(self, values: list[Tensor]) -> Tensor:
+        """Arrange the values of its nodes as (inputs, copies, classes)."""
+        rows = torch.cat(values).float()
+        if self.folding is Folding.BY_INPUT:
+            return rows.unflatten(0, (self.inputs, -1))
+        return rows.unflatten(0, (-1, self.inputs)).transpose(0, 1)
+
+    def recorded(self) -> Tensor:
+        return self.by_input([node.value for node in self.nodes if node.value is not None])
+
+    def scores(self, values: list[Tensor]) -> Tensor:
+        """Return one row for each input. Copies vote by their probabilities, as in SmoothAdv (Salman et al. 2019)."""
+        copies = self.sign * self.by_input(values)
+        if copies.shape[1] == 1 or self.width == 1:
+            return copies.mean(1)
+        return copies.log_softmax(2).logsumexp(1) - math.log(copies.shape[1])
+
+
+def candidates(nodes: list[Node], inputs: int, widths: range) -> list[Head]:
+    """Return what may be class scores for a batch of so many inputs."""
+    alike: dict[int, list[Node]] = defaultdict(list)
+    for node in _first_rows(nodes, widths):
+        alike[node.shape[1]].append(node)
+    return [head for same_width in alike.values() for head in _as_heads(same_width, inputs)]
+
+
+def _as_heads(nodes: list[Node], inputs: int) -> list[Head]:
+    """Rows can belong to the inputs in several ways. Take the one that makes each input's rows most alike."""
+    whole_batches = [node for node in nodes if node.shape[0] % inputs == 0]
+    readings = [[Head((node,), inputs, folding) for node in whole_batches] for folding in Folding]
+    is_looped = len(nodes) % inputs == 0 and sum(node.shape[0] for node in nodes) % inputs == 0
+    if not whole_batches:
+        return [Head(tuple(nodes), inputs)] if is_looped else []
+    if is_looped and inputs > 1:
+        readings.append([Head(tuple(nodes), inputs)])
+    return min(readings, key=_scatter)
+
+
+def _scatter(heads: list[Head]) -> float:
+    """Return the variance among the rows that these heads give to the same input."""
+    rows = torch.cat([head.recorded() for head in heads], 1)
+    return float(rows.nan_to_num(0, 0, 0).var(1, correction=0).mean())
+
+
+def _first_rows(nodes: list[Node], widths: range) -> list[Node]:
+    """Return the rows of a fitting width that do not follow straight from other such rows, each after its bias."""
 
     def fits(node: Node) -> bool:
-        return node.value is not None and len(node.shape) == 2 and node.shape[0] == rows and node.shape[1] in widths
+        return node.value is not None and len(node.shape) == 2 and node.shape[0] > 0 and node.shape[1] in widths
 
     found: list[Node] = []
-    after_scores: dict[Node, int] = {}  # the width of the scores that a node follows from with no layer between
+    after_scores: set[Node] = set()  # These follow from scores, with no layer between.
     for node in nodes:
         parents = node.parents
-        inherited = {after_scores[parent] for parent in parents if parent in after_scores}
-        is_layer = node.name in ("linear", "linear_dynamic", "matmul", "addmm", "mm", "conv2d")
-        if inherited and not is_layer:
-            after_scores[node] = min(inherited)
+        if after_scores.intersection(parents) and node.name not in _LAYERS:
+            after_scores.add(node)
             if node.name in _FINISHING and len(parents) == 1 and parents[0] in found and fits(node):
                 found[found.index(parents[0])] = node
         elif node.kind is Kind.CALL and fits(node) and not node.discrete:
-            after_scores[node] = node.shape[1]
+            after_scores.add(node)
             found.append(node)
     return found
 
@@ -50,7 +118,10 @@ def agreement(inside: Tensor, scores: Tensor, tags: bool) -> float:
     return float(((2 * beaten - 1) * torch.where(top | bottom, 1, 0.25))[decided].mean())
 
 
-def orientation(inside: Tensor, scores: Tensor, tags: bool) -> int:
+def orientation(head: Head, scores: Tensor, tags: bool) -> int:
     """1 for class scores, -1 for distances to the classes, and 0 for anything else."""
+    inside = head.recorded().mean(1)
+    if head.width == 1:
+        inside = torch.cat([torch.zeros_like(inside), inside], 1)
     found = agreement(inside, scores, tags)
     return 0 if abs(found) < _LEAST_AGREEMENT else 1 if found > 0 else -1

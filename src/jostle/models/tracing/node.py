@@ -13,6 +13,7 @@ class Kind(Enum):
     INPUT = auto()
     CALL = auto()
     STAIRS = auto()  # a function of its first argument that is flat almost everywhere
+    JUMP = auto()  # the same with a single step, at zero, such as `sign` or a very steep sigmoid
     COMPARISON = auto()
     LOOKUP = auto()  # rows of its second argument, chosen by the highest values of its first
     LINK = auto()  # a tensor of unknown origin that resembles its first argument, as one back from numpy does
@@ -32,7 +33,8 @@ class Node:
     dtype: torch.dtype = torch.float32
     discrete: bool = False  # it holds whole numbers or booleans, which follow from a comparison
     value: Tensor | None = None  # kept where it cannot be computed again, and for rows that may be class scores
-    slope: float = 1.0  # of a link
+    argument: Tensor | None = None  # the first argument of a step or a link, as it was when `value` was computed
+    slope: float = 1.0  # the average slope of stairs or of a link
 
     @property
     def parents(self) -> list["Node"]:

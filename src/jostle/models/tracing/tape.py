@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
+from jostle.models.tracing import steps
 from jostle.models.tracing.node import Kind, Node, leaves, mapped
 
 _SAME_VALUES = {"detach", "detach_", "data", "requires_grad_", "__deepcopy__"}
-_STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "bernoulli", "heaviside"}
 _COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
 _SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}  # a later argument lends only its shape or dtype
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
@@ -39,6 +39,7 @@ _EXITS = {
 _ARITHMETIC = {
     *("float", "double", "half", "bfloat16", "long", "int", "byte", "to", "type", "type_as", "_to_copy"),
     *("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "neg", "sum", "mean", "cumsum", "where"),
+    *("logical_not", "invert", "logical_and", "and", "logical_or", "or", "masked_fill"),
     *("cat", "stack", "view", "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "contiguous"),
 }
 _RESEMBLANCE = 0.5  # correlation. JPEG and two-bit rounding keep over 0.9, and noise has none
@@ -54,6 +55,7 @@ class Tape(TorchFunctionMode):
         self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
         self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
         self._aliases: list[tuple[Tensor, int]] = []  # from `.data`, whose writes the original's version misses
+        self._argument: Tensor | None = None  # of the call in hand if it may be a step, which may overwrite it
         self.input = self._bind(batch, Node(Kind.INPUT))
 
     @contextmanager
@@ -90,6 +92,8 @@ class Tape(TorchFunctionMode):
             if "empty" in name:  # its memory may have held the input before
                 self._known[id(fresh)] = weakref.ref(fresh), None, 0
             return fresh
+        if name == "setitem" and self._is_fill_by_comparison(*args):
+            func, name = Tensor.masked_fill_, "masked_fill_"
         followed = 1 if name in _SHAPED_LIKE else len(args)
         linked = (*self._with_nodes(args[:followed], name), *args[followed:])
         named = self._with_nodes({key: value for key, value in kwargs.items() if key not in ("out", "inplace")}, name)
@@ -104,11 +108,17 @@ class Tape(TorchFunctionMode):
         if in_place and isinstance(linked[0], Tensor):
             linked = (linked[0].clone(), *linked[1:])
         version = args[0]._version if args and isinstance(args[0], Tensor) else 0
+        self._argument = steps.argument_if_step_is_possible(name, args, kwargs)
         result = func(*args, **kwargs)
         in_place |= bool(args) and result is args[0] and "inplace" not in kwargs
         if not (args and result is args[0] and result._version == version):
             self._record(name, func, linked, named, args[0] if name == "setitem" else result, in_place)
         return result
+
+    def _is_fill_by_comparison(self, target: Tensor, index: Any, value: Any) -> bool:
+        """Return whether an assignment is of the form `target[values > 0] = 1`."""
+        is_mask = isinstance(index, Tensor) and index.dtype == torch.bool and index.shape == target.shape
+        return is_mask and isinstance(value, int | float) and self.node_of(index) is not None
 
     def _record(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
@@ -149,9 +159,8 @@ class Tape(TorchFunctionMode):
                 self.cuts.append(node.name)
                 self._known.pop(id(result), None)
                 return
-        elif _is_stairs(plain_name, node) and isinstance(node.args[0], Node) and node.args[0].shape == result.shape:
-            node.kind, node.value = Kind.STAIRS, result.detach().clone()
-            node.slope = 1 / float(node.args[1]) if "div" in plain_name else 1.0
+        elif self._argument is not None:
+            steps.mark_if_step(node, self._argument, result)
         elif node.name in _SAME_VALUES:
             self._aliases += [(result, result._version)] * (node.name == "data")
             node = Node(Kind.CALL, "identity", args=node.args[:1])
@@ -185,7 +194,8 @@ class Tape(TorchFunctionMode):
         for source, values in sources:
             if (slope := _slope_if_alike(tensor.detach(), values.detach())) is not None:
                 self.cuts.append("a tensor of unknown origin")
-                return self._bind(tensor, Node(Kind.LINK, args=(source,), value=tensor.detach().clone(), slope=slope))
+                value, argument = tensor.detach().clone(), values.detach().clone()
+                return self._bind(tensor, Node(Kind.LINK, args=(source,), value=value, argument=argument, slope=slope))
         self._known[id(tensor)] = weakref.ref(tensor), None, 0
         return None
 
@@ -204,11 +214,6 @@ def _name_of(func: Callable[..., Any]) -> str:
 
 def _holds_fractions(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_quantized or tensor.is_complex()
-
-
-def _is_stairs(name: str, node: Node) -> bool:
-    divides_whole = name in ("floordiv", "floor_divide") or (name == "div" and bool(node.kwargs.get("rounding_mode")))
-    return name in _STAIRS or (divides_whole and isinstance(node.args[-1], int | float))
 
 
 def _slope_if_alike(found: Tensor, source: Tensor) -> float | None:
