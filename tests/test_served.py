@@ -67,7 +67,7 @@ def test_a_batch_that_is_too_large_is_split(server):
 
 
 def test_a_server_that_dies_leaves_a_run_that_resumes(server, local, tmp_path):
-    server.fault = lambda handler, rows: len(server.seen) > 60 and not handler.send(503, b"down")
+    server.fault = lambda handler, rows: len(server.seen) > 60 and not handler.send(500, b"down")
     with pytest.raises(jostle.ModelError, match="failed 5 times"):
         jostle.evaluate(server.url, X, Y, out=tmp_path, **SETTINGS)
     stopped = jostle.load(tmp_path)

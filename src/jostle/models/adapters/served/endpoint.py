@@ -29,7 +29,7 @@ class Endpoint:
             several: one for each class in order, or the scores and the label.
         rate: The most requests a second, retries included. It takes the place of a file's own.
         in_flight: The most requests at once.
-        timeout: Seconds for one request.
+        timeout: Seconds for one request. A service that is starting gets this long too, and at least 120 seconds.
         max_bytes: The size that requests are kept under, unless one input is larger.
     """
 
@@ -93,4 +93,8 @@ class Endpoint:
         return self._client.ask(batch, self._spread)
 
     def _spread(self, send: Callable[[Any], Any], pieces: list[Any]) -> list[Any]:
-        return list(self._pool.map(send, pieces) if len(pieces) > 1 else map(send, pieces))
+        try:
+            return list(self._pool.map(send, pieces) if len(pieces) > 1 else map(send, pieces))
+        except BaseException:  # Ctrl-C too
+            self._transport.abandon_requests()
+            raise

@@ -1,6 +1,7 @@
 """HTTP requests with a rate limit, deadlines, bounded retries and secrets that go nowhere else."""
 
 import email.utils
+import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -13,10 +14,14 @@ from jostle.models.adapters.served.address import Address
 from jostle.models.adapters.served.credentials import Credentials
 from jostle.models.adapters.served.quoting import Quoter
 
+_log = logging.getLogger("jostle")
+
 RETRIES = 4
 MOST_REPLY_BYTES = 64 * 2**20
-_LONGEST_WAIT = 120  # seconds
-_PASSING = {408, 425, 429, 500, 502, 503, 504}
+_LONGEST_WAIT = 120  # seconds, unless the time-out for one request is longer
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0  # seconds
+_NOT_READY = {429, 502, 503, 504}  # what a service, or the gateway before it, answers while the model starts
+_PASSING = {408, 425, 500} | _NOT_READY
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,20 @@ class Answer:
         return self.status == 413 or (self.status == 400 and b"batch" in self.body)
 
 
+@dataclass(frozen=True)
+class _Fault:
+    """A failed request that may succeed if it is sent again."""
+
+    description: str
+    status: int | None = None
+    retry_after: float = 0.0  # seconds
+
+
 class Transport:
     def __init__(self, address: Address, credentials: Credentials, timeout: float, rate: float | None) -> None:
         self.timeout, self.rate = timeout, rate
         self.rows_sent = self.rows_answered = 0
+        self._times_abandoned = 0
         self._httpx, self._lock, self._next_start = require("httpx", "http"), threading.Lock(), 0.0
         self._credentials, self.quote = credentials, Quoter(credentials.variables)
         headers = {"Accept-Encoding": "identity"} | credentials.headers
@@ -55,28 +70,32 @@ class Transport:
     def request(
         self, url: str, body: bytes | None = None, headers: dict[str, str] | None = None, rows: int = 0
     ) -> Answer:
-        """A GET, or with a body a POST. Faults that may pass are retried; other statuses are the caller's to judge."""
-        for attempt in range(RETRIES + 1):
+        """Send a GET, or with a body a POST. Faults that may pass are retried, and other statuses are returned.
+
+        A service that says it is not ready is waited for. Any other fault is retried only a few times, so that a dead
+        address or a broken model is reported within seconds.
+        """
+        started, abandoned_before = time.monotonic(), self._times_abandoned
+        longest_wait, pause = max(_LONGEST_WAIT, self.timeout), _FIRST_PAUSE
+        faults: list[_Fault] = []
+        while True:
             self._wait_for_turn(rows)
-            pause = 0.2 * 2**attempt
-            try:
-                with self._credentials.kept_from_logs():
-                    answer = self._send(url, body, headers)
-                if answer.status not in _PASSING:
-                    return answer
-                fault, pause = self.describe(answer), _retry_after(answer.headers.get("Retry-After"), pause)
-            except self._httpx.InvalidURL as error:
-                raise InputError(f"{url} cannot be asked: {self.quote(error)}. Check the address.") from None
-            except self._httpx.ConnectError as error:  # nothing was sent yet that could be echoed
-                fault = f"ConnectError: {error}"
-            except self._httpx.HTTPError as error:
-                fault = f"{type(error).__name__}: {self.quote(error)}"
-            if pause > _LONGEST_WAIT:
-                raise ModelError(f"{url} answered {fault} and asks for a wait of {pause:.0f} s. Run again after that.")
-            if attempt < RETRIES:
-                with self._lock:  # the other requests in flight wait too
-                    self._next_start = max(self._next_start, time.monotonic() + pause)
-        raise ModelError(f"{url} failed {RETRIES + 1} times, last with {fault}.")
+            if self._times_abandoned > abandoned_before:
+                raise ModelError(f"A request to {url} was dropped, because its batch had been stopped.")
+            outcome = self._attempt(url, body, headers)
+            if isinstance(outcome, Answer):
+                return outcome
+            faults.append(outcome)
+            _raise_if_hopeless(url, faults, time.monotonic() - started, longest_wait)
+            if len(faults) == RETRIES + 1:
+                _log.warning("%s is not ready. Waiting up to %g s for it.", url, longest_wait)
+            with self._lock:  # the other requests in flight wait too
+                self._next_start = max(self._next_start, time.monotonic() + max(pause, outcome.retry_after))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def abandon_requests(self) -> None:
+        """Stop retrying the requests that are under way, whose threads would otherwise keep the process alive."""
+        self._times_abandoned += 1
 
     def describe(self, answer: Answer) -> str:
         text = self.quote(answer.body[:100_000].decode(errors="replace")) if answer.body else ""
@@ -92,6 +111,20 @@ class Transport:
         if (pause := start - time.monotonic()) > 0:
             time.sleep(pause)
 
+    def _attempt(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Answer | _Fault:
+        try:
+            with self._credentials.kept_from_logs():
+                answer = self._send(url, body, headers)
+        except self._httpx.InvalidURL as error:
+            raise InputError(f"{url} cannot be asked: {self.quote(error)}. Check the address.") from None
+        except self._httpx.ConnectError as error:  # nothing was sent yet that could be echoed
+            return _Fault(f"ConnectError: {error}")
+        except self._httpx.HTTPError as error:
+            return _Fault(f"{type(error).__name__}: {self.quote(error)}")
+        if answer.status not in _PASSING:
+            return answer
+        return _Fault(self.describe(answer), answer.status, _retry_after(answer.headers.get("Retry-After", "")))
+
     def _send(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Answer:
         deadline, received = time.monotonic() + self.timeout, bytearray()
         with self._client.stream("GET" if body is None else "POST", url, content=body, headers=headers) as reply:
@@ -106,13 +139,28 @@ class Transport:
             return Answer(reply.status_code, reply.headers, bytes(received))
 
 
-def _retry_after(header: str | None, otherwise: float) -> float:
-    """The header holds seconds, or a date."""
-    if header is not None and header.strip().isdecimal():
-        return max(otherwise, float(header))
+def _raise_if_hopeless(url: str, faults: list[_Fault], waited: float, longest_wait: float) -> None:
+    last = faults[-1]
+    if last.retry_after > longest_wait:
+        raise ModelError(
+            f"{url} answered {last.description} and asks for a wait of {last.retry_after:.0f} s. Run again after that."
+        )
+    if sum(fault.status not in _NOT_READY for fault in faults) > RETRIES:
+        raise ModelError(f"{url} failed {len(faults)} times, last with {last.description}.")
+    if len(faults) > RETRIES and waited >= longest_wait:
+        raise ModelError(
+            f"{url} was still not ready after {waited:.0f} s, and last failed with {last.description}. "
+            f"If it needs longer to start, give a --timeout of over {longest_wait:g} seconds."
+        )
+
+
+def _retry_after(header: str) -> float:
+    """Return the seconds to wait. The header holds seconds or a date, and anything else asks for no wait."""
+    if header.strip().isdecimal():
+        return float(header)
     try:
-        date = email.utils.parsedate_to_datetime(header or "")
+        date = email.utils.parsedate_to_datetime(header)
     except (ValueError, OverflowError):
-        return otherwise
+        return 0.0
     date = date.replace(tzinfo=date.tzinfo or timezone.utc)  # the asctime form names no zone, and means GMT
-    return max(otherwise, date.timestamp() - time.time())
+    return date.timestamp() - time.time()

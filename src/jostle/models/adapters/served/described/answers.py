@@ -8,7 +8,8 @@ import numpy as np
 
 from jostle.models.adapters.served.described.description import ReplyFormat
 from jostle.models.adapters.served.described.labels import Labels
-from jostle.models.adapters.served.described.paths import Misread, ReplyPath, outline
+from jostle.models.adapters.served.described.omissions import Omissions
+from jostle.models.adapters.served.described.paths import LeftOut, Misread, ReplyPath, decoded, outline
 from jostle.models.adapters.served.quoting import Quoter
 from jostle.models.decision import Decided
 
@@ -24,21 +25,15 @@ class Prediction:
 class AnswerReader:
     def __init__(self, reply: ReplyFormat, labels: Labels, quote: Quoter) -> None:
         self._format, self._labels, self._quote = reply, labels, quote
+        self._omissions = Omissions()
 
     def read(self, reply: Any, inputs: int) -> list[Prediction]:
-        form = self._format
-        paths = form.scores, form.labels, form.decision
-        found = [path.by_input(reply, inputs, self._quote) if path else [None] * inputs for path in paths]
-        return [
-            Prediction(
-                scores=self._scores(form.scores, scores, labels) if form.scores else None,
-                decision=self._labels.decision(decision, form.decision) if form.decision else None,
-            )
-            for scores, labels, decision in zip(*found)
-        ]
+        reply = decoded(reply)
+        return [self._prediction(reply, number, inputs) for number in range(inputs)]
 
     def joined(self, predictions: list[Prediction]) -> Any:
         """As a model in this process would return them."""
+        self._omissions.require_no_doubt()
         scores: list[Any] = [prediction.scores for prediction in predictions]
         decisions = np.array([prediction.decision for prediction in predictions], object)
         if self._format.scores is None:
@@ -51,6 +46,32 @@ class AnswerReader:
                 "few, give their labels and only_top = true under [reply]."
             )
         return np.array(scores) if self._format.decision is None else Decided(np.array(scores), decisions)
+
+    def _prediction(self, reply: Any, number: int, inputs: int) -> Prediction:
+        form = self._format
+        paths = form.scores, form.labels, form.decision
+        scores, labels, decision = (self._find(path, reply, number, inputs) for path in paths)
+        left_out = [found for found in (scores, labels) if isinstance(found, LeftOut)]
+        if not left_out:
+            self._omissions.note_found()
+        elif form.scores and not any(found for found in (scores, labels) if found not in left_out):
+            self._omissions.note_left_out(left_out[0])
+            return Prediction(self._by_class(form.scores, [], []), decision=None)
+        else:  # labels came without their scores, or scores without their labels
+            raise left_out[0]
+        return Prediction(
+            scores=self._scores(form.scores, decoded(scores), self._labels.decoded(labels)) if form.scores else None,
+            decision=self._labels.decision(decision, form.decision) if form.decision else None,
+        )
+
+    def _find(self, path: ReplyPath | None, reply: Any, number: int, inputs: int) -> Any:
+        """Return what the path leads to, or `LeftOut` where the list may be empty and is absent."""
+        try:
+            return path.find(reply, number, inputs, self._quote) if path else None
+        except LeftOut as left_out:
+            if not self._format.only_top:
+                raise
+            return left_out
 
     def _scores(self, path: ReplyPath, scores: Any, labels: Any) -> list[float] | dict[str, float]:
         if self._format.labels is not None:

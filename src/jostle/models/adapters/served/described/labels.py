@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jostle.models.adapters.served.described.paths import Misread, ReplyPath, outline
+from jostle.models.adapters.served.described.paths import Misread, ReplyPath, decoded, outline
 from jostle.models.adapters.served.quoting import Quoter
 from jostle.models.outputs import MOST_CLASSES
 
@@ -41,7 +41,12 @@ class Labels:
             raise self._unknown(spelt)
         return spelt
 
+    def decoded(self, value: Any) -> Any:
+        """Decode JSON inside a text, unless the text names a class, as "[0, 10]" may."""
+        return value if isinstance(value, str) and value.strip() in self._positions else decoded(value)
+
     def _spelt(self, label: Any, path: ReplyPath) -> str:
+        label = self.decoded(label)
         if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
             return str(int(label))
         if not isinstance(label, str):

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import Enum
 from typing import Any
 
+from jostle.models.adapters.served import wire
 from jostle.models.adapters.served.quoting import Quoter
 
 _STEP = re.compile(
@@ -27,6 +29,15 @@ class Misread(Exception):
     """The reply is not as the file says. The message says how, and what to do."""
 
 
+class LeftOut(Misread):
+    """A key is absent or null, as when a service leaves out an empty list. A mistyped path looks the same."""
+
+    def __init__(self, message: str, siblings: list[str], key: str) -> None:
+        super().__init__(message)
+        self.has_siblings = bool(siblings)
+        self.resembles_a_sibling = bool(get_close_matches(key, siblings, cutoff=0.8))
+
+
 @dataclass(frozen=True)
 class ReplyPath:
     setting: str
@@ -43,18 +54,17 @@ class ReplyPath:
     def __str__(self) -> str:
         return f'{self.setting} = "{_spelt(self.steps) or "."}"'
 
-    def by_input(self, reply: Any, inputs: int, quote: Quoter) -> list[Any]:
-        """What the path leads to, for each input of a request."""
-        return [self._follow(reply, 0, (number, inputs), quote) for number in range(inputs)]
+    def find(self, reply: Any, number: int, inputs: int, quote: Quoter) -> Any:
+        """Return what the path leads to for input `number`, in the reply to a request with `inputs` inputs."""
+        return self._follow(reply, 0, (number, inputs), quote)
 
     def _follow(self, value: Any, depth: int, input_of: tuple[int, int], quote: Quoter) -> Any:
         if depth == len(self.steps):
             return value
         step, (number, inputs) = self.steps[depth], input_of
+        value = decoded(value)
         if isinstance(step, str):
-            if not isinstance(value, dict) or step not in value:
-                raise self._dead_end(depth, f"the key {step!r}", value, quote)
-            return self._follow(value[step], depth + 1, input_of, quote)
+            return self._follow(self._member(value, step, depth, quote), depth + 1, input_of, quote)
         if not isinstance(value, list):
             raise self._dead_end(depth, "a list", value, quote)
         if step is Each.ENTRY:
@@ -66,9 +76,40 @@ class ReplyPath:
             raise self._dead_end(depth, f"the entry [{index}]", value, quote)
         return self._follow(value[index], depth + 1, input_of, quote)
 
+    def _member(self, value: Any, key: str, depth: int, quote: Quoter) -> Any:
+        is_object = isinstance(value, dict)
+        if is_object and value.get(key) is not None:
+            return value[key]
+        may_be_left_out = is_object and self._may_be_left_out(depth) and not _reports_an_error(value)
+        if is_object and key in value:
+            if may_be_left_out and depth + 1 < len(self.steps):  # Go writes an empty list as null
+                raise LeftOut(str(self._dead_end(depth + 1, "a list or an object", None, quote)), [], key)
+            return None
+        dead_end = self._dead_end(depth, f"the key {key!r}", value, quote)
+        raise LeftOut(str(dead_end), list(value), key) if may_be_left_out else dead_end
+
+    def _may_be_left_out(self, depth: int) -> bool:
+        """Return true if the key at this depth holds one input's whole list, and not a part of it or other inputs."""
+        picks_an_entry_later = any(isinstance(step, int) or step is Each.INPUT for step in self.steps[depth:])
+        return Each.ENTRY not in self.steps[:depth] and not picks_an_entry_later
+
     def _dead_end(self, depth: int, wanted: str, value: Any, quote: Quoter) -> Misread:
         place = _spelt(self.steps[:depth]) or "the top of the reply"
         return Misread(f"{self} needs {wanted} at {place}, and finds {outline(value, quote)}. Correct the path.")
+
+
+def decoded(value: Any) -> Any:
+    """Return the object, list or text that a text holds as JSON, however often it was encoded, or else the value."""
+    while isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        try:
+            value = wire.parse_json(value.encode())
+        except (ValueError, RecursionError):
+            break
+    return value
+
+
+def _reports_an_error(members: dict[str, Any]) -> bool:
+    return any(key.lower() in ("error", "errors", "errormessage") and value for key, value in members.items())
 
 
 def outline(value: Any, quote: Quoter) -> str:
