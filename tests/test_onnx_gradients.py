@@ -5,7 +5,8 @@ import onnx
 import pytest
 import timm
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
+from onnx_helpers import Calibration, assert_agrees, assert_close, built, gradient, node, noise
 from onnxruntime import quantization
 
 from jostle.models.adapters.onnx import Onnx
@@ -29,26 +30,6 @@ NETS = {
 }
 
 
-def noise(*shape):
-    return torch.rand(*shape, generator=torch.Generator().manual_seed(1))
-
-
-def gradient(module, x):
-    x = x.clone().requires_grad_()
-    return torch.autograd.grad(module(x)[:, 0].sum(), x)[0]
-
-
-def assert_close(given, expected, share=1e-3):
-    expected = torch.as_tensor(expected).float()
-    torch.testing.assert_close(given, expected, rtol=0, atol=share * float(expected.abs().max()))
-
-
-def assert_agrees(path, x, share=1e-4):
-    model = Onnx(path)
-    assert_close(model.differentiable()(x), model(x.numpy()), share)
-    return model.differentiable()
-
-
 def exported(name, path, batch=None, dynamo=False, half=False, **options):
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -62,19 +43,6 @@ def exported(name, path, batch=None, dynamo=False, half=False, **options):
         net, x = net.half(), x.half()
     torch.onnx.export(net, (x,), path, input_names=["x"], dynamo=dynamo, verbose=False, **options)
     return net.float()
-
-
-def built(path, nodes, shape, opset=13, dtype=TensorProto.FLOAT, **constants):
-    inputs = [helper.make_tensor_value_info("x", dtype, shape)]
-    outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)]
-    stored = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "built", inputs, outputs, stored)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9), path / "m.onnx")
-    return path / "m.onnx"
-
-
-def node(operator, inputs="x", output="y", **attributes):
-    return helper.make_node(operator, inputs.split(","), [output], **attributes)
 
 
 @pytest.mark.parametrize(
@@ -94,14 +62,6 @@ def test_half_precision_is_computed_in_float32(tmp_path):
     module = assert_agrees(tmp_path / "m.onnx", x, share=1e-2)
     assert {buffer.dtype for buffer in module.buffers()} == {torch.float32}
     assert torch.cosine_similarity(gradient(module, x).flatten(), gradient(net, x).flatten(), 0) > 0.99
-
-
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, x):
-        self.feeds = iter([{"x": x.numpy()}])
-
-    def get_next(self):
-        return next(self.feeds, None)
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])

@@ -12,6 +12,8 @@ from jostle.extras import require
 from jostle.fingerprint import Fingerprint
 from jostle.models.adapters.class_columns import one_hot, scores_each_class
 from jostle.models.adapters.onnx_graph import Graph
+from jostle.models.adapters.onnx_layout import Layout, layout_of
+from jostle.models.adapters.onnx_session import open_session, provider_device
 from jostle.models.card import Card
 from jostle.models.decision import Decided
 from jostle.models.gradients.onnx.conversion import as_torch
@@ -32,18 +34,11 @@ _DTYPES = {
 class Onnx:
     """The input's dtype, shape and batch size, and the output that holds the scores, come from the file."""
 
-    def __init__(self, path: Path, output_name: str | None = None, extra_names: tuple[str, ...] = ()) -> None:
-        runtime = require("onnxruntime", "onnx")
-        self._path, self._output_name, options = path, output_name, runtime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the search needs the cores too
-        providers = [
-            p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in runtime.get_available_providers()
-        ]
-        try:
-            self._session = runtime.InferenceSession(str(path), options, providers)
-        except Exception as error:
-            raise InputError(f"{path} cannot be loaded as ONNX: {error}") from error
+    def __init__(
+        self, path: Path, output_name: str | None = None, extra_names: tuple[str, ...] = (), device: Any = "cpu"
+    ) -> None:
+        self._path, self._output_name, self.device = path, output_name, provider_device(device)
+        self._session = open_session(path, self.device)
         every = {entry.name: entry for entry in self._session.get_inputs()}
         if extra_names and (len(every) != len(extra_names) + 1 or not every.keys() >= set(extra_names)):
             raise InputError(f"{path} takes {list(every)}. In --extra-inputs, name all but the one that is attacked.")
@@ -59,16 +54,16 @@ class Onnx:
                 "tensor, or one input for each column of a table. Give any others with --extra-inputs, or wrap it "
                 "in a function: file.py:name."
             )
-        sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape] or [None]
-        self._batch, graph = sizes[0], Graph(path)
+        graph = Graph(path)
         self._output, self._label = self._choose_outputs(graph, output_name)
         columns = {entry.name: dtype for entry, dtype in zip(inputs, self._dtypes)} if by_column else {}
+        self._layout = Layout.batched(inputs[0].shape) if by_column else self._find_layout()
         self._in_torch: torch.nn.Module | None = None
         self.card = Card(
             name=path.name,
             identity=str(Fingerprint(path.read_bytes(), output_name, *graph.external_digests())),
             arrays=True,
-            shape=None if by_column else tuple(sizes[1:]) or None,
+            shape=None if by_column else self._layout.row_shape or None,
             takes_bytes=self._dtypes == ["uint8"],
             pixel_range=graph.pixel_range(),
             channel_order=graph.channel_order(),
@@ -78,7 +73,13 @@ class Onnx:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Onnx, (self._path.resolve(), self._output_name, tuple(self._extra_dtypes))
+        return Onnx, (self._path.resolve(), self._output_name, tuple(self._extra_dtypes), self.device)
+
+    def on(self, device: Any) -> "Onnx":
+        """Return the same model, run by onnxruntime on that device."""
+        if provider_device(device) == self.device:
+            return self
+        return Onnx(self._path, self._output_name, tuple(self._extra_dtypes), device)
 
     def differentiable(self) -> torch.nn.Module:
         """The graph in torch, from float32 inputs in batches of any size to the scores. Raises `NoGradient`."""
@@ -89,12 +90,29 @@ class Onnx:
                 self._path,
                 input_name=self._inputs[0].name,
                 output_name=self._output,
-                batch=self._batch,
-                shape=self.card.shape or (None,),
+                layout=self._layout,
                 takes_bytes=self.card.takes_bytes,
-                takes_extra=bool(self._extra_dtypes),
+                extra_names=tuple(self._extra_dtypes),
             )
         return self._in_torch
+
+    def _find_layout(self) -> Layout:
+        (output,) = (entry for entry in self._session.get_outputs() if entry.name == self._output)
+        if not output.type.startswith("tensor"):  # ZipMap gives a list, with an entry for each row
+            return Layout.batched(self._inputs[0].shape)
+        return layout_of(self._inputs[0].shape, output.shape, self._try_on_noise)
+
+    def _try_on_noise(self, noise: Any) -> Any:
+        """Return the output for values from 0 to 1, or None if the graph cannot be run on them alone."""
+        if self._extra_dtypes:
+            return None
+        values = noise * 255 if self._dtypes[0] == "uint8" else noise
+        quietly = require("onnxruntime", "onnx").RunOptions()
+        quietly.log_severity_level = 4
+        try:
+            return self._session.run([self._output], {self._inputs[0].name: values.astype(self._dtypes[0])}, quietly)[0]
+        except Exception:  # onnxruntime's errors share no narrower class
+            return None
 
     def _choose_outputs(self, graph: Graph, wanted: str | None) -> tuple[str, str | None]:
         """The output to search by, and the one that holds the model's decision, if that is another."""
@@ -123,11 +141,10 @@ class Onnx:
         }
         feed |= {name: np.ascontiguousarray(values, self._extra_dtypes[name]) for name, values in extra.items()}
         names = [self._output, self._label] if self._label else [self._output]
-        size, scores, labels = self._batch or len(batch), [], []
-        for start in range(0, len(batch), size):  # a short batch is padded with copies of its last row
-            rows = np.arange(start, start + size).clip(max=len(batch) - 1) if self._batch else slice(None)
-            reply = self._session.run(names, {name: part[rows] for name, part in feed.items()})
-            scores.append(self._as_array(reply[0])[: len(batch) - start])
+        layout, scores, labels = self._layout, [], []
+        for start in range(0, len(batch), layout.rows or len(batch)):
+            reply = self._session.run(names, {name: layout.part_of(part, start) for name, part in feed.items()})
+            scores.append(layout.by_row(self._as_array(reply[0]))[: len(batch) - start])
             labels += [label.reshape(-1)[: len(batch) - start] for label in reply[1:]]
         if not labels:
             return np.concatenate(scores)

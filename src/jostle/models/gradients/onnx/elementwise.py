@@ -68,8 +68,8 @@ def _reduction(function: Callable[..., Tensor]) -> Operator:
     def operator(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
         chosen = node.given("axes", axes)
         if chosen in (None, []):
-            if node.get("noop_with_empty_axes"):
-                return x
+            if node.get("noop_with_empty_axes"):  # each value is reduced alone, and so may still be squared
+                return function(x.unsqueeze(-1), dim=[-1], keepdim=False)
             chosen = list(range(x.ndim))
         return function(x, dim=chosen, keepdim=bool(node.get("keepdims", 1)))
 
@@ -80,6 +80,12 @@ def _product(x: Tensor, dim: list[int], keepdim: bool) -> Tensor:
     for axis in sorted((axis % x.ndim for axis in dim), reverse=True):
         x = x.prod(axis, keepdim)
     return x
+
+
+def _cumulative_sum(node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    along = int(axis)
+    sums = x.flip(along).cumsum(along).flip(along) if node.get("reverse") else x.cumsum(along)
+    return (sums - x if node.get("exclusive") else sums).to(x.dtype)
 
 
 def _position_of(function: Callable[..., Tensor]) -> Operator:
@@ -94,10 +100,17 @@ def _position_of(function: Callable[..., Tensor]) -> Operator:
 
 _WITHOUT_SETTINGS: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
+    "Acos": torch.acos,
+    "Acosh": torch.acosh,
     "Add": torch.add,
     "And": torch.logical_and,
+    "Asin": torch.asin,
+    "Asinh": torch.asinh,
+    "Atan": torch.atan,
+    "Atanh": torch.atanh,
     "Ceil": torch.ceil,
     "Cos": torch.cos,
+    "Cosh": torch.cosh,
     "Div": _divide,
     "Equal": torch.eq,
     "Erf": torch.erf,
@@ -122,10 +135,12 @@ _WITHOUT_SETTINGS: dict[str, Callable[..., Tensor]] = {
     "Sigmoid": torch.sigmoid,
     "Sign": torch.sign,
     "Sin": torch.sin,
+    "Sinh": torch.sinh,
     "Softplus": F.softplus,
     "Softsign": F.softsign,
     "Sqrt": torch.sqrt,
     "Sub": torch.sub,
+    "Tan": torch.tan,
     "Tanh": torch.tanh,
     "Where": torch.where,
     "Xor": torch.logical_xor,
@@ -133,11 +148,14 @@ _WITHOUT_SETTINGS: dict[str, Callable[..., Tensor]] = {
 
 OPERATORS: dict[str, Operator] = {
     **{name: _plain(function) for name, function in _WITHOUT_SETTINGS.items()},
+    "Affine": lambda node, x: x * node.get("alpha", 1.0) + node.get("beta", 0.0),
     "ArgMax": _position_of(torch.argmax),
     "ArgMin": _position_of(torch.argmin),
     "Cast": lambda node, x: x.to(EXACT_TYPES.get(node.get("to"), torch.float32)),
     "CastLike": lambda node, x, like: x.to(like.dtype),
+    "Celu": lambda node, x: F.celu(x, node.get("alpha", 1.0)),
     "Clip": _clip,
+    "CumSum": _cumulative_sum,
     "Elu": lambda node, x: F.elu(x, node.get("alpha", 1.0)),
     "Gelu": lambda node, x: F.gelu(x, approximate=node.get("approximate", "none")),
     "HardSigmoid": _hard_sigmoid,
@@ -150,6 +168,7 @@ OPERATORS: dict[str, Operator] = {
     "PRelu": lambda node, x, slope: torch.where(x > 0, x, x * slope),
     "ReduceL1": _reduction(lambda x, **over: x.abs().sum(**over)),
     "ReduceL2": _reduction(torch.linalg.vector_norm),
+    "ReduceLogSum": _reduction(lambda x, **over: x.sum(**over).log()),
     "ReduceLogSumExp": _reduction(torch.logsumexp),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
@@ -157,8 +176,10 @@ OPERATORS: dict[str, Operator] = {
     "ReduceProd": _reduction(_product),
     "ReduceSum": _reduction(torch.sum),
     "ReduceSumSquare": _reduction(lambda x, **over: x.square().sum(**over)),
+    "ScaledTanh": lambda node, x: torch.tanh(x * node.get("beta", 1.0)) * node.get("alpha", 1.0),
     "Selu": lambda node, x: F.elu(x, node.get("alpha", 1.67326319)) * node.get("gamma", 1.05070102),
     "Softmax": _softmax(torch.softmax),
     "Sum": _of_many(torch.add),
     "Swish": lambda node, x: x * torch.sigmoid(x * node.get("alpha", 1.0)),
+    "ThresholdedRelu": lambda node, x: F.threshold(x, node.get("alpha", 1.0), 0.0),
 }

@@ -1,11 +1,10 @@
-"""Products of matrices, normalisation and attention."""
+"""Products of matrices, and normalisation."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from jostle.models.gradients.onnx.program import Node, Operator
-from jostle.models.gradients.source import NoGradient
 
 
 def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
@@ -15,6 +14,15 @@ def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         return F.linear(rows, weight, c)
     product: Tensor = F.linear(rows, weight) * alpha
     return product if c is None else product + c * beta
+
+
+def _fused_matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    def arranged(x: Tensor, name: str) -> Tensor:
+        x = x.movedim(0, -2) if node.get(f"transBatch{name}") else x
+        return x.mT if node.get(f"trans{name}") and x.ndim > 1 else x
+
+    product: Tensor = torch.matmul(arranged(a, "A"), arranged(b, "B")) * node.get("alpha", 1.0)
+    return product
 
 
 def _batch_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
@@ -42,36 +50,40 @@ def _group_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     return F.group_norm(x, node.get("num_groups", x.shape[1]), scale, bias, node.get("epsilon", 1e-5))
 
 
-def _attention(
-    node: Node, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *cache: Tensor | None
-) -> Tensor:
-    if node.get("softcap") or node.get("num_heads") or any(part is not None for part in cache):
-        raise NoGradient("the ONNX operator Attention is not supported with a cache, a soft cap or packed weights")
-    heads_are_joined = query.ndim == 3
-    if heads_are_joined:
-        query = query.unflatten(2, (node.get("q_num_heads"), -1)).transpose(1, 2)
-        key, value = (part.unflatten(2, (node.get("kv_num_heads"), -1)).transpose(1, 2) for part in (key, value))
-    attended = F.scaled_dot_product_attention(
-        query,
-        key,
-        value,
-        attn_mask=mask,
-        is_causal=bool(node.get("is_causal")),
-        scale=node.get("scale"),
-        enable_gqa=query.shape[1] != key.shape[1],
-    )
-    return attended.transpose(1, 2).flatten(2) if heads_are_joined else attended
+def _skip_norm(
+    node: Node, x: Tensor, skip: Tensor, scale: Tensor, shift: Tensor | None = None, bias: Tensor | None = None
+) -> tuple[Tensor, None, None, Tensor]:
+    """The last output is the sum itself, which the next layer takes as its own skip."""
+    total = x + skip if bias is None else x + skip + bias
+    return F.layer_norm(total, total.shape[-1:], scale, shift, node.get("epsilon", 1e-12)), None, None, total
+
+
+def _skip_rms_norm(
+    node: Node, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, None, None, Tensor]:
+    total = x + skip if bias is None else x + skip + bias
+    return F.rms_norm(total, [total.shape[-1]], scale, node.get("epsilon", 1e-12)), None, None, total
+
+
+def _local_response_norm(node: Node, x: Tensor) -> Tensor:
+    alpha, beta, bias = node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
+    return F.local_response_norm(x, node.get("size"), alpha, beta, bias)
 
 
 OPERATORS: dict[str, Operator] = {
-    "Attention": _attention,
     "BatchNormalization": _batch_norm,
     "Einsum": lambda node, *inputs: torch.einsum(node.get("equation"), *inputs),
+    "FusedMatMul": _fused_matmul,
     "Gemm": _gemm,
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _group_norm,
+    "LRN": _local_response_norm,
     "LayerNormalization": _layer_norm,
     "LpNormalization": lambda node, x: F.normalize(x, node.get("p", 2), node.get("axis", -1)),
     "MatMul": lambda node, a, b: F.linear(a, b) if node.get("transB") else torch.matmul(a, b),
     "RMSNormalization": _rms_norm,
+    "SimplifiedLayerNormalization": _rms_norm,
+    "SkipLayerNormalization": _skip_norm,
+    "SkipSimplifiedLayerNormalization": _skip_rms_norm,
+    "TransposeMatMul": _fused_matmul,
 }

@@ -4,13 +4,26 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from jostle.models.gradients.onnx import classical, elementwise, layers, quantisers, resize, shapes, windows
+from jostle.models.gradients.onnx import (
+    attention,
+    blocked,
+    classical,
+    elementwise,
+    indexing,
+    layers,
+    quantisers,
+    recurrent,
+    resize,
+    shapes,
+    windows,
+)
 from jostle.models.gradients.onnx.program import Node, Program
 from jostle.models.gradients.source import NoGradient
 
-_TABLES = (classical, elementwise, layers, quantisers, resize, shapes, windows)
+_TABLES = (attention, blocked, classical, elementwise, indexing, layers, quantisers, recurrent, resize, shapes, windows)
 OPERATORS = {name: operator for table in _TABLES for name, operator in table.OPERATORS.items()}
-_WITH_SEVERAL_OUTPUTS = ("DynamicQuantizeLinear", "LinearClassifier", "Split", "TopK")
+_WITH_SEVERAL_OUTPUTS = ("DynamicQuantizeLinear", "GRU", "LSTM", "LinearClassifier", "RNN", "Split", "TopK")
+_WITH_A_SUM_AS_FOURTH_OUTPUT = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 # Their inputs after the first are read as numbers, which is quickest from the CPU.
 _READ_SIZES = ("Expand", "Gather", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze")
 
@@ -20,7 +33,8 @@ def refuse_unknown(program: Program) -> None:
     unknown = {node.operator for node in program.nodes if node.operator not in OPERATORS}
     for node in program.nodes:
         if node.operator in OPERATORS and node.operator not in _WITH_SEVERAL_OUTPUTS:
-            unknown.update(f"{node.operator} (its further outputs)" for name in node.outputs[1:] if name in read)
+            lacking = node.outputs[1:3] if node.operator in _WITH_A_SUM_AS_FOURTH_OUTPUT else node.outputs[1:]
+            unknown.update(f"{node.operator} (its further outputs)" for name in lacking if name in read)
     if unknown:
         raise NoGradient(f"the ONNX graph uses {', '.join(sorted(unknown))}, which jostle cannot differentiate")
 
@@ -31,4 +45,5 @@ def outputs_of(node: Node, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
     if device is not None and node.operator not in _READ_SIZES:
         inputs = [None if value is None else value.to(device) for value in inputs]
     result = OPERATORS[node.operator](node, *inputs)
-    return dict(zip(node.outputs, result if isinstance(result, tuple) else (result,)))
+    results = result if isinstance(result, tuple) else (result,)
+    return {name: value for name, value in zip(node.outputs, results) if name and value is not None}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.models.gradients.onnx.elementwise import EXACT_TYPES
 from jostle.models.gradients.onnx.program import Node, Operator
+from jostle.models.gradients.source import NoGradient
 
 
 class _RoundStraightThrough(torch.autograd.Function):
@@ -56,8 +57,44 @@ def _quantise_dynamically(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor
     return _to_levels(x / scale, zero, torch.uint8), scale, zero
 
 
+def _round_dynamically(node: Node, x: Tensor) -> Tensor:
+    return _dequantise(node, *_quantise_dynamically(node, x))
+
+
+def _dequantise_recurrent_weight(node: Node, weight: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """It is stored transposed, with a scale for each direction or for each of a direction's columns."""
+    shape = (len(weight), -1, 1)
+    return (weight.mT.float() - zero.float().reshape(shape)) * scale.reshape(shape)
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """Each byte on the last axis holds several values, the first in its lowest bits."""
+    shifts = torch.arange(0, 8, bits, device=packed.device)
+    return ((packed.long()[..., None] >> shifts) % 2**bits).flatten(-2)
+
+
+def _dequantise_packed_weight(
+    node: Node, packed: Tensor, scale: Tensor, zero: Tensor | None = None, groups: Tensor | None = None
+) -> Tensor:
+    """Return the weight of MatMulNBits. It is stored transposed, in blocks that each have a scale."""
+    bits, inputs, outputs = node.get("bits", 4), node.get("K"), node.get("N")
+    if 8 % bits or groups is not None or node.get("weight_prepacked"):
+        raise NoGradient("the ONNX operator MatMulNBits is supported only for plain blocks of 2, 4 or 8 bits")
+    levels = _unpacked(packed.reshape(outputs, -1), bits).reshape(outputs, -1, node.get("block_size"))
+    if zero is None:
+        zero = torch.full_like(scale, 2 ** (bits - 1))
+    elif not zero.is_floating_point():
+        zero = _unpacked(zero.reshape(outputs, -1), bits)[:, : levels.shape[1]]
+    weight = (levels - zero.reshape(outputs, -1, 1)) * scale.reshape(outputs, -1, 1)
+    return weight.flatten(1)[:, :inputs].T
+
+
 OPERATORS: dict[str, Operator] = {
     "DequantizeLinear": _dequantise,
     "DynamicQuantizeLinear": _quantise_dynamically,
     "QuantizeLinear": _quantise,
+    # These are not ONNX's. Only the rules for integer operators write them.
+    "DequantizePackedWeight": _dequantise_packed_weight,
+    "DequantizeRecurrentWeight": _dequantise_recurrent_weight,
+    "DynamicRound": _round_dynamically,
 }

@@ -37,6 +37,10 @@ def _attribute(onnx: Any, attribute: Any) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto) and value.data_type != onnx.TensorProto.STRING:
         return _tensor(onnx, value)
+    return [_as_text(entry) for entry in value] if attribute.strings else _as_text(value)
+
+
+def _as_text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

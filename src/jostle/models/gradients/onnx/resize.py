@@ -1,4 +1,4 @@
-"""Resize, as a product with one matrix for each axis: F.interpolate has few of ONNX's conventions."""
+"""Resampling. Resize is a product with one matrix for each axis: F.interpolate has few of ONNX's conventions."""
 
 from collections.abc import Callable
 
@@ -52,10 +52,17 @@ def _source_positions(node: Node, size: int, length: int, factor: float) -> Tens
     raise NoGradient(f"the ONNX operator Resize is not supported with {mode}")
 
 
+def _default_rounding(node: Node, factor: float) -> str:
+    """The standard names none before opset 11, where onnxruntime rounds up if it shrinks."""
+    if node.opset >= 11:
+        return "round_prefer_floor"
+    return "ceil" if factor < 1 else "floor"
+
+
 def _weights(node: Node, size: int, length: int, factor: float) -> Tensor:
     positions, mode = _source_positions(node, size, length, factor), node.get("mode", "nearest")
     if mode == "nearest":
-        rounded = _TO_NEAREST[node.get("nearest_mode", "round_prefer_floor" if node.opset >= 11 else "floor")]
+        rounded = _TO_NEAREST[node.get("nearest_mode", _default_rounding(node, factor))]
         return F.one_hot(rounded(positions).long().clamp(0, size - 1), size)
     narrowing = min(factor, 1) if node.get("antialias") else 1
     reach = int(2 / narrowing) + 1
@@ -75,4 +82,10 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return torch.where(distance <= 1, near, far * (distance < 2))
 
 
-OPERATORS: dict[str, Operator] = {"Resize": _resize, "Upsample": _resize}
+def _grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
+    mode = node.get("mode", "linear")
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return F.grid_sample(x, grid, mode, node.get("padding_mode", "zeros"), bool(node.get("align_corners")))
+
+
+OPERATORS: dict[str, Operator] = {"GridSample": _grid_sample, "Resize": _resize, "Upsample": _resize}

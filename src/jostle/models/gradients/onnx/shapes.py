@@ -11,6 +11,8 @@ from jostle.models.gradients.onnx.program import Node, Operator
 from jostle.models.gradients.onnx.windows import in_torch_order
 from jostle.models.gradients.source import NoGradient
 
+_TO_THE_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these ends of a Slice so in either direction
+
 
 def _constant(node: Node) -> Tensor:
     ((kind, value),) = node.attributes.items()
@@ -54,6 +56,13 @@ def _concat(node: Node, *parts: Tensor) -> Tensor:
     return torch.cat(parts, node.get("axis"))
 
 
+def _sliced_positions(size: int, first: int, last: int, stride: int) -> range:
+    """Slice as Python does, except backwards, where a start before the axis is its first entry."""
+    if stride > 0:
+        return range(size)[first:last:stride]
+    return range(size)[max(first, -size) : None if last in _TO_THE_END else last : stride]
+
+
 def _slice(
     node: Node,
     x: Tensor,
@@ -65,7 +74,7 @@ def _slice(
     firsts, lasts = node.given("starts", starts), node.given("ends", ends)
     chosen, strides = node.given("axes", axes, range(len(firsts))), node.given("steps", steps, [1] * len(firsts))
     for axis, first, last, stride in zip(chosen, firsts, lasts, strides):
-        kept = range(x.shape[axis])[first:last:stride]
+        kept = _sliced_positions(x.shape[axis], first, last, stride)
         if stride > 0:
             x = x[(*[slice(None)] * (axis % x.ndim), slice(kept.start, kept.stop, stride))]
         else:
@@ -78,17 +87,19 @@ def _split(node: Node, x: Tensor, split: Tensor | None = None) -> tuple[Tensor, 
     return torch.split(x, node.given("split", split) or math.ceil(x.shape[axis] / len(node.outputs)), axis)
 
 
-def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    axis = node.get("axis", 0) % x.ndim
-    if indices.ndim == 0:
-        return x.select(axis, int(indices))
-    positions = indices.to(x.device, torch.int64).flatten() % x.shape[axis]
-    return torch.unflatten(x.index_select(axis, positions), axis, indices.shape)
+def _depth_to_space(node: Node, x: Tensor) -> Tensor:
+    block = node.get("blocksize")
+    if node.get("mode", "DCR") == "DCR":  # torch counts the place in the block last, and this mode counts it first
+        x = x.unflatten(1, (block * block, -1)).transpose(1, 2).flatten(1, 2)
+    return F.pixel_shuffle(x, block)
 
 
-def _gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    axis = node.get("axis", 0)
-    return x.gather(axis, indices.long() % x.shape[axis])
+def _space_to_depth(node: Node, x: Tensor) -> Tensor:
+    block = node.get("blocksize")
+    stacked = F.pixel_unshuffle(x, block)
+    if node.get("mode", "DCR") == "DCR":
+        return torch.unflatten(stacked, 1, (-1, block * block)).transpose(1, 2).flatten(1, 2)
+    return stacked
 
 
 def _pad(
@@ -125,11 +136,10 @@ OPERATORS: dict[str, Operator] = {
     "Concat": _concat,
     "Constant": _constant,
     "ConstantOfShape": lambda node, shape: node.get("value", torch.zeros(1)).reshape(()).expand(shape.tolist()),
+    "DepthToSpace": _depth_to_space,
     "Dropout": lambda node, x, *settings: x,
     "Expand": lambda node, x, shape: x.expand(np.broadcast_shapes(tuple(x.shape), shape.tolist())),
     "Flatten": _flatten,
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
     "Identity": lambda node, x: x,
     "Pad": _pad,
     "Range": lambda node, start, end, step: torch.arange(start.item(), end.item(), step.item(), dtype=start.dtype),
@@ -137,6 +147,7 @@ OPERATORS: dict[str, Operator] = {
     "Shape": lambda node, x: torch.tensor(x.shape[node.get("start") : node.get("end")], dtype=torch.int64),
     "Size": lambda node, x: torch.tensor(x.numel()),
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": lambda node, x, repeats: x.repeat(repeats.tolist()),

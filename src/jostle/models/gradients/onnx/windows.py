@@ -50,6 +50,26 @@ def _conv(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     return convolve(x, weight, bias, window.strides, padding, window.dilations, node.get("group", 1))
 
 
+def _conv_transpose(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rank = x.ndim - 2
+    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
+    convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[rank - 1]
+    whole = convolve(x, weight, None, strides, groups=node.get("group", 1), dilation=dilations)
+    added, auto_pad = node.get("output_padding", [0] * rank), node.get("auto_pad", "NOTSET")
+    pads = node.get("pads", [0] * 2 * rank)
+    before, after = pads[:rank], pads[rank:]
+    if node.get("output_shape") or auto_pad.startswith("SAME"):
+        wanted = node.get("output_shape", [size * stride for size, stride in zip(x.shape[2:], strides)])[-rank:]
+        totals = [size + extra - length for size, extra, length in zip(whole.shape[2:], added, wanted)]
+        if not node.get("output_shape"):
+            totals = [max(total, 0) for total in totals]
+        before = [max(total, 0) // 2 if auto_pad == "SAME_UPPER" else (max(total, 0) + 1) // 2 for total in totals]
+        after = [total - pad for total, pad in zip(totals, before)]
+    # Here the pads are cut off, and torch's own can only be the same at both ends.
+    cut = F.pad(whole, in_torch_order([-pad for pad in before], [extra - pad for extra, pad in zip(added, after)]))
+    return cut if bias is None else cut + bias.reshape(-1, *[1] * rank)
+
+
 def _without_windows_past(pooled: Tensor, x: Tensor, window: _Window) -> Tensor:
     """With ceil_mode, a window must not start in the padding at the end."""
     sides = zip(x.shape[2:], window.before, window.strides)
@@ -85,6 +105,7 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
 OPERATORS: dict[str, Operator] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": lambda node, x: x.mean(list(range(2, x.ndim)), keepdim=True),
     "GlobalMaxPool": lambda node, x: x.amax(list(range(2, x.ndim)), keepdim=True),
     "MaxPool": _max_pool,
