@@ -70,7 +70,7 @@ def _dequantise_recurrent_weight(node: Node, weight: Tensor, scale: Tensor, zero
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
     """Each byte on the last axis holds several values, the first in its lowest bits."""
     shifts = torch.arange(0, 8, bits, device=packed.device)
-    return ((packed.long()[..., None] >> shifts) % 2**bits).flatten(-2)
+    return torch.remainder(packed.long()[..., None] >> shifts, 2**bits).flatten(-2)
 
 
 def _dequantise_packed_weight(
