@@ -110,7 +110,7 @@ def attack(
         class_names: The names of the classes in the model's order, if labels are given as names.
         weights: A state dict, or a file or checkpoint that holds one. `model` is then a module, or what builds one.
         model_args: Keyword arguments for the class or function that builds the model.
-        device: Where a module is to run, or where a function is to get its tensors.
+        device: Where a module or an ONNX file is to run, or where a function is to get its tensors.
         preprocess: "imagenet", for its usual resize, crop, mean and std.
         resize, crop: For image files: the shorter side and the central square, or a height and a width for either.
         interpolation: "bilinear", "bicubic", "nearest" or "lanczos".

@@ -21,7 +21,7 @@ def add_model_options(command: argparse.ArgumentParser) -> None:
     )
     add("--weights", metavar="FILE", help="a .pth, .pt, .ckpt or .safetensors file; FILE:PART takes a part of it")
     add("--model-args", action="append", type=_keywords, metavar="NAME=VALUE,...", help="for the model's constructor")
-    add("--device", help="where a module runs, or a function gets its tensors, such as cuda")
+    add("--device", help="where a module or an ONNX file runs, or a function gets its tensors, such as cuda")
     add("--output-name", metavar="NAME", help="which of several outputs holds the scores: a name, key or position")
     add("--rate", type=float, metavar="N", help="the most requests a second to a served model")
     add("--in-flight", type=int, metavar="N", help="the most requests at once (default: 4)")

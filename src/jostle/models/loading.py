@@ -44,7 +44,6 @@ class Loaded:
 
 def load_model(given: Any, options: LoadOptions, output_name: str | None, extra_names: tuple[str, ...] = ()) -> Loaded:
     """Something to call, from a name, a class, an estimator, or what is already callable. `given` is not changed."""
-    device = None if options.device is None else usable_device(options.device)
     if options.model_args is not None and not isinstance(options.model_args, Mapping):
         raise InputError(f"model_args is {options.model_args!r:.80}. Pass a dict of keyword arguments.")
     if isinstance(given, str | Path):
@@ -57,8 +56,13 @@ def load_model(given: Any, options: LoadOptions, output_name: str | None, extra_
     if getattr(model, "num_classes", None) == 0:
         raise InputError("The model has no head (num_classes is 0), so it returns features. Pass a classifier.")
     model = Estimator(model) if is_estimator(model) else model
-    if device is None:
+    if options.device is None:
         return Loaded(model, note=loaded.note)
+    if isinstance(model, Onnx):
+        model = model.on(options.device)
+        torch_can_follow = model.device.type == "cpu" or torch.cuda.is_available()
+        return Loaded(model, str(usable_device(model.device)) if torch_can_follow else "cpu", loaded.note)
+    device = usable_device(options.device)
     return Loaded(_on_device(model, device, may_move=model is not given), str(device), loaded.note)
 
 
@@ -177,7 +181,7 @@ def _called(builder: Any, name: str, arguments: dict[str, Any]) -> Any:
 def _on_device(model: Any, device: torch.device, may_move: bool) -> Any:
     """A function stays as it is, and gets its inputs there."""
     if card_of(model).arrays:
-        raise InputError("device is for a torch module, or a function of tensors, and this model is neither.")
+        raise InputError("device is for a torch module, an ONNX file or a function of tensors. Leave it out.")
     if not isinstance(model, nn.Module) or device_of(model) in (None, device):
         return model
     return (model if may_move else _copy_of(model)).to(device)

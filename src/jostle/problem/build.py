@@ -15,6 +15,7 @@ from jostle.data.source import in_memory
 from jostle.errors import InputError
 from jostle.models.adapters.estimator import Estimator
 from jostle.models.adapters.hub import PixelModel
+from jostle.models.adapters.onnx import Onnx
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.card import Card, card_of
 from jostle.models.extra_inputs import LoadedExtraInputs
@@ -98,7 +99,7 @@ def _with_data(model: Any, x: Any, card: Card, options: Options) -> Problem:
 
 def _refuse_for_table(model: Any, options: Options) -> None:
     unused = options.pictures.given + ["extra_inputs"] * (options.extra_inputs is not None)
-    unused += ["device"] * (options.model.device is not None and not isinstance(model, nn.Module))
+    unused += ["device"] * (options.model.device is not None and not isinstance(model, nn.Module | Onnx))
     if unused:
         raise InputError(f"{unused[0]} does not apply to this model on a table. Leave it out.")
 
