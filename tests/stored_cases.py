@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 STORED = Path(__file__).with_name("stored")
@@ -56,4 +58,55 @@ def stopped():
     return model, (x, model(x).argmax(1)), {"eps": 0.05, "effort": "quick"}
 
 
-CASES = {case.__name__: case for case in (images, table, random, stopped)}
+def no_eps():
+    model, x = _network(4), (_scattered(8, 4) + 0.37) / 257
+    return model, (x, model(x).argmax(1)), {"effort": "quick"}
+
+
+def no_eps_8_bit():
+    model, (x, y), _ = images()
+    return model, (x[:5], y[:5]), {"levels": 256, "effort": "quick"}
+
+
+def several_norms():
+    model, data, _ = no_eps()
+    return model, data, {"norm": ["linf", "l2"], "eps": {"linf": 0.1, "l2": 0.2}, "effort": "quick"}
+
+
+def top_k():
+    model, data, _ = no_eps()
+    return model, data, {"eps": 0.3, "top_k": 2, "effort": "quick"}
+
+
+def table_rules():
+    """Few rows can be reached, so those that hold are proved by enumeration."""
+    numbers = _scattered(12, 2).numpy()
+    due = 4 + numbers[:, 0] % 9
+    frame = pd.DataFrame({"due": due, "paid": numbers[:, 1] % (due + 1)})
+
+    def model(rows):
+        return (rows["due"] - rows["paid"] - 3.5).to_numpy(float)[:, None]
+
+    frame["late"] = (model(frame)[:, 0] > 0).astype(int)
+    features = {"rules": ["paid <= due"], "max_changed": 1, "columns": {"due": {"eps": 2}, "paid": {"eps": 2}}}
+    return model, (frame,), {"label": "late", "features": features, "budget": 300}
+
+
+def proved_tree():
+    x = (_scattered(12, 2).numpy() + 0.37) / 257
+    y = (x[:, 0] > 0.5).astype(int)
+    model = DecisionTreeClassifier(random_state=0).fit([[0.25, 0], [0.75, 0]], [0, 1])
+    return model, (x, y), {"radii": [0.1, 0.25], "effort": "quick"}
+
+
+def proved_linear():
+    """With no eps, so that each input has a proved distance."""
+    x, model = (_scattered(6, 2).numpy() + 0.37) / 257, LogisticRegression()
+    model.coef_, model.intercept_ = np.array([[4.0, -2.0]]), np.array([-1.0])
+    model.classes_, model.n_features_in_ = np.arange(2), 2
+    return model, (x, model.predict(x)), {"effort": "quick"}
+
+
+_IN_BOTH_FORMATS = (images, table, random, stopped)
+_IN_FORMAT_2 = (no_eps, no_eps_8_bit, several_norms, top_k, table_rules, proved_tree, proved_linear)
+CASES = {case.__name__: case for case in _IN_BOTH_FORMATS + _IN_FORMAT_2}
