@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -171,7 +172,7 @@ def test_what_cannot_be_used_gets_one_line(net, capsys, arguments, words):
     safetensors.torch.save_file(state, "w.safetensors")
     torch.save(state, "w.pt")
     torch.save(net.head, "whole.pt")
-    torch.save({"net": state, "hook": Touches()}, "refused.pt", _use_new_zipfile_serialization=False)
+    torch.save({"net": state, "hook": os.getcwd}, "refused.pt", _use_new_zipfile_serialization=False)
     torch.save({name: value for name, value in state.items() if name != "head.bias"}, "short.pt")
     torch.save(state | {"mean": torch.ones(6)}, "long.pt")
     torch.jit.trace(net.head, torch.ones(1, 8)).save("script.pt")

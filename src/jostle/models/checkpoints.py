@@ -1,8 +1,8 @@
 """Read a file of weights without running any code that it brings."""
 
+import json
 import re
 import warnings
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch.torch_version import TorchVersion
 
 from jostle.errors import InputError
 from jostle.models.file_kinds import FileKind, kind_of_file
+from jostle.models.foreign_objects import Unread, stand_ins
 
 _FIRST_SAFE_TORCH = "2.6"  # before it, weights_only could be made to run code (CVE-2025-32434)
 _SAVE_THE_WEIGHTS = (
@@ -20,19 +21,43 @@ _SAVE_THE_WEIGHTS = (
 )
 
 
-class Unread:
-    """Stands for an object that `weights_only` would refuse, such as the `argparse.Namespace` of a training run."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
 def read_checkpoint(path: Path) -> Mapping[Any, Any]:
+    """A file that holds a list is returned as a dict by position."""
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Give the weights as a .pth, .pt, .ckpt or .safetensors file.")
+        raise InputError(
+            f"There is no file {path}. Give the weights as a .pth, .pt, .ckpt or .safetensors file, or as the "
+            ".index.json of their shards."
+        )
+    return _read_shards(path) if is_index_of_shards(path) else _read_file(path)
+
+
+def is_index_of_shards(path: Path) -> bool:
+    return path.name.lower().endswith(".index.json")
+
+
+def _read_shards(index: Path) -> Mapping[str, Any]:
+    file_by_key = _weight_map(index)
+    state = {}
+    for name in dict.fromkeys(file_by_key.values()):
+        path = index.parent / name
+        if Path(name).name != name or not path.is_file():
+            raise InputError(f"{index} lists the shard {name}, which is not beside it. Put all its shards there.")
+        shard = _read_file(path)
+        keys = [key for key, file in file_by_key.items() if file == name]
+        if lacking := [key for key in keys if key not in shard]:
+            raise InputError(f"{path} lacks {lacking[0]}, which {index.name} says it holds. Copy the shards again.")
+        state.update({key: shard[key] for key in keys})
+    return state
+
+
+def _weight_map(index: Path) -> dict[str, str]:
+    try:
+        return {key: str(file) for key, file in json.loads(index.read_bytes())["weight_map"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{index} has no weight_map, so it is no index of shards. Copy or save it again.") from None
+
+
+def _read_file(path: Path) -> Mapping[Any, Any]:
     kind = kind_of_file(path)
     if kind is FileKind.SAFETENSORS:
         try:
@@ -44,25 +69,18 @@ def read_checkpoint(path: Path) -> Mapping[Any, Any]:
     content = _unpickled(path)
     if isinstance(content, Unread):
         raise InputError(f"{path} is a whole pickled model, which would run code as it loads. {_SAVE_THE_WEIGHTS}")
+    if isinstance(content, list | tuple):
+        return dict(enumerate(content))
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, and not a state dict. {_SAVE_THE_WEIGHTS}")
     return content
 
 
-def holds_unread(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return any(map(holds_unread, value.values() if isinstance(value, Mapping) else value))
-    return value is Unread or isinstance(value, Unread)
-
-
 def _unpickled(path: Path) -> Any:
     if TorchVersion(torch.__version__) < _FIRST_SAFE_TORCH:
         raise InputError(f"torch {torch.__version__} cannot read {path} safely. Upgrade it, or use safetensors.")
-    zipped = zipfile.is_zipfile(path)  # as torch.save has written since version 1.6
     try:
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
-        stand_ins: list[Any] = [(Path if name.startswith("pathlib.") else Unread, name) for name in foreign]
-        with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
+        with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins(path)):
             warnings.filterwarnings("ignore", "Detected pickle protocol")
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler raises many kinds

@@ -24,7 +24,7 @@ from jostle.models.adapters.scripted import Scripted
 from jostle.models.adapters.served.address import is_address
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.card import card_of
-from jostle.models.checkpoints import read_checkpoint
+from jostle.models.checkpoints import is_index_of_shards, read_checkpoint
 from jostle.models.devices import usable_device
 from jostle.models.file_kinds import FORMS, FileKind, kind_of_file
 from jostle.models.options import LoadOptions
@@ -127,7 +127,7 @@ def _by_name(name: str, options: LoadOptions, output_name: str | None, extra_nam
 
 
 def _from_file(path: Path, options: LoadOptions, output_name: str | None, extra_names: tuple[str, ...]) -> Any:
-    kind = kind_of_file(path)
+    kind = FileKind.SAFETENSORS if is_index_of_shards(path) else kind_of_file(path)
     if kind in (FileKind.TORCH_PICKLE, FileKind.SAFETENSORS):
         if kind is FileKind.TORCH_PICKLE:
             read_checkpoint(path)  # it refuses a whole model, for which the advice differs

@@ -1,29 +1,25 @@
 """Find a module's weights in a checkpoint, and load them strictly."""
 
 import inspect
-from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from jostle.errors import InputError
-from jostle.models.checkpoints import holds_unread, read_checkpoint
-
-StateDict = Mapping[str, Any]
-
-_DEEPEST = 3  # dicts around a state dict
-_COMPILED = "_orig_mod."  # torch.compile puts it into the keys of whichever part it wraps
-_COUNTER = "num_batches_tracked"  # older files lack it, and no answer depends on it
+from jostle.models.checkpoints import read_checkpoint
+from jostle.models.foreign_objects import holds_unread
+from jostle.models.key_matching import KeyMatcher, is_counter
+from jostle.models.state_dicts import StateDict, joined, other_networks, prefixes, same_tensors, state_dicts, under
 
 
 @dataclass(frozen=True)
 class Weights:
     name: str  # for messages
     content: Mapping[Any, Any]
-    part: str = ""  # the dotted path to take, where a checkpoint holds several networks
+    part: str | None = None  # the dotted path to take, where a checkpoint holds several networks
 
     @staticmethod
     def of(given: Any) -> "Weights":
@@ -34,8 +30,8 @@ class Weights:
             raise InputError(f"weights is a {type(given).__name__}. Pass a file or a state dict.")
         file, _, part = str(given).rpartition(":")
         if Path(given).exists() or not Path(file).is_file():
-            file, part = str(given), ""
-        return Weights(file, read_checkpoint(Path(file)), part.strip("."))
+            return Weights(str(given), read_checkpoint(Path(given)))
+        return Weights(file, read_checkpoint(Path(file)), part.strip(".") if part else None)
 
     def saved_arguments(self, builder: Any, given: Collection[str]) -> dict[str, Any]:
         """Those of Lightning's hyperparameters that `builder` takes, and that the user has not given."""
@@ -63,91 +59,123 @@ class Weights:
         return {name: saved[name] for name in taken}
 
     def load_into(self, module: nn.Module) -> None:
-        own = module.state_dict()
-        state: Any = OrderedDict({name: value for name, value in own.items() if name.endswith(_COUNTER)})
-        state.update(self._matching(own))
-        state._metadata = getattr(own, "_metadata", None)  # the keys are those of the layers' present versions
+        matcher, candidates = KeyMatcher(module), self._candidates()
+        fitting = _fitting(candidates, matcher) or _fitting_by_prefix(candidates, matcher)
+        if fitting:
+            path = self._only_one(fitting)
+            self._refuse_other_networks(path, candidates, module)
+            self._load(fitting[path], matcher)
+            return
+        for path, state in candidates.items():
+            if matcher.load_with_older_keys(state):
+                self._refuse_other_networks(path, candidates, module)
+                return
+        raise self._misfit(candidates, matcher)
+
+    def _candidates(self) -> dict[str, StateDict]:
+        found = dict(state_dicts(self.content))
+        candidates = found if self.part is None else _within(found, self.part)
+        if not candidates:
+            where = f" under {self.part}. It has: {_some(list(found))}" if self.part and found else ""
+            raise InputError(f"{self.name} holds no tensors{where}. Give a state dict, or a checkpoint with one.")
+        return candidates
+
+    def _only_one(self, fitting: dict[str, StateDict]) -> str:
+        """Return the path of the network to take. Copies with the same values are one network."""
+        (path, first), *others = fitting.items()
+        for _, other in others:
+            if first.keys() != other.keys() or not all(same_tensors(first[key], other[key]) for key in first):
+                raise InputError(
+                    f"{self.name} holds several networks that fit: {_some(list(fitting))}. Say which is deployed, as "
+                    f"in {self._option_for(path)}"
+                )
+        return path
+
+    def _refuse_other_networks(self, path: str, candidates: dict[str, StateDict], module: nn.Module) -> None:
+        holder = max((one for one in candidates if f"{path}.".startswith(f"{one}.") or not one), key=len)
+        if self.part in (holder, path):
+            return
+        tensors = [*module.parameters()] or [*module.buffers()]
+        shapes = [one.shape for one in tensors if not isinstance(one, nn.UninitializedParameter)]
+        others = list(other_networks(self.content, candidates[holder], shapes))
+        if self.part:
+            others = [other for other in others if other.startswith(f"{self.part}.")]
+        if others:
+            raise InputError(
+                f"{self.name} holds a network that fits, and {_some(others)} may be another, such as its moving "
+                f"average. If that one is deployed, save its state dict alone. If not, say so: {self._option_for(path)}"
+            )
+
+    def _load(self, named: StateDict, matcher: KeyMatcher) -> None:
+        if tied := matcher.contradictions(named):
+            raise InputError(
+                f"{self.name} does not fit the model: it has different values for {' and '.join(tied)}, which the "
+                "model ties together. Check the class and --model-args."
+            )
         try:
-            module.load_state_dict(state, strict=True)
+            matcher.load(named)
         except RuntimeError as error:
             first = " ".join(str(error).splitlines()[1:2]).strip() or error
             raise InputError(f"{self.name} does not fit the model: {first} Check --model-args.") from error
 
-    def _matching(self, own: StateDict) -> StateDict:
-        """The one state dict whose keys are the module's, under the module's names."""
-        found = dict(_state_dicts(self.content))
-        candidates = _within(found, self.part) if self.part else found
-        if not candidates:
-            where = f" under {self.part}. It has: {_some(list(found))}" if self.part and found else ""
-            raise InputError(f"{self.name} holds no tensors{where}. Give a state dict, or a checkpoint with one.")
-        fitting = {path: named for path, state in candidates.items() if (named := _renamed(state, own))}
-        if len(fitting) > 1:
-            raise InputError(
-                f"{self.name} holds several networks that fit: {_some(list(fitting))}. Say which is deployed, as in "
-                f"--weights {self.name}:{next(iter(fitting))}"
-            )
-        if not fitting:
-            raise self._misfit(candidates, own)
-        return next(iter(fitting.values()))
-
-    def _misfit(self, candidates: dict[str, StateDict], own: StateDict) -> InputError:
+    def _misfit(self, candidates: dict[str, StateDict], matcher: KeyMatcher) -> InputError:
         for path, state in candidates.items():
-            for child in dict.fromkeys(name.partition(".")[0] for name in state):
-                if _renamed(_under(state, child), own):
-                    others = [name for name in state if not name.startswith(f"{child}.")]
-                    return InputError(
-                        f"{self.name} also holds {_some(others)}, which the model lacks. If that plays no part in "
-                        f"its answers, take the rest: --weights {self.name}:{_joined(path, child)}"
-                    )
-        pairs = [(saved, wanted) for state in candidates.values() for saved in _views(state) for wanted in _views(own)]
-        saved, wanted = max(pairs, key=lambda pair: len(pair[0].keys() & pair[1].keys()))
-        lacking = [name for key, name in wanted.items() if key not in saved]
-        spare = [name for key, name in saved.items() if key not in wanted]
-        faults = [f"it lacks {_some(lacking)}"] * bool(lacking) + [f"the model has no {_some(spare)}"] * bool(spare)
+            if parts := _parts_that_fit(state, matcher):
+                only = self._only_one({joined(path, prefix): named for prefix, named in parts.items()})
+                return InputError(
+                    f"{self.name} also holds {_some(_outside(state, parts))}, which the model lacks. If that plays no "
+                    f"part in its answers, take the rest: {self._option_for(only)}"
+                )
+        lacking, spare = matcher.mismatch(list(candidates.values()))
+        faults = []
+        if lacking:
+            faults.append(f"it lacks {_some(lacking)}")
+        if spare:
+            faults.append(f"the model has no {_some(spare)}")
         return InputError(f"{self.name} does not fit the model: {'; '.join(faults)}. Check the class and --model-args.")
 
+    def _option_for(self, path: str) -> str:
+        return f"--weights {self.name}:{path or '.'}"
 
-def _state_dicts(content: Mapping[Any, Any], path: str = "", depth: int = 0) -> Iterator[tuple[str, StateDict]]:
-    """Every dict of tensors, by its dotted path."""
-    if all(isinstance(key, str) for key in content) and any(isinstance(value, Tensor) for value in content.values()):
-        yield path, content
-    for key, value in content.items():
-        if isinstance(value, Mapping) and depth < _DEEPEST:
-            yield from _state_dicts(value, _joined(path, str(key)), depth + 1)
+
+def _fitting(candidates: dict[str, StateDict], matcher: KeyMatcher) -> dict[str, StateDict]:
+    """Return those that have the module's keys. One of other shapes is kept only if no other fits, for its error."""
+    with_keys = {path: named for path, state in candidates.items() if (named := matcher.renamed(state))}
+    return {path: named for path, named in with_keys.items() if matcher.has_the_shapes(named)} or with_keys
+
+
+def _fitting_by_prefix(candidates: dict[str, StateDict], matcher: KeyMatcher) -> dict[str, StateDict]:
+    """Return the networks in each state dict that holds the module under several prefixes."""
+    fitting = {}
+    for path, state in candidates.items():
+        parts = _parts_that_fit(state, matcher)
+        if not _outside(state, parts):
+            fitting.update({joined(path, prefix): named for prefix, named in parts.items()})
+    return fitting
+
+
+def _parts_that_fit(state: StateDict, matcher: KeyMatcher) -> dict[str, StateDict]:
+    parts: dict[str, StateDict] = {}
+    for prefix in prefixes(state):
+        if any(prefix.startswith(f"{outer}.") for outer in parts):
+            continue
+        named = matcher.renamed(under(state, prefix))
+        if named and matcher.has_the_shapes(named):
+            parts[prefix] = named
+    return parts
+
+
+def _outside(state: StateDict, parts: Collection[str]) -> list[str]:
+    starts = tuple(f"{prefix}." for prefix in parts)
+    return [name for name in state if not name.startswith(starts) and not is_counter(name)]
 
 
 def _within(found: dict[str, StateDict], part: str) -> dict[str, StateDict]:
-    """`part` names a state dict, or a prefix of the keys in one."""
-    if part in found:
-        return {part: found[part]}
-    inner = (_under(state, part.removeprefix(f"{path}.")) for path, state in found.items() if part.startswith(path))
+    """`part` names a state dict, a prefix of the keys in one, or an entry that holds some."""
+    if held := {path: state for path, state in found.items() if f"{path}.".startswith(f"{part}.")}:
+        return held
+    inner = (under(state, part.removeprefix(f"{path}.")) for path, state in found.items() if part.startswith(path))
     return next(({part: state} for state in inner if state), {})
-
-
-def _under(state: StateDict, prefix: str) -> StateDict:
-    return {name.removeprefix(f"{prefix}."): value for name, value in state.items() if name.startswith(f"{prefix}.")}
-
-
-def _renamed(state: StateDict, own: StateDict) -> StateDict:
-    """Empty unless every key has its match."""
-    for saved in _views(state):
-        for wanted in _views(own):
-            if saved.keys() == wanted.keys():
-                return {wanted[key]: state[name] for key, name in saved.items()}
-    return {}
-
-
-def _views(state: StateDict) -> Iterator[dict[str, str]]:
-    """The names by what is left of them, as each prefix that they all share is taken off: `module.`, `model.`..."""
-    view = {name.replace(_COMPILED, ""): name for name in state if not name.endswith(_COUNTER)}
-    yield view
-    while len({key.partition(".")[0] for key in view}) == 1 and all("." in key for key in view):
-        view = {key.partition(".")[2]: name for key, name in view.items()}
-        yield view
-
-
-def _joined(path: str, key: str) -> str:
-    return f"{path}.{key}" if path else key
 
 
 def _some(names: list[str]) -> str:

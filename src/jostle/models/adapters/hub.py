@@ -119,11 +119,15 @@ def from_torchvision(name: str, weights: Weights | None, arguments: Mapping[str,
 def from_transformers(name: str) -> PixelModel:
     transformers = require("transformers", "transformers")
     transformers.logging.disable_progress_bar()
+    _require_image_classifier(transformers, name)
     net, loading = transformers.AutoModelForImageClassification.from_pretrained(
         name, use_safetensors=True, output_loading_info=True
     )
     if missing := [key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")]:
-        raise InputError(f"{name} has no weights for {missing[0]}, which would be random. Name a trained classifier.")
+        raise InputError(
+            f"{name} has no weights for {missing[0]}, which would be random, so it is no trained image classifier. "
+            "Name one, or call this model in a function that returns class scores: file.py:name."
+        )
     channels = getattr(getattr(net.config, "vision_config", net.config), "num_channels", 3)
     split = split_processor(transformers.AutoImageProcessor.from_pretrained(name), channels, f"hf:{name}")
     names = tuple(net.config.id2label[index] for index in range(net.config.num_labels))
@@ -132,6 +136,16 @@ def from_transformers(name: str) -> PixelModel:
     card = Card(f"hf:{name}", shape=shape, names=names, synsets=synsets, resize=split.resize, note=_NOTE)
     reordered = split.channel_order if split.channel_order != sorted(split.channel_order) else None
     return PixelModel(net.float(), split.mean.tolist(), split.std.tolist(), card, channel_order=reordered)
+
+
+def _require_image_classifier(transformers: Any, name: str) -> None:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+        kind = (config.architectures or [config.model_type])[0]
+        raise InputError(
+            f"hf:{name} is a {kind}, and not an image classifier. If it gives class scores for tensors, call it in a "
+            "module or a function, and name that: file.py:name."
+        )
 
 
 def _imagenet(subset: str) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """A TorchScript file."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,16 @@ from jostle.errors import InputError
 
 
 class Scripted(nn.Module):
+    _placement: Tensor  # empty: it tells the device, also of a frozen module, which has no parameters
+
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*torch.jit.load")  # that the format is deprecated
-                self.script = torch.jit.load(path, map_location="cpu")
-        except (RuntimeError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"{path} is a TorchScript file that cannot be loaded: {reason} If it needs another package's "
-                "operators, import that and load it in a Python file: file.py:name."
-            ) from error
-        self.script.training = getattr(self.script, "training", False)  # a frozen module has no such flag
+        self._path = path.resolve()
+        self.script = _load(path, torch.device("cpu"))
+        self.register_buffer("_placement", torch.empty(0, dtype=torch.uint8, device="cpu"), persistent=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scripted, (self._path.resolve(),)
+        return Scripted, (self._path,)
 
     def forward(self, rows: Tensor, /, **extra: Tensor) -> Any:
         """Arguments go by position where they can, since a recording of the forward pass sees only those."""
@@ -37,3 +31,26 @@ class Scripted(nn.Module):
                 break
             arguments.append(extra.pop(argument.name))
         return self.script(*arguments, **extra)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """`to`, `cuda` and `cpu` all come here. Constants, such as a frozen module's weights, move only on loading."""
+        device = fn(self._placement).device
+        if device != self._placement.device:
+            self.script = _load(self._path, device)
+        apply_to_tensors: Callable[..., Any] = super()._apply
+        return apply_to_tensors(fn, recurse)
+
+
+def _load(path: Path, device: torch.device) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*torch.jit.load")  # that the format is deprecated
+            script = torch.jit.load(path, map_location=device)
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{path} is a TorchScript file that cannot be loaded: {reason} If it needs another package's "
+            "operators, import that and load it in a Python file: file.py:name."
+        ) from error
+    script.training = getattr(script, "training", False)  # a frozen module has no such flag
+    return script
