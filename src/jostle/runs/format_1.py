@@ -17,7 +17,8 @@ from jostle.models.oracle import ModelState
 from jostle.models.outputs import Reading
 from jostle.report.report import Settings
 from jostle.runs.files import TensorFile, damaged, decoded
-from jostle.runs.schema import GoalSpec, Identity, Plain, RunSpec, ThreatFacts
+from jostle.runs.schema import Identity, Plain, RunSpec, ThreatFacts
+from jostle.runs.stored_goal import GoalSpec
 from jostle.threats import TableThreat, Threat
 
 _FINDERS = ["pgd", "gradient", "through", "surrogate", "scores", "labels"]

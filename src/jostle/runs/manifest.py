@@ -17,8 +17,9 @@ from jostle.fingerprint import Fingerprint
 from jostle.models.identity import identity_of, name_of
 from jostle.problem.problem import Problem
 from jostle.report.report import Settings
-from jostle.runs.schema import GoalSpec, Identity, RunSpec
+from jostle.runs.schema import Identity, RunSpec
 from jostle.runs.searched import searched
+from jostle.runs.stored_goal import GoalSpec
 from jostle.threats.reach import require_resolution
 
 _LARGEST_IN_JSON = 1e308
@@ -51,12 +52,15 @@ def describe(
         settings["sample"] = problem.sample
     if plan.prove is not None:
         settings["prove"] = plan.prove
-    if goal := plan.goal.describe():
-        settings["goal"] = goal
+    goal = GoalSpec.of(plan.goal)
+    if description := plan.goal.describe():
+        settings["goal"] = description
+    elif goal.is_users_own:
+        settings["goal"] = f"your own goal, {goal}"
     return RunSpec(
         settings=settings,
         identity=identity,
-        goal=GoalSpec.of(plan.goal),
+        goal=goal,
         options=plan.options,
         radii=[min(float(radius), _LARGEST_IN_JSON) for radius in problem.radii],
         threat=searched(problem),

@@ -1,19 +1,25 @@
 """Go on with the run in a folder, if it is shown to be the same run of the same model."""
 
+import logging
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from jostle.errors import InputError
 from jostle.evaluation.plan import Plan
-from jostle.evaluation.shard import Batch
+from jostle.evaluation.shard import Batch, Shard
+from jostle.models.content import ModelContent, content_of
 from jostle.runs import manifest
 from jostle.runs.folder import RunFolder
 from jostle.runs.sameness import Sameness, compare
 from jostle.runs.schema import RunSpec
+from jostle.runs.stored_proofs import ProofChecker, has_proofs
 from jostle.runs.worker import Worker
 from jostle.threats import Threat
 from jostle.threats.table import constraints_of
+
+_log = logging.getLogger("jostle")
 
 _COMPARED_AT_FIRST, _COMPARED_LATER = 16, 4  # inputs of the first shard, and of each other
 _THREAT = "the threat (eps, norm, bounds, mask, grid or a table's constraints)"
@@ -28,24 +34,64 @@ def resume(
         return
     if changed := manifest.differences(earlier, spec):
         raise _refusal(folder, ", ".join(changed))
+    content = spec.model_content
+    is_recognised = content is not None and content.is_surely(earlier.model_content) and not spec.goal.is_users_own
+    answers = _compare_answers(folder, begun, plan, worker, read, closely=not is_recognised)
+    if answers is not Sameness.SAME:
+        doubt = "The model's answers cannot show that it is the one of the run before"
+    elif is_recognised:
+        doubt = ""
+    elif names := _changed_values(earlier.model_content, content, worker.model):
+        doubt = f"The model differs from the one of the run before in {', '.join(names[:3])}"
+    elif not _proofs_hold(folder, begun, plan, worker.model, read):
+        doubt = "Some proofs of the run before could not be made again for this model"
+    else:
+        doubt = ""
+    if doubt:
+        spec.notes.append(f"{doubt}, so that run was moved to {folder.set_aside().name} and this one began afresh.")
+    else:
+        spec.starts = earlier.starts
+        _keep_versions(folder, earlier, spec)
+
+
+def _compare_answers(
+    folder: RunFolder, begun: list[int], plan: Plan, worker: Worker, read: Callable[[int], Batch], closely: bool
+) -> Sameness:
+    """Refuse another threat or other answers. With `closely`, all the inputs of a shard with proofs are compared."""
     threats, seen = [folder.threat(number) for number in range(len(plan.threats))], set()
     for number in begun:
-        shard, batch = folder.get(number), read(number)
-        assert shard is not None
+        shard, batch = _stored_shard(folder, number), read(number)
         if not all(_allow_the_same(old, new, batch) for old, new in zip(threats, plan.threats)):
             raise _refusal(folder, _THREAT)
         count = _COMPARED_AT_FIRST if number == begun[0] else _COMPARED_LATER
+        if closely and has_proofs(shard):
+            count = len(batch.x)
         seen.add(compare(worker.subject(batch.x).oracle, plan.goal, shard, batch.x, count))
         if Sameness.DIFFERENT in seen:
             raise _refusal(folder, "the model, whose answers differ")
-    if Sameness.SAME in seen:
-        spec.starts = earlier.starts
-        _keep_versions(folder, earlier, spec)
-    else:
-        spec.notes.append(
-            "The model's answers cannot show that it is the one of the run before, so that run was moved to "
-            f"{folder.set_aside().name} and this one began afresh."
-        )
+    return Sameness.SAME if Sameness.SAME in seen else Sameness.UNKNOWN
+
+
+def _changed_values(earlier: ModelContent | None, now: ModelContent | None, model: Any) -> list[str]:
+    """Name the values that make this another model. The model has been called since `now` was read."""
+    if earlier is None or now is None or not now.differences(earlier):
+        return []
+    counters_and_caches = now.differences(content_of(model) or now)
+    return sorted(now.differences(earlier) - counters_and_caches)
+
+
+def _proofs_hold(folder: RunFolder, begun: list[int], plan: Plan, model: Any, read: Callable[[int], Batch]) -> bool:
+    checker = ProofChecker(model, plan)
+    with_proofs = [number for number in begun if (summary := folder.summary(number)) and has_proofs(summary)]
+    if with_proofs:
+        _log.info("proving the stored proofs again, since no fingerprint shows that the model is the same")
+    return all(checker.confirms(_stored_shard(folder, number), read(number)) for number in with_proofs)
+
+
+def _stored_shard(folder: RunFolder, number: int) -> Shard:
+    shard = folder.get(number)
+    assert shard is not None
+    return shard
 
 
 def _refusal(folder: RunFolder, changed: str) -> InputError:

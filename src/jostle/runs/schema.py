@@ -3,38 +3,26 @@
 A change to a name or a type here, or in a type that these hold, is a change of format.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from jostle.data.table_codec import Column
 from jostle.evaluation.schedule import Schedule
 from jostle.evaluation.shard import RadiusState
 from jostle.evaluation.thresholds import Thresholds
-from jostle.goals import GOALS, Goal
+from jostle.models.content import ModelContent
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import ModelState
 from jostle.report.report import SearchedThreat, Settings
+from jostle.runs.stored_goal import GoalSpec
 from jostle.threats.constraints import Constraints
 
 Plain = bool | int | float | str
 
 
-@dataclass(frozen=True)
-class GoalSpec:
-    name: str
-    settings: dict[str, Plain | None]
-
-    @staticmethod
-    def of(goal: Goal) -> "GoalSpec":
-        return GoalSpec(goal.name, asdict(goal))
-
-    def build(self) -> Goal:
-        return GOALS[self.name](**self.settings)  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Fingerprints. That of a model is empty if it can only be called."""
+    """Fingerprints that must match for a run to go on. That of a model is empty unless it has weights or a file."""
 
     model: str
     surrogates: list[str]
@@ -69,6 +57,7 @@ class RunSpec:
     files: list[str]
     table: list[Column] | None
     minimises: bool = False
+    model_content: ModelContent | None = None  # None if the model can only be called, or the run is from before this
 
     @property
     def shards(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from jostle.data.table_codec import TableCodec
 from jostle.data.table_model import TableModel
 from jostle.engine.meter import QueryMeter
+from jostle.goals import Goal
 from jostle.models.card import card_of
 from jostle.models.input_adapter import adapted
 from jostle.models.loading import knowing_classes, load_model, output_name_left, with_class_values
@@ -30,16 +31,24 @@ def load_report(path: Path) -> Report:
 
 
 def verify_examples(
-    path: Path, given: Any, batch_size: int | None, output_name: str | None, loading: LoadOptions
+    path: Path,
+    given: Any,
+    batch_size: int | None,
+    output_name: str | None,
+    loading: LoadOptions,
+    given_goal: Goal | None = None,
 ) -> Recount:
     if by_norm := folders_by_norm(path):
-        parts = (verify_examples(part, given, batch_size, output_name, loading) for part in by_norm.values())
+        parts = (
+            verify_examples(part, given, batch_size, output_name, loading, given_goal) for part in by_norm.values()
+        )
         return sum(parts, Recount([], [], []))
     folder = RunFolder(path)
     folder.contents()  # refuses a folder that is not whole
     spec = folder.spec()
     extra = stored_extra_inputs(path, spec.options.extra_inputs)
     loaded = load_model(given, loading, output_name, () if extra is None else extra.names)
+    goal = spec.goal.build(given_goal)  # after the model, whose file may define it
     model = with_class_values(loaded.model, tuple(spec.class_names))
     threats = [folder.threat(number) for number in range(len(spec.radii))]
     options = replace(
@@ -63,7 +72,7 @@ def verify_examples(
         points = shard.outcomes.best[shard.outcomes.broken]
         oracle = Oracle(model, points, options)
         _lend_knowledge(oracle, shard.model, spec)
-        meter = QueryMeter(oracle, spec.goal.build(), shard.copy_to(oracle.device).outcomes)
+        meter = QueryMeter(oracle, goal, shard.copy_to(oracle.device).outcomes)
         with session(model, [], options.keep_mode, 0, oracle.device):
             total += recount(meter, threats, shard, points)
     return total
