@@ -1,12 +1,12 @@
 """Find a module's weights in a checkpoint, and load them strictly."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from jostle.errors import InputError
 from jostle.models.checkpoints import read_checkpoint
@@ -95,7 +95,7 @@ class Weights:
         holder = max((one for one in candidates if f"{path}.".startswith(f"{one}.") or not one), key=len)
         if self.part in (holder, path):
             return
-        tensors = [*module.parameters()] or [*module.buffers()]
+        tensors: Sequence[Tensor] = [*module.parameters()] or [*module.buffers()]
         shapes = [one.shape for one in tensors if not isinstance(one, nn.UninitializedParameter)]
         others = list(other_networks(self.content, candidates[holder], shapes))
         if self.part:
