@@ -194,6 +194,7 @@ def test_stored_folders_compare_with_newer_runs(folder):
     comparison, stored = jostle.compare(folder, other), jostle.load(folder)
     assert comparison.outcome == ("inconclusive" if stored.verdict == "inconclusive" else "passed")
     figures = [np.mean(chances) for chances in comparison.runs[0].robust.values()]
+    figures = figures[-1:] if stored.by_norm else figures  # the worst case comes after each norm's own
     assert figures == pytest.approx([entry["robust_accuracy"] for entry in stored.by_radius])
     assert f"{stored.robust_accuracy:.1%}" in comparison.html()
 

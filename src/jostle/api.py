@@ -276,14 +276,16 @@ def verify(
     weights: Any = None,
     model_args: Mapping[str, Any] | None = None,
     device: Any = None,
+    goal: Goal | None = None,
 ) -> Recount:
     """Ask `model` about each example in a run folder, and check that each is within the threat. No attack runs.
 
-    The preprocessing and the extra inputs come from the folder. The keywords are as for `jostle.attack`.
+    The preprocessing and the extra inputs come from the folder. The keywords are as for `jostle.attack`. `goal` is
+    for a run with a goal of your own that the folder cannot describe in full.
     """
     loading = LoadOptions(weights=weights, model_args=model_args, device=device)
     with own_autograd():
-        return verify_examples(Path(folder), model, batch_size, output_name, loading)
+        return verify_examples(Path(folder), model, batch_size, output_name, loading, goal)
 
 
 def _further_attacks(given: Any) -> list[Method]:

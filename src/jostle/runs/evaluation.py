@@ -20,6 +20,7 @@ from jostle.evaluation.schedule import EFFORTS
 from jostle.evaluation.stages import evaluation_stages, nearest_stages
 from jostle.evaluation.steadiness import ModelChanged, reserve
 from jostle.evaluation.thresholds import WITH_NO_RADIUS, Thresholds
+from jostle.models.content import content_of
 from jostle.models.oracle import device_of
 from jostle.problem.problem import Problem
 from jostle.report import Report
@@ -101,6 +102,8 @@ def run_evaluation(
         )
         worker, store = Worker(problem.model, surrogates, plan), Store() if out is None else RunFolder(out)
         oracle = worker.subject(example).oracle
+        if out is not None:
+            spec.model_content = content_of(problem.model)
         if isinstance(store, RunFolder) and (earlier := stack.enter_context(store.claimed())) is not None:
             resume(store, earlier, spec, plan, worker, partial(problem.batch, earlier.starts))
         store.begin(spec, plan.threats)

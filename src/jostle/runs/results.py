@@ -149,7 +149,7 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
 
 def _gallery(store: Store, spec: RunSpec) -> list[Example]:
     """The first examples; with no radius, the nearest."""
-    examples, goal = list[Example](), spec.goal.build()
+    examples, goal = list[Example](), spec.goal.for_captions(spec.options.form.tags)
     for shard in () if spec.table else store.all(spec.shards):
         outcomes, broken = shard.outcomes, shard.outcomes.broken
         order = outcomes.distance[broken].argsort(stable=True) if spec.minimises else torch.arange(len(broken))
