@@ -1,12 +1,14 @@
 """Decide whether a column holds numbers or categories, from its cells, its features and the model."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jostle.data.features import Feature, Features, is_numeric, is_plain
-from jostle.data.known_columns import Vocabulary
+from jostle.data.known_columns import Vocabulary, unboxed
+from jostle.data.settled_columns import is_own_categorical
 from jostle.data.table_codec import MISSING_CATEGORY, MISSING_NUMBER, Column
 from jostle.errors import InputError
 from jostle.extras import require
@@ -18,24 +20,36 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
     if cells.dtype.kind in "mM":
         raise _not_plain(name, "dates or times")
     feature = features.of(name, numeric=False)
-    if known.candidates and feature.categorical is not False:
-        known = _placed(cells, known)
+    own_order = is_own_categorical(cells, packed)
+    if known.codes and known.dtype != "category":
+        known = replace(known, holds="categories", categories=tuple(dict.fromkeys(known.categories + known.codes)))
+        cells, own_order = unboxed(cells.astype(object)) if own_order else cells, False
     if is_numeric(cells) and not feature.categorical and not _takes_categories(name, feature, known):
         return _number_column(name, cells, features.of(name, numeric=True))
+    if is_numeric(cells) and known.holds == "categories":
+        feature = _within_bounds(name, cells, feature, known)
     if settings := feature.numeric_settings:
         raise InputError(
             f"Column {name!r} is given {settings[0]}, which is for numbers, but holds categories such as "
             f"{cells.iloc[:1].tolist()[0]!r}. Remove it: a category may become any other, unless it is immutable."
         )
-    return _category_column(name, cells, feature, known, own_order=cells.dtype.name == "category" and not packed)
+    return _category_column(name, cells, feature, known, own_order)
 
 
-def _placed(cells: Any, known: KnownColumn) -> KnownColumn:
-    """The model's categorical that this column is, going by its values."""
-    seen = set(cells.dropna().unique().tolist())
-    closest = max(known.candidates, key=lambda categories: (len(seen & set(categories)), -len(categories)))
-    fits = seen <= set(closest) or any(isinstance(value, str) for value in seen)
-    return KnownColumn("categories", closest, "category") if fits else known
+def _within_bounds(name: str, cells: Any, feature: Feature, known: KnownColumn) -> Feature:
+    """For numbers that the model takes as categories, turn bounds into the list of the categories within them."""
+    if feature.bounds is None or isinstance(feature.categorical, list) or known.holds_words:
+        return replace(feature, integer=None)
+    lowest, highest = feature.bounds
+    if cells.min() < lowest or cells.max() > highest:
+        raise InputError(
+            f"Column {name!r} ranges from {cells.min():g} to {cells.max():g}, outside its bounds {feature.bounds}."
+        )
+    values = dict.fromkeys([*known.present, *cells.dropna().unique().tolist()])
+    within = [value for value in values if lowest <= value <= highest]
+    if not known.present:  # there may be others within the bounds, which the report is to say
+        return replace(feature, integer=None, bounds=None)
+    return replace(feature, integer=None, bounds=None, categorical=within)
 
 
 def _not_plain(name: str, what: str) -> InputError:
@@ -43,10 +57,15 @@ def _not_plain(name: str, what: str) -> InputError:
 
 
 def _takes_categories(name: str, feature: Feature, known: KnownColumn) -> bool:
-    """For a column of numbers. Ranks such as 1 to 5 can move by steps and still be values that the model knows."""
+    """Return whether a column of numbers is searched as categories.
+
+    Ranks such as 1 to 5 can move by steps, if the user asks for that, and still be values that the model knows.
+    Bounds and `integer` do not ask for it: `jostle features` writes them for every column of whole numbers.
+    """
     if known.holds != "categories" or (feature.categorical is False and known.dtype != "category"):
         return False
-    if not feature.numeric_settings or known.holds_words or not known.present:
+    asks_for_steps = set(feature.numeric_settings) - {"bounds", "integer"}
+    if not asks_for_steps or known.holds_words or not known.present or known.dtype == "category":
         return True
     lowest, highest = feature.bounds or (min(known.present), max(known.present))
     steps = [value for value in known.present if value % 1 == 0 and lowest <= value <= highest]

@@ -31,7 +31,11 @@ def columns_taken(card: Card, names: Sequence[str]) -> list[str]:
 def known_by_name(card: Card, names: Sequence[str]) -> dict[str, KnownColumn]:
     """An entry for each column that the model takes."""
     taken = columns_taken(card, names)
-    return dict(zip(taken, card.known)) if len(card.known) == len(taken) else dict.fromkeys(taken, KnownColumn())
+    if len(card.known) == len(taken):
+        return dict(zip(taken, card.known))
+    if len(card.shape or ()) > 1:  # the columns are a picture's pixels, or a signal's samples
+        return dict.fromkeys(taken, KnownColumn())
+    return dict.fromkeys(taken, card.any_column or KnownColumn(hidden_by="the model"))
 
 
 class Vocabulary:

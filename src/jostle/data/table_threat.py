@@ -15,6 +15,7 @@ from jostle.threats import TableThreat
 from jostle.threats.constraints import Constraints, Formula
 
 Eps = float | str | None
+FIXED_AS_ASKED = ("immutable", "eps is 0", "its own eps is 0", "computed")  # among the reasons why a column is fixed
 
 
 @dataclass(frozen=True)

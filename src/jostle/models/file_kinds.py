@@ -1,6 +1,7 @@
 """What a model's file is. Its content decides, since .pt alone is used for four formats."""
 
 import codecs
+import re
 import zipfile
 from enum import Enum
 from pathlib import Path
@@ -26,6 +27,8 @@ class FileKind(Enum):
 
 _HEAD = 256  # bytes
 _OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first thing that torch.save used to pickle
+# Most versions wrote no mark at the start. After 136 bytes of settings come two names, each behind its 8-byte length.
+_OLD_XGBOOST = re.compile(rb"^binf|^bs64|^CONFIG-offset:|\0{7}[a-z]+:[a-z:_-]+.\0{7}(gbtree|gblinear|dart)", re.DOTALL)
 _IN_ARCHIVES = {
     "archive_format": FileKind.EXPORTED,
     "serialized_exported_program.json": FileKind.EXPORTED,
@@ -86,6 +89,6 @@ def _what_else(suffix: str, head: bytes) -> str:
         return f"is a {_OTHER_FRAMEWORKS[suffix]} file. Convert it to ONNX, or call it in a function: file.py:name."
     if any(mark in head for mark in (b'"nodeid"', b"booster[0]", b'"num_tree_per_iteration"')):
         return "is from a booster's dump_model, which no library loads again. Write the model with save_model."
-    if head.startswith(b"binf"):
-        return "is in XGBoost's old binary format. Load it with the version that wrote it, and save it as .json."
+    if _OLD_XGBOOST.search(head):
+        return "is in XGBoost's old binary format. Load it with XGBoost 1.0 to 3.0, and save it again as .json."
     return f"is no kind of model that jostle reads. Give {FORMS}."

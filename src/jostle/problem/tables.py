@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 
+from jostle.data.column_doubts import assumed_code_notes, column_doubts
 from jostle.data.column_types import column_of
 from jostle.data.csv_table import PACKED, lines_of
 from jostle.data.delimited import find
 from jostle.data.features import FOR_NUMBERS, Features, is_zero, read_features, share
 from jostle.data.known_columns import check_categories, conformed, known_by_name, unboxed
+from jostle.data.settled_columns import settled
 from jostle.data.source import Source
 from jostle.data.table_codec import TableCodec
 from jostle.data.table_constraints import broken_rows, broken_rows_note, table_constraints
 from jostle.data.table_model import TableModel
-from jostle.data.table_threat import ColumnLimits, Eps, column_limits, computed_limits, table_threats
+from jostle.data.table_threat import FIXED_AS_ASKED, ColumnLimits, Eps, column_limits, computed_limits, table_threats
 from jostle.errors import InputError
 from jostle.extras import require
 from jostle.models.card import card_of
@@ -66,7 +68,7 @@ def table_problem(model: Any, frame: Any, options: Options) -> Problem:
     if not len(frame.columns):
         raise InputError("The table has no column besides the label. Check the separator between its cells.")
 
-    known = known_by_name(card_of(model), list(frame))
+    known = settled(known_by_name(card_of(model), list(frame)), frame, packed)
     cells = {name: conformed(name, frame[name], known[name]) for name in known}
     frame = require("pandas", "tables").DataFrame(cells, copy=False)
     notes = [check_categories(name, frame[name], known[name]) for name in known]
@@ -83,7 +85,9 @@ def table_problem(model: Any, frame: Any, options: Options) -> Problem:
         threats = tuple(replace(one, scaled=scaled) for one in threats)
         notes.append(_SHARES)
     _require_settings_to_count(columns, features, given, has_features=threat.features is not None)
-    notes += _notes(columns[-1], features)
+    doubts = column_doubts(frame, codec.columns, columns[-1], features, known, packed)
+    table_model.card = replace(table_model.card, doubt=doubts.reason)
+    notes += [*_notes(columns[-1], features), *assumed_code_notes(codec.columns, frame, known), doubts.note]
     if broken := broken_rows_note(broken_rows(frame, codec, constraints), lines):
         warnings.warn(broken, stacklevel=5)  # `attack` has no report, and a long run should not be the first to say it
         notes.append(broken)
@@ -181,8 +185,7 @@ def _no_effect(eps: Eps) -> InputError:
 
 
 def _notes(columns: list[ColumnLimits], features: Features) -> list[str]:
-    asked_for = ("immutable", "eps is 0", "its own eps is 0", "computed")
-    stuck = [limits for limits in columns if limits.fixed and limits.radius_from not in asked_for]
+    stuck = [limits for limits in columns if limits.fixed and limits.radius_from not in FIXED_AS_ASKED]
     notes = [f"Column {limits.name!r} could not change: {limits.radius_from}." for limits in stuck]
     if features.ignored:
         notes.append(f"The model does not take the columns {features.ignored[:10]}, so their features were not used.")

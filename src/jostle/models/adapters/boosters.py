@@ -12,6 +12,21 @@ import numpy as np
 
 from jostle.errors import InputError
 from jostle.extras import require
+from jostle.models.adapters.booster_columns import lightgbm_header
+from jostle.models.adapters.estimator_parts import is_bare_booster
+
+_XGBOOST_OBJECTIVES = (
+    "binary:logistic",
+    "reg:logistic",
+    "binary:logitraw",
+    "binary:hinge",
+    "multi:softprob",
+    "multi:softmax",
+)
+_LIGHTGBM_OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+RAW_XGBOOST_NOTE = (
+    "With binary:logitraw, XGBClassifier says yes above a logit of 0.5, and not above 0. Its decision was the judge."
+)
 
 
 class Booster(ABC):
@@ -46,57 +61,60 @@ class Booster(ABC):
 
 class XGBoostBooster(Booster):
     stands_for, missing = "XGBClassifier", np.nan
-    _OBJECTIVES = (
-        "binary:logistic",
-        "reg:logistic",
-        "binary:logitraw",
-        "binary:hinge",
-        "multi:softprob",
-        "multi:softmax",
-    )
 
     def __init__(self, booster: Any) -> None:
         learner = json.loads(booster.save_config())["learner"]
-        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
-        _require_classifier("XGBoost", objective, self._OBJECTIVES)
+        objective, sizes = _xgboost_objective(booster), learner["learner_model_param"]
         if int(sizes.get("num_target", 1)) > 1:
             raise InputError("This XGBoost model has several targets. Load it into an XGBClassifier, and pass that.")
         super().__init__(objective, int(sizes["num_class"]), booster.feature_names, booster.num_features())
         self._linear = learner["gradient_booster"]["name"] == "gblinear"
         self._booster, rounds = booster.copy(), booster.num_boosted_rounds()
         self._booster.set_attr(best_iteration=None)
+        self._rounds = (0, 0)  # all of them
+        is_from_classifier = booster.attr("scikit_learn") is not None
+        self._cuts_logits_at_half = is_from_classifier and objective == "binary:logitraw"
+        notes = [RAW_XGBOOST_NOTE] if self._cuts_logits_at_half else []
         # After early stopping, XGBClassifier predicts with the best round, and a Booster with the last.
         best = int(booster.attr("best_iteration") or rounds - 1) + 1
         if best < rounds and not self._linear:
-            if booster.attr("scikit_learn") is not None:
-                self._booster = self._booster[:best]
-                self.note = f"As in XGBClassifier, only the best {best} of the {rounds} rounds were used."
+            if is_from_classifier:
+                # A slice of the booster would lose its categories. Provers read the rounds from the attribute.
+                self._rounds = (0, best)
+                self._booster.set_attr(best_iteration=str(best - 1))
+                notes.append(f"As in XGBClassifier, only the best {best} of the {rounds} rounds were used.")
             else:
-                self.note = f"As in Booster.predict, all {rounds} rounds were used, though the best was round {best}."
+                notes.append(f"As in Booster.predict, all {rounds} rounds were used, though the best was round {best}.")
+        self.note = " ".join(notes)
 
     def get_booster(self) -> Any:
         return self._booster
 
+    def predict(self, batch: Any) -> Any:
+        if self._cuts_logits_at_half:
+            return self.classes_[(self._output(batch, raw=True) > 0.5).astype(int)]
+        return super().predict(batch)
+
     def _probabilities(self, batch: Any) -> Any:
         raw = self.objective in ("multi:softmax", "binary:logitraw")
-        if self._linear:
-            found = self._booster.predict(require("xgboost", "xgboost").DMatrix(batch), output_margin=raw)
-        else:
-            found = self._booster.inplace_predict(batch, predict_type="margin" if raw else "value")
+        found = self._output(batch, raw)
         if not raw:
             return found
         special = require("scipy.special", "tables")
         return special.softmax(found, axis=1) if found.ndim == 2 else special.expit(found)
 
+    def _output(self, batch: Any, raw: bool) -> Any:
+        if self._linear:
+            return self._booster.predict(require("xgboost", "xgboost").DMatrix(batch), output_margin=raw)
+        kind = "margin" if raw else "value"
+        return self._booster.inplace_predict(batch, iteration_range=self._rounds, predict_type=kind)
+
 
 class LightGBMBooster(Booster):
     stands_for = "LGBMClassifier"
-    _OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
 
     def __init__(self, booster: Any) -> None:
-        found = re.search(r"^objective=(\S+)", booster.model_to_string(num_iteration=1), re.MULTILINE)
-        objective = found[1] if found else "custom"
-        _require_classifier("LightGBM", objective, self._OBJECTIVES)
+        objective = _lightgbm_objective(booster)
         super().__init__(objective, booster.num_model_per_iteration(), booster.feature_name(), booster.num_feature())
         self.booster_ = booster
 
@@ -110,10 +128,32 @@ class LightGBMBooster(Booster):
 
 def as_classifier(model: Any) -> Any:
     """Anything but either library's `Booster` is left as it is."""
-    kind = type(model).__module__.partition(".")[0], type(model).__name__
-    if kind == ("xgboost", "Booster"):
-        return XGBoostBooster(model)
-    return LightGBMBooster(model) if kind == ("lightgbm", "Booster") else model
+    if not is_bare_booster(model):
+        return model
+    return LightGBMBooster(model) if hasattr(model, "pandas_categorical") else XGBoostBooster(model)
+
+
+def library_objective(classifier: Any) -> str | None:
+    """Return the objective of an XGBClassifier or an LGBMClassifier, and refuse one that does not classify."""
+    if isinstance(classifier, Booster):
+        return None
+    if hasattr(classifier, "get_booster"):
+        return _xgboost_objective(classifier.get_booster())
+    if is_bare_booster(booster := getattr(classifier, "booster_", None)):
+        return _lightgbm_objective(booster)
+    return None
+
+
+def _xgboost_objective(booster: Any) -> str:
+    objective = str(json.loads(booster.save_config())["learner"]["objective"]["name"])
+    _require_classifier("XGBoost", objective, _XGBOOST_OBJECTIVES)
+    return objective
+
+
+def _lightgbm_objective(booster: Any) -> str:
+    objective, *_ = lightgbm_header(booster, "objective") or ["custom"]
+    _require_classifier("LightGBM", objective, _LIGHTGBM_OBJECTIVES)
+    return objective
 
 
 def load_xgboost(path: Path) -> Booster:

@@ -1,19 +1,53 @@
 """What a fitted estimator shows of its columns: its encoders' categories, and where it takes numbers or text."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jostle.models.adapters.boosters import Booster
-from jostle.models.card import KnownColumn
+from jostle.models.adapters.booster_columns import catboost_columns, lightgbm_columns, xgboost_columns
+from jostle.models.adapters.estimator_parts import (
+    column_count,
+    column_names,
+    is_bare_booster,
+    members,
+    pipeline_steps,
+    wrapped,
+)
+from jostle.models.card import HiddenCategories, KnownColumn
 
-# For each column that a step takes or gives: which of the model's columns it is, or None if it was computed.
-Origins = list[int | None]
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm")
-_TAKE_ANYTHING = ("FunctionTransformer", "DummyClassifier", "DictVectorizer", "FeatureHasher", "MissingIndicator")
-_PRECEDENCE = ("anything", "numbers", "text", "categories")
+_TAKE_ANYTHING = ("DummyClassifier", "MissingIndicator")
+_UNREADABLE = ("FunctionTransformer", "DictVectorizer", "FeatureHasher")
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    """A value that came out of code whose effect cannot be read, such as a transformer of the user's own."""
+
+    sources: frozenset[int]  # the model's columns that went in
+    same_place: int | None = None  # the one that stood in this value's place, if as many came out as went in
+
+
+# Which of the model's columns a value is. None is a number that a step of a known kind worked out.
+_Origin = int | _Unreadable | None
+
+
+@dataclass(frozen=True)
+class _Uncounted:
+    """The output of a step that does not say how many values it gives. The next step says how many it takes."""
+
+    each: _Unreadable | None = None
+    before: tuple[_Origin, ...] = ()
+
+    def counted(self, width: int) -> list[_Origin]:
+        if self.each is None or width != len(self.before):
+            return [self.each] * width
+        places = [origin.same_place if isinstance(origin, _Unreadable) else origin for origin in self.before]
+        return [replace(self.each, same_place=place) for place in places]
+
+
+_Values = list[_Origin] | _Uncounted
 
 
 def known_columns(estimator: Any, width: int) -> tuple[KnownColumn, ...]:
@@ -22,69 +56,63 @@ def known_columns(estimator: Any, width: int) -> tuple[KnownColumn, ...]:
     return tuple(walk.known)
 
 
-def takes_documents(estimator: Any) -> bool:
-    """Whether its input is a flat list of texts."""
-    if hasattr(estimator, "steps"):
-        return takes_documents(estimator.steps[0][1])
-    return hasattr(estimator, "build_analyzer") or any(map(takes_documents, _members(estimator)))
-
-
-def _members(estimator: Any) -> list[Any]:
-    """The fitted estimators inside a wrapper or an ensemble that each get its input as it is."""
-    if hasattr(estimator, "estimators_features_") or hasattr(estimator, "support_"):
-        return []
-    if hasattr(estimator, "calibrated_classifiers_"):
-        return [fold.estimator for fold in estimator.calibrated_classifiers_]
-    if hasattr(estimator, "transformer_list"):
-        return [transformer for _, transformer in estimator.transformer_list]
-    for name in ("best_estimator_", "estimators_", "estimator_"):
-        if (inner := getattr(estimator, name, None)) is not None:
-            return list(inner) if isinstance(inner, list) else [inner] if hasattr(inner, "fit") else []
-    return []
+def known_of_any_column(estimator: Any) -> KnownColumn:
+    """Return what holds for every column of an estimator that does not say which columns it takes."""
+    walk = _Walk(1)
+    walk.follow(estimator, _Uncounted(_Unreadable(frozenset([0]))))
+    return replace(walk.known[0], hidden_by=walk.known[0].hidden_by or type(estimator).__name__)
 
 
 class _Walk:
-    """Follows each column through the steps that leave its values as they are."""
+    """Follows each column through the steps, and gathers what they show of it."""
 
     def __init__(self, width: int) -> None:
         self.known = [KnownColumn()] * width
+        self._opened = set[int]()  # the ids of unreadable steps, whose attributes may lead back to them
 
-    def follow(self, step: Any, origins: Origins) -> Origins:
-        """The origins of the step's output, or an empty list if they are all lost."""
+    def follow(self, step: Any, values: _Values) -> _Values:
+        """Return where the step's output comes from."""
         if isinstance(step, str) or step is None:
-            return [] if step == "drop" else origins
-        if not origins or getattr(step, "n_features_in_", len(origins)) != len(origins):
-            return []
+            return [] if step == "drop" else values
+        if (inner := wrapped(step)) is not None:
+            return self.follow(inner, values)
         if hasattr(step, "steps"):
-            for _, inner in step.steps:
-                origins = self.follow(inner, origins)
-            return origins
+            for inner in pipeline_steps(step):
+                values = self.follow(inner, values)
+            return values
+        if type(step).__name__ == "FunctionTransformer" and step.func is None:
+            return values
+        origins = _as_taken_by(step, values)
         if hasattr(step, "transformers_"):
             return self._follow_by_column(step, origins)
-        if hasattr(step, "statistics_"):
+        if hasattr(step, "statistics_") and hasattr(step, "strategy"):
             return self._follow_imputer(step, origins)
-        if getattr(step, "func", False) is None:  # how a ColumnTransformer passes columns through
-            return origins
-        for member in (members := _members(step)):
-            self.follow(member, origins)
-        if not members:
-            for origin, known in zip(origins, _shown_by(step, len(origins))):
-                self._learn(origin, known)
-        if getattr(step, "is_categorical_", None) is not None:
-            self.follow(getattr(step, "_preprocessor", None), origins)
-        return []
+        if hasattr(step, "get_support"):
+            return self._follow_selector(step, origins)
+        if hasattr(step, "estimators_features_"):
+            for member, positions in zip(step.estimators_, step.estimators_features_):
+                self.follow(member, [origins[position] for position in positions])
+            return _Uncounted()
+        if inside := members(step):
+            return self._follow_ensemble(step, inside, origins)
+        if (shown := _shown_by(step, len(origins))) is None:
+            return self._follow_unreadable(step, origins)
+        for origin, known, name in zip(origins, shown, column_names(step) or [None] * len(origins)):
+            self._learn(origin, known, name)
+        if type(step).__name__.endswith(("Scaler", "Imputer")):
+            return [_changed_in_place(origin) for origin in origins]
+        return _Uncounted()
 
-    def _follow_by_column(self, step: Any, origins: Origins) -> Origins:
-        outputs: Origins = [None] * max(span.stop for span in step.output_indices_.values())
+    def _follow_by_column(self, step: Any, origins: list[_Origin]) -> _Values:
+        outputs: list[_Origin] = [None] * max(span.stop for span in step.output_indices_.values())
         for name, transformer, _ in step.transformers_:
-            positions = step._transformer_to_input_indices[name]
-            kept = self.follow(transformer, [origins[position] for position in positions])
-            span = step.output_indices_[name]
-            if len(kept) == span.stop - span.start:
-                outputs[span] = kept
+            if positions := step._transformer_to_input_indices[name]:
+                given = self.follow(transformer, [origins[position] for position in positions])
+                span = step.output_indices_[name]
+                outputs[span] = _counted(given, span.stop - span.start)
         return outputs
 
-    def _follow_imputer(self, step: Any, origins: Origins) -> Origins:
+    def _follow_imputer(self, step: Any, origins: list[_Origin]) -> _Values:
         for origin in origins:
             if step.strategy in ("mean", "median"):
                 self._learn(origin, KnownColumn("numbers"))
@@ -94,62 +122,117 @@ class _Walk:
         kept = [origin for origin, fill in zip(origins, step.statistics_) if keeps_all or fill == fill]
         return kept + [None] * (len(step.indicator_.features_) if step.indicator_ else 0)
 
-    def _learn(self, origin: int | None, more: KnownColumn) -> None:
-        if origin is None:
-            return
-        before = self.known[origin]
-        self.known[origin] = KnownColumn(
-            holds=max(before.holds, more.holds, key=_PRECEDENCE.index),
-            categories=tuple(dict.fromkeys(before.categories + more.categories)),
-            dtype=before.dtype or more.dtype,
-            candidates=before.candidates or more.candidates,
-            refuses_unknown=before.refuses_unknown or more.refuses_unknown,
-        )
+    def _follow_selector(self, step: Any, origins: list[_Origin]) -> _Values:
+        kept = [origins[position] for position in step.get_support(indices=True)]
+        if hasattr(step, "predict"):  # recursive feature elimination is also a classifier
+            self.follow(step.estimator_, kept)
+        for origin in origins:
+            self._learn(origin, KnownColumn("numbers"))
+        return kept
+
+    def _follow_ensemble(self, step: Any, inside: list[Any], origins: list[_Origin]) -> _Values:
+        if type(step).__module__ == "sklearn.ensemble._forest":
+            inside = inside[:1]  # its trees all take numbers, and there may be thousands
+        outputs = [self.follow(member, origins) for member in inside]
+        if getattr(step, "passthrough", False) and hasattr(step, "final_estimator_"):
+            answers: list[_Origin] = [None] * (column_count(step.final_estimator_) - len(origins))
+            self.follow(step.final_estimator_, answers + origins)
+        return _mixed([origin for output in outputs for origin in _listed(output)])
+
+    def _follow_unreadable(self, step: Any, origins: list[_Origin]) -> _Values:
+        for source in _sources(origins):
+            self._learn(source, KnownColumn(hidden_by=type(step).__name__))
+        output = _mixed(origins)
+        if id(step) not in self._opened:
+            self._opened.add(id(step))
+            for held in filter(_is_fitted_model, getattr(step, "__dict__", {}).values()):
+                self.follow(held, output)
+        return output
+
+    def _learn(self, origin: _Origin, more: KnownColumn, name: str | None = None) -> None:
+        if isinstance(origin, int):
+            self.known[origin] = self.known[origin].joined(more)
+        elif origin is not None and (categories := tuple(more.present) or more.codes):
+            for source in origin.sources:
+                hidden = HiddenCategories(categories, name, same_place=source == origin.same_place)
+                self._learn(source, KnownColumn(hidden=(hidden,), hidden_by="the pipeline"))
 
 
-def _shown_by(step: Any, width: int) -> Sequence[KnownColumn]:
-    if hasattr(step, "categories_"):
+def _is_fitted_model(value: Any) -> bool:
+    """Return whether an attribute of an unreadable step is an encoder or a model, which may show its categories."""
+    is_model = hasattr(value, "fit") and not isinstance(value, type)
+    return is_bare_booster(value) or (is_model and column_count(value) > 0)
+
+
+def _changed_in_place(origin: _Origin) -> _Origin:
+    """A code is still a code after it was scaled or its gaps were filled, should a later step take it as one."""
+    return _Unreadable(frozenset([origin]), same_place=origin) if isinstance(origin, int) else origin
+
+
+def _as_taken_by(step: Any, values: _Values) -> list[_Origin]:
+    width = column_count(step)
+    return _counted(values, width) if width else _listed(values)
+
+
+def _listed(values: _Values) -> list[_Origin]:
+    return (values.counted(len(values.before)) or [values.each]) if isinstance(values, _Uncounted) else values
+
+
+def _counted(values: _Values, width: int) -> list[_Origin]:
+    if isinstance(values, _Uncounted):
+        return values.counted(width)
+    return values if len(values) == width else _mixed(values).counted(width)
+
+
+def _mixed(origins: list[_Origin]) -> _Uncounted:
+    sources = _sources(origins)
+    return _Uncounted(_Unreadable(sources), tuple(origins)) if sources else _Uncounted()
+
+
+def _sources(origins: list[_Origin]) -> frozenset[int]:
+    unchanged = frozenset(origin for origin in origins if isinstance(origin, int))
+    return unchanged.union(*{origin.sources for origin in origins if isinstance(origin, _Unreadable)})
+
+
+def _shown_by(step: Any, width: int) -> Sequence[KnownColumn] | None:
+    """Return what the step shows of each value that it takes, or None if its code cannot be read."""
+    if hasattr(step, "categories_") and hasattr(step, "n_features_in_"):
         strict = getattr(step, "handle_unknown", None) == "error"
         return [_encoded(categories, strict) for categories in step.categories_]
     if hasattr(step, "build_analyzer"):
         return [KnownColumn("text")]
+    if is_bare_booster(step):
+        return lightgbm_columns(step) if hasattr(step, "pandas_categorical") else xgboost_columns(step)
     if hasattr(step, "get_booster"):
-        return _shown_by_xgboost(step.get_booster(), width)
-    if getattr(getattr(step, "booster_", None), "pandas_categorical", None):
-        return _shown_by_lightgbm(step.booster_, width)
-    if isinstance(step, Booster):
-        return [KnownColumn("numbers")] * width
-    is_numeric = type(step).__module__.startswith(_LIBRARIES) and type(step).__name__ not in _TAKE_ANYTHING
-    is_a_wrapper = hasattr(getattr(step, "estimator", None), "steps")
-    return [KnownColumn("numbers" if is_numeric and not is_a_wrapper else "anything")] * width
+        return xgboost_columns(step.get_booster())
+    if hasattr(step, "booster_") and hasattr(step.booster_, "pandas_categorical"):
+        return lightgbm_columns(step.booster_)
+    if hasattr(step, "get_cat_feature_indices"):
+        return catboost_columns(step, width)
+    if getattr(step, "is_categorical_", None) is not None:
+        return _shown_by_histogram_boosting(step)
+    if hasattr(step, "category_count_"):  # CategoricalNB
+        met = [np.flatnonzero(counts.sum(0)) for counts in step.category_count_]
+        return [KnownColumn("numbers", codes=tuple(codes.tolist())) for codes in met]
+    if type(step).__name__ in _TAKE_ANYTHING:
+        return [KnownColumn()] * width
+    is_arithmetic = isinstance(getattr(step, "func", None), np.ufunc)
+    is_readable = type(step).__module__.startswith("sklearn.") and type(step).__name__ not in _UNREADABLE
+    return [KnownColumn("numbers")] * width if is_arithmetic or is_readable else None
+
+
+def _shown_by_histogram_boosting(step: Any) -> list[KnownColumn]:
+    known = [KnownColumn("numbers")] * len(step.is_categorical_)
+    for number, position in enumerate(np.flatnonzero(step.is_categorical_)):
+        if hasattr(step, "_preprocessor"):
+            encoder = step._preprocessor.named_transformers_["encoder"]
+            known[position] = _encoded(encoder.categories_[number], strict=False)
+        else:  # before scikit-learn 1.4, it kept a column's codes in the place of its bins
+            known[position] = KnownColumn("numbers", codes=tuple(map(int, step._bin_mapper.bin_thresholds_[position])))
+    return known
 
 
 def _encoded(categories: Any, strict: bool) -> KnownColumn:
     values = tuple(value.item() if isinstance(value, np.generic) else value for value in categories)
     values = tuple(value if isinstance(value, str | int | float) else None for value in values)
     return KnownColumn("categories", values, "object" if categories.dtype == object else None, refuses_unknown=strict)
-
-
-def _shown_by_xgboost(booster: Any, width: int) -> list[KnownColumn]:
-    kinds = booster.feature_types or ["float"] * width
-    known = [KnownColumn("categories", dtype="category") if kind == "c" else KnownColumn("numbers") for kind in kinds]
-    if "c" not in kinds or not hasattr(booster, "get_categories"):  # kept since XGBoost 3.1
-        return known
-    kept = booster.get_categories(export_to_arrow=True)
-    if kept.empty():  # it was fitted on codes, not on pandas categoricals
-        return [KnownColumn("numbers")] * width
-    return [
-        column if values is None else replace(column, categories=tuple(values.to_pylist()), refuses_unknown=True)
-        for column, (_, values) in zip(known, kept.to_arrow())
-    ]
-
-
-def _shown_by_lightgbm(booster: Any, width: int) -> list[KnownColumn]:
-    """It lists the categories of each categorical column in order, but leaves ordered ones out of the positions."""
-    positions = booster.params.get("categorical_column") or booster.params.get("categorical_feature") or []
-    if len(positions) != len(booster.pandas_categorical) or not all(isinstance(one, int) for one in positions):
-        return [KnownColumn(candidates=tuple(map(tuple, booster.pandas_categorical)))] * width
-    known = [KnownColumn("numbers")] * width
-    for position, categories in zip(sorted(positions), booster.pandas_categorical):
-        known[position] = KnownColumn("categories", tuple(categories), "category")
-    return known
