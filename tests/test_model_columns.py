@@ -251,10 +251,10 @@ class LikeCatBoost:
         return (rows.shop == 9).to_numpy(int)
 
 
-def real_catboost(folder):
+def real_catboost(folder, one_hot_max_size=20):
     catboost = pytest.importorskip("catboost")
     rows = SHOPS.assign(plan=np.resize(["basic", "plus"], len(SHOPS)))[["plan", "shop", "items"]]
-    settings = {"verbose": 0, "thread_count": 1, "allow_writing_files": False, "one_hot_max_size": 20}
+    settings = {"verbose": 0, "thread_count": 1, "allow_writing_files": False, "one_hot_max_size": one_hot_max_size}
     model = catboost.CatBoostClassifier(10, learning_rate=1, depth=2, cat_features=["plan", "shop"], **settings)
     model.fit(rows, IS_LAST_SHOP).save_model(str(folder / "model.cbm"))
     return catboost.CatBoostClassifier().load_model(str(folder / "model.cbm"))
@@ -267,6 +267,18 @@ def test_catboost_gets_its_columns_by_name_and_its_categories_as_such(tmp_path, 
     report = evaluate(build(tmp_path), tmp_path / "rows.csv", eps="10%")
     assert (report.clean_accuracy, report.robust_accuracy, report.proved_accuracy) == (1, 0, None)
     assert "which other categories 'plan', 'shop'" in no_proof(report)
+
+
+@pytest.mark.parametrize("one_hot_max_size", [2, 20], ids=["target statistics", "one-hot"])
+def test_catboost_codes_are_found_by_their_hashes(tmp_path, one_hot_max_size):
+    model = real_catboost(tmp_path, one_hot_max_size)
+    report = evaluate(model, OTHER_SHOPS.assign(plan="plus"), eps="10%")
+    assert (report.clean_accuracy, report.robust_accuracy) == (1, 0)
+    assert set(report.adversarial.shop) == {9}
+    as_text = evaluate(model, OTHER_SHOPS.assign(plan="plus").astype({"shop": str}), eps="10%")
+    assert set(as_text.adversarial.shop) == {"9"}
+    if one_hot_max_size == 2:
+        assert Estimator(model).card.known[1].codes == tuple(range(10))
 
 
 def test_pixels_as_columns_fill_the_models_input(tmp_path):

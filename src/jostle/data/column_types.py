@@ -22,8 +22,9 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
     feature = features.of(name, numeric=False)
     own_order = is_own_categorical(cells, packed)
     if known.codes and known.dtype != "category":
-        known = replace(known, holds="categories", categories=tuple(dict.fromkeys(known.categories + known.codes)))
-        cells, own_order = unboxed(cells.astype(object)) if own_order else cells, False
+        known = _with_codes(known, cells, own_order)
+        if own_order:  # the model takes the codes themselves, and not their places in a pandas categorical
+            cells, own_order = unboxed(cells.astype(object)), False
     if is_numeric(cells) and not feature.categorical and not _takes_categories(name, feature, known):
         return _number_column(name, cells, features.of(name, numeric=True))
     if is_numeric(cells) and known.holds == "categories":
@@ -34,6 +35,14 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
             f"{cells.iloc[:1].tolist()[0]!r}. Remove it: a category may become any other, unless it is immutable."
         )
     return _category_column(name, cells, feature, known, own_order)
+
+
+def _with_codes(known: KnownColumn, cells: Any, own_order: bool) -> KnownColumn:
+    """Add the model's codes to its categories. CatBoost also takes them as text, if that is what the cells hold."""
+    declared = tuple(cells.cat.categories.tolist()) if own_order else ()
+    holds_text = any(isinstance(value, str) for value in cells.dropna().iloc[:1])
+    codes = tuple(map(str, known.codes)) if holds_text else known.codes
+    return replace(known, holds="categories", categories=tuple(dict.fromkeys(known.categories + codes + declared)))
 
 
 def _within_bounds(name: str, cells: Any, feature: Feature, known: KnownColumn) -> Feature:

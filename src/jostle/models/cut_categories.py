@@ -33,7 +33,7 @@ class CutCategories:
         """
         names, readable = self._padded(), self.readable()
         lost_places = range(len(readable), len(names))
-        taken = set()
+        taken = set[int]()
         for value in set(values) - set(readable):
             places = [place for place in lost_places if self.match([*names[:place], value, *names[place + 1 :]])]
             if len(places) > 1 or taken.intersection(places):

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from jostle.extras import require
+from jostle.models.adapters.catboost_codes import catboost_codes
 from jostle.models.card import KnownColumn
 from jostle.models.cut_categories import CutCategories
 from jostle.models.pandas_categoricals import Placement, likeliest
@@ -111,8 +112,9 @@ def _could_be_codes(info: str, categories: int) -> bool:
 def catboost_columns(model: Any, width: int) -> list[KnownColumn]:
     """CatBoost says which columns hold categories, but keeps only hashes of their values."""
     known = [KnownColumn("numbers")] * width
+    column, codes = KnownColumn("categories", dtype="object", hidden_by=type(model).__name__), catboost_codes(model)
     for position in model.get_cat_feature_indices():
-        known[position] = KnownColumn("categories", dtype="object", hidden_by=type(model).__name__)
+        known[position] = replace(column, codes=codes.get(position, ()))
     for position in getattr(model, "get_text_feature_indices", list)():
         known[position] = KnownColumn("text")
     return known
