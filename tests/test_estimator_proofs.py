@@ -306,7 +306,6 @@ def before_a_line(step):
         (before_a_line(preprocessing.FunctionTransformer(np.sin)), Goal(), "linf", "FunctionTransformer"),
         (before_a_line(preprocessing.MinMaxScaler(clip=True)), Goal(), "linf", "clip"),
         (before_a_line(SimpleImputer(missing_values=0.5)), Goal(), "linf", "missing_values"),
-        (before_a_line(ENCODERS[0]()), Goal(), "linf", "OneHotEncoder takes column 0"),
         (ensemble.GradientBoostingClassifier(n_estimators=2, init=TREES["tree"]()), Goal(), "linf", "init"),
         (XGBClassifier(booster="gblinear", n_estimators=2, n_jobs=1), Goal(), "linf", "gblinear"),
         (xgboost(objective="binary:hinge"), Goal(), "linf", "hinge"),

@@ -9,6 +9,7 @@ from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search
 from jostle.engine.outcomes import Status
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
+from jostle.models.card import card_of
 from jostle.threats import TableThreat
 from jostle.threats.reachable import reachable_rows
 from jostle.threats.table import constraints_of
@@ -50,7 +51,7 @@ def _decide(context: ShardContext, reachable: dict[int, Tensor]) -> None:
     context.attack(finders.ENUMERATION, method, rows[counts > 0], context.ceiling, counts=counts[counts > 0])
     if constraints_of(context.threat):
         context.measurements.without_room |= context.indices(rows[counts == 0])
-    if not context.random:
+    if not context.random and not card_of(context.oracle.model).doubt:
         rows = rows[(withstood[rows] == counts) & (outcomes.status[rows] == Status.OPEN)]
         outcomes.mark_proved(rows, context.radius, context.threat.eps.amin().expand(len(rows)))
         context.measurements.enumerated |= context.indices(rows)

@@ -14,6 +14,7 @@ from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.enumeration import can_enumerate, try_every_row
 from jostle.evaluation.plan import Stage
+from jostle.models.card import card_of
 from jostle.models.oracle import Oracle
 from jostle.proofs.claims import NoProof, Prover, Verdicts
 from jostle.proofs.estimators import estimator_prover
@@ -56,6 +57,8 @@ def is_provable(proving: Proving, context: ShardContext) -> str | None:
         return None
     if proving.asked:
         return "proofs were asked for"
+    if card_of(context.oracle.model).doubt:
+        return "the report is to say why nothing can be proved"
     return "the model is an estimator" if is_estimator(context.oracle.model) else None
 
 
@@ -69,6 +72,8 @@ def or_no_proof(work: Callable[[ShardContext, Prover], None], context: ShardCont
 
 def _prover(context: ShardContext) -> Prover:
     subject, plan = context.subject, context.plan
+    if doubt := card_of(context.oracle.model).doubt:
+        raise NoProof(doubt)
     if context.random:
         raise NoProof("the model answers at random")
     if REGIONS[context.threat.norm].sparse and not is_estimator(context.oracle.model):

@@ -22,6 +22,7 @@ from jostle.models.extra_inputs import LoadedExtraInputs
 from jostle.models.loading import is_booster, knowing_classes, load_model, output_name_left, with_class_values
 from jostle.models.naming import with_names
 from jostle.models.session import layers_in_training_mode
+from jostle.problem.array_categories import with_categories_checked
 from jostle.problem.arrays import array_problem
 from jostle.problem.candidates import as_candidates
 from jostle.problem.goal import build_goal, targets_for, truth_for
@@ -94,7 +95,7 @@ def _with_data(model: Any, x: Any, card: Card, options: Options) -> Problem:
     if options.label is not None and not _lists_labels(x):
         raise InputError("label names a column, and this data has none. Leave it out.")
     calling = replace(options.model, extra_inputs=_extra_inputs(model, x, data.count, options.extra_inputs))
-    return array_problem(model, data, x, options.threat, calling, options.pictures)
+    return with_categories_checked(array_problem(model, data, x, options.threat, calling, options.pictures))
 
 
 def _refuse_for_table(model: Any, options: Options) -> None:

@@ -68,7 +68,10 @@ class Graph:
 
     def known_columns(self, dtypes: dict[str, str]) -> tuple[KnownColumn, ...]:
         """For a graph with one input for each column."""
-        known = {name: KnownColumn("text" if dtype == "object" else "numbers") for name, dtype in dtypes.items()}
+        known = {
+            name: KnownColumn("text" if dtype == "object" else "numbers", hidden_by="the graph")
+            for name, dtype in dtypes.items()
+        }
         origins: dict[str, list[str]] = {name: [name] for name in dtypes}
         for node in self._graph.node:
             taken = origins.get(node.input[0], []) if node.input else []

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jostle.models.adapters.booster_columns import xgboost_categories
+from jostle.models.cut_categories import CutCategories
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.bisection import first_true
 from jostle.proofs.estimators.ensemble import (
@@ -90,10 +92,12 @@ def _is_attached(tree: dict[str, Any]) -> Array:
 def _categories(booster: Any, sample: Any) -> dict[int, Any]:
     """Since version 3.1 it recodes pandas categoricals to those that it was fitted on."""
     categories = {at: sample.iloc[:, at].cat.categories for at in categorical_positions(sample)}
-    if not categories or not hasattr(booster, "get_categories"):
-        return categories
-    kept = booster.get_categories(export_to_arrow=True)
-    return categories if kept.empty() else {at: kept.to_arrow()[at][1].to_pylist() for at in categories}
+    for at, kept in xgboost_categories(booster).items() if categories else ():
+        if not isinstance(kept, CutCategories):
+            categories[at] = kept
+        elif not kept.match(categories[at]) or len(set(kept.pieces)) < len(kept.pieces):
+            raise NoProof("XGBoost kept too little of some categories with letters outside ASCII to tell them apart")
+    return categories
 
 
 def _blanks(missing: float, sparse: bool) -> tuple[float, float]:
