@@ -124,3 +124,48 @@ def test_a_run_inside_the_image_folder_is_not_read_as_data(digits, tmp_path, out
     first, second = (jostle.evaluate(net, tmp_path, eps=64 / 255, effort="quick", out=run) for _ in range(2))
     assert len(second.robust) == 6 and torch.equal(first.robust, second.robust)
     assert open_folder(run / "examples", Card(), None).count == first.examples["written"] > 0
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_a_file_of_fewer_bits_among_16_bit_ones_is_refused(tmp_path, bits):
+    for name, values in {"a": DEEP, "b": DEEP // 2, "shallow": DEEP >> (16 - bits)}.items():
+        Image.fromarray(values).save(tmp_path / f"{name}.png")
+    with pytest.raises(jostle.InputError, match=r"shallow\.png.*12 bits"):
+        levels_in(tmp_path)
+
+
+def test_a_file_that_may_have_14_bits_is_named(tmp_path):
+    Image.fromarray(DEEP).save(tmp_path / "a.png")
+    Image.fromarray(DEEP >> 2).save(tmp_path / "dim.png")
+    note = open_folder(tmp_path, Card(), None).note
+    assert "dim.png" in note and "a.png" not in note
+
+
+def listed(folder, files, text):
+    for file in files:
+        (folder / file).parent.mkdir(exist_ok=True)
+        Image.fromarray(GREY).save(folder / file)
+    (folder / "labels.csv").write_text(text)
+    return open_folder(folder, Card(), None)
+
+
+@pytest.mark.parametrize(
+    ("files", "text"),
+    [
+        (["a.1.png", "b.JPG", "more/c.png"], "id,kind\na.1,0\nb,1\nmore\\c,1"),
+        (["2.png", "0.png", "1.png"], "kind,id\n0,2\n1,0\n1,1"),
+        (["007.png", "8.jpg", "9.png"], "id,label\n007,0\n8.jpg,1\n9,1"),
+    ],
+)
+def test_ids_without_a_suffix_find_their_files(tmp_path, files, text):
+    source = listed(tmp_path, files, text)
+    assert source.names == files and source.labels == ["0", "1", "1"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [(["a.png", "b.png"], "line 4: 'c' fits no image"), (["a.png", "b.png", "b.jpg", "c.png"], "b.jpg and b.png")],
+)
+def test_an_id_that_fits_no_file_or_two_is_named(tmp_path, files, message):
+    with pytest.raises(jostle.InputError, match=message):
+        listed(tmp_path, files, "id,label\na,0\nb,1\nc,1")

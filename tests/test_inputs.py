@@ -163,4 +163,4 @@ def test_model_faults_are_named(digits):
     with pytest.raises(jostle.ModelError, match="NaN or infinity for every"):
         successes(lambda x: MODEL(x) * math.nan)
     with pytest.raises(jostle.ModelError, match="x / 255"):
-        successes(digits[0], (digits[1] * 255).byte(), None, eps=8)
+        successes(digits[0], (digits[1] * 255).byte(), None, eps=8, bounds=(0, 255))

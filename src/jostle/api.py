@@ -58,7 +58,7 @@ def attack(
     seed: int = 0,
     mean: Any = None,
     std: Any = None,
-    levels: int | None = None,
+    levels: int | str | None = None,
     output: str | None = None,
     output_name: str | None = None,
     keep_mode: bool = False,
@@ -90,7 +90,8 @@ def attack(
         target: The classes to reach. Without it, any wrong class will do.
         reject: The class index, or label such as -1, that means "no answer". Reaching it is no success.
         top_k: Right means among the k highest.
-        threshold: For two classes, or for tags: the probability above which the model says yes.
+        threshold: For two classes, or for tags: the probability above which the model says yes. With
+            output="score", any number, with which the model's single output is compared as it is.
         multi_label: y is multi-hot, each score is its own yes or no, and one wrong tag is a success.
         goal: Any other `jostle.goals.Goal`.
         budget: The most model rows for one input, the clean check and the final check included.
@@ -100,8 +101,11 @@ def attack(
         seed: Fixes every draw.
         mean, std: The statistics that float x was standardised with, or that 8-bit x is to be. eps and bounds stay
             in the original units.
-        levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images.
-        output: "logits", "probabilities" or "labels", if it should not be worked out from the replies.
+        levels: Search only this many evenly spaced values between the bounds; 256 for 8-bit images. "off" searches
+            8-bit data without its grid.
+        output: "logits", "probabilities" or "labels", if it should not be worked out from the replies. "score" is
+            one raw number for `threshold`: the labels show on which side yes lies, or "similarity" (above) and
+            "distance" (below) say so. With a score for each class, "distance" means that the lowest wins.
         output_name: Which of several outputs holds the scores: its name, key or position.
         keep_mode: Leave a module in training mode, if that is how it is deployed.
         surrogate: One or more differentiable models that resemble `model`, to guide "auto". Their calls are free.
@@ -124,7 +128,15 @@ def attack(
     """
     options = Options(
         threat=ThreatOptions(
-            radii=[eps], norm=norm, bounds=bounds, mask=mask, mean=mean, std=std, levels=levels, features=features
+            radii=[eps],
+            norm=norm,
+            bounds=bounds,
+            mask=mask,
+            mean=mean,
+            std=std,
+            levels=levels,
+            features=features,
+            keeps_dtype=True,
         ),
         goal=GoalOptions(
             target=target, reject=reject, top_k=top_k, threshold=threshold, multi_label=multi_label, goal=goal
@@ -174,7 +186,7 @@ def evaluate(
     out: str | Path | None = None,
     mean: Any = None,
     std: Any = None,
-    levels: int | None = None,
+    levels: int | str | None = None,
     output: str | None = None,
     output_name: str | None = None,
     keep_mode: bool = False,

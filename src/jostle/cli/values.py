@@ -30,6 +30,20 @@ def fraction(text: str) -> float:
     return value
 
 
+def threshold(text: str) -> float:
+    """Any number, since it may be compared with a raw score. A probability may be written as a percentage."""
+    return fraction(text) if text.endswith("%") else number(text)
+
+
+def levels(text: str) -> int | str:
+    if text.strip().lower() == "off":
+        return "off"
+    try:
+        return int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number such as 256, or the word off") from None
+
+
 def class_share(text: str) -> tuple[str, float]:
     """The class is "*" if the share is for every one."""
     name, equals, share = text.rpartition("=")

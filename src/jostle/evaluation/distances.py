@@ -8,11 +8,12 @@ from torch import Tensor
 
 from jostle.evaluation.statistics import wilson_interval
 
+GRID_SLACK = 1e-3  # steps: 8/255 holds eight grey levels, however they were rounded
 _MOST_POINTS = 250
 
 
 class CurvePoint(TypedDict):
-    """It holds from this eps up to the next."""
+    """It holds from this eps up to the next. On a grid, nothing between 0 and one step was searched."""
 
     eps: float
     robust_accuracy: float

@@ -10,6 +10,7 @@ from jostle.engine.engine import Task
 from jostle.engine.nearest import REAL_GAIN
 from jostle.engine.outcomes import Status
 from jostle.evaluation.context import ShardContext
+from jostle.evaluation.distances import GRID_SLACK
 from jostle.threats import Region
 from jostle.threats.table import LEAST_SHARE
 from jostle.threats.usual import usual_radius
@@ -65,7 +66,17 @@ class NearestContext(ShardContext):
 
     def _least_possible(self) -> Tensor:
         safe = self.outcomes.safe_distance
-        return safe + 1 if self.threat.norm == "l0" else (safe / SETTLED).clamp(min=self.least)
+        if self.threat.norm == "l0":
+            return safe + 1
+        return (safe / SETTLED).clamp(min=max(self.least, self._one_step))
+
+    @property
+    def _one_step(self) -> float:
+        """The distance of one step on the grid, than which no example can be nearer. It is 0 without a grid."""
+        density = self.threat.density
+        if not self.threat.probes_may_leave or not density.any():
+            return 0.0
+        return (1 + GRID_SLACK) / float(density.max())
 
     def _at_one_radius_after_another(self, task: Task) -> None:
         """Bisect between the nearest example and the largest radius at which the attack has failed."""

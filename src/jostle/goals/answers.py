@@ -14,6 +14,7 @@ class ReplyForm:
     no_answer: int | str | None = None  # the label by which the model abstains
     tags: bool = False  # each score is its own yes or no
     listed: int = 0  # a row of this many whole numbers lists the highest classes
+    raw: bool = False  # the numbers are to be taken as they are, and never as probabilities or labels
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Answers:
     abstained: Tensor | None = None  # if its labels can say so
     labels_only: bool = False
     shown: int | None = None  # how many scores a reply holds, if not all
+    single_output: bool = False  # the model gave one number, from which the scores of two classes were made
+    guessed_logit: bool = False  # that number was taken for a logit only because it is no probability
 
 
 def slight_lead(top: Tensor, doubt: Tensor) -> Tensor:

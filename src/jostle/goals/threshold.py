@@ -27,6 +27,12 @@ class Threshold(Goal):
 
     def require_fit(self, answers: Answers) -> None:
         require_scores(answers)
+        if answers.guessed_logit:
+            raise InputError(
+                "The model's single output goes outside 0 to 1, so it could be a logit or a raw score such as a cosine "
+                f"or a distance. To compare it with {self.probability:g} as it is, pass output='score'. To compare its "
+                "sigmoid, pass output='logits'."
+            )
         if answers.scores.shape[1] != 2:
             raise InputError(
                 f"threshold is for two classes, and the model has {answers.scores.shape[1]}. If each score is its own "
@@ -44,5 +50,6 @@ def logit(probability: float) -> float:
 def require_scores(answers: Answers) -> None:
     if answers.labels_only:
         raise InputError(
-            "threshold needs scores, and the model returns labels, which it has cut already. Leave it out."
+            "threshold needs scores, and the model returns labels, which it has cut already. Leave it out. If "
+            "those numbers are raw scores, pass output='score'."
         )

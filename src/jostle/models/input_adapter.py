@@ -16,10 +16,18 @@ def _fits(have: tuple[int, ...], want: tuple[int | None, ...]) -> bool:
     return len(have) == len(want) and all(size in (None, given) for given, size in zip(have, want))
 
 
-def adapted(model: Any, shape: tuple[int, ...], dtype: torch.dtype, byte_scale: bool) -> Any:
-    """`byte_scale` says that the bounds reach past 1, so that the values are already on the scale the model takes."""
-    given, taken = dtype == torch.uint8, card_of(model).takes_bytes
-    return _InputAdapter(model, shape, 1 if byte_scale or given == taken else 255 if taken else 1 / 255, dtype)
+def adapted(
+    model: Any, shape: tuple[int, ...], dtype: torch.dtype, byte_scale: bool, scale: float | None = None
+) -> Any:
+    """`byte_scale` says that the bounds reach past 1, so that the values are already on the scale the model takes.
+
+    `scale` is the factor that a trial on clean inputs has settled, for a model that does not declare uint8.
+    """
+    if card_of(model).takes_bytes:
+        scale = 1 if byte_scale or dtype == torch.uint8 else 255
+    elif scale is None:
+        scale = 1 / 255 if dtype == torch.uint8 and not byte_scale else 1
+    return _InputAdapter(model, shape, scale, dtype)
 
 
 class _InputAdapter(Wrapper):

@@ -30,6 +30,7 @@ class Standardisation:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     shape: tuple[int, ...]  # in which they broadcast against a batch
+    factor: float = 1.0  # It is applied first. Dividing by a std of 1/255 would not give whole numbers back.
 
     @staticmethod
     def of(mean: Tensor, std: Tensor) -> "Standardisation":
@@ -38,14 +39,14 @@ class Standardisation:
 
     def __call__(self, batch: Tensor) -> Tensor:
         mean, std = (batch.new_tensor(values).view(self.shape) for values in (self.mean, self.std))
-        return (batch - mean) / std
+        return (batch * self.factor - mean) / std
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     arrays: bool = False  # a plain function is given numpy arrays
     batch_size: int | None = None
-    output: str | None = None  # the kind: logits, probabilities or labels
+    output: str | None = None  # one of the KINDS in outputs.py
     output_name: str | None = None  # the key or position of the scores, in a reply with several parts
     class_names: tuple[str, ...] = ()
     standardise: Standardisation | None = None
@@ -55,3 +56,4 @@ class ModelOptions:
     resize: Resize | None = None  # that image files were read with, where it is not the model's own
     reversed_axis: int | None = None  # of the channels, for a model that takes BGR. It comes before `standardise`
     extra_inputs: ExtraInputs | None = None
+    scale: float | None = None  # the factor for 8-bit data on its way to a model of arrays, where a trial settled it

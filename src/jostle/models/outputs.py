@@ -13,7 +13,8 @@ from jostle.models import decision, top_scores
 from jostle.models.decision import NO_ANSWER
 from jostle.models.replies import CLASSES, DECISION, Parts, choose_part
 
-KINDS = ("logits", "probabilities", "labels")
+RAW_KINDS = ("score", "similarity", "distance")  # The goal says how these decide, so they are passed on like logits.
+KINDS = ("logits", "probabilities", "labels", *RAW_KINDS)
 MOST_CLASSES = 100_000
 _SUM_TOLERANCE = 0.051  # for probabilities that were rounded to two decimals
 _FEW_ROWS = 16
@@ -37,6 +38,8 @@ class Reading:
     def describe(self, form: ReplyForm) -> str:
         if form.tags:
             return f"{self.kind} of {self.columns} tags"
+        if form.raw:
+            return "one raw score" if self.columns == 1 else f"raw scores of {self.columns} classes"
         if self.shown is not None:
             return f"{self.kind} of the top {self.shown} classes"
         if self.kind == "labels":
@@ -51,7 +54,8 @@ class ScoreReader:
 
     def __init__(self, kind: str | None, named_classes: int, wanted_part: str | None, form: ReplyForm) -> None:
         self._named_classes, self._wanted_part, self._form = named_classes, wanted_part, form
-        self.reading = Reading(kind and one_of("output", kind, KINDS), kind is None, classes=max(2, named_classes))
+        kind = "logits" if form.raw else kind and one_of("output", kind, KINDS)
+        self.reading = Reading(kind, kind is None, classes=max(2, named_classes))
 
     def scores_in(self, parts: Parts, truth: Tensor | None = None) -> Tensor:
         """The part that holds the scores, as it came. The true classes, if known, help to find it."""
@@ -95,7 +99,8 @@ class ScoreReader:
             reading.shown, reading.kind = columns, "labels"
         elif columns > 1 or form.tags:
             reading.classes = columns
-            reading.shown = None if form.tags or DECISION in parts else top_scores.scores_shown(raw)
+            has_every_score = form.tags or form.raw or DECISION in parts
+            reading.shown = None if has_every_score else top_scores.scores_shown(raw)
         reading.kind = reading.kind or self._likely_kind(raw, has_decision=DECISION in parts)
         open_ended = CLASSES in parts or (reading.kind == "labels" and (columns == 1 or reading.shown is not None))
         scored = columns if form.tags else max(2, columns)
@@ -133,13 +138,14 @@ class ScoreReader:
     def _of_all(self, values: Tensor) -> Answers:
         self._reconsider_probabilities(values)
         logits = self.reading.kind == "logits"
-        if values.shape[1] == 1:
+        single = values.shape[1] == 1
+        if single:
             values = torch.cat([torch.zeros_like(values) if logits else 1 - values, values], 1)
         if not logits:
             scores = _logarithm(values)
-            return Answers(scores, scores, probabilities=values)
+            return Answers(scores, scores, probabilities=values, single_output=single)
         scores = _finite_logits(values)
-        return Answers(scores, scores)
+        return Answers(scores, scores, single_output=single, guessed_logit=single and self.reading.guessed)
 
     def _of_top_few(self, values: Tensor, classes: Tensor | None) -> Answers:
         reading = self.reading
@@ -230,7 +236,8 @@ class ScoreReader:
         if not self.reading.guessed:
             return InputError(f"output says {kind}, but the model's output {seen}. Correct it, or leave it out.")
         return InputError(
-            f"The model's output looked like {kind} at first, but now {seen}. Say what it is: output='logits'."
+            f"The model's output looked like {kind} at first, but now {seen}. Say what it is: output='logits', or "
+            "output='score' for a raw number such as a cosine."
         )
 
 

@@ -1,7 +1,7 @@
 """Bring arrays or images, their threat and a model together."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,42 @@ from jostle.arrays import as_tensor
 from jostle.data import images
 from jostle.data.source import Source
 from jostle.errors import InputError, ModelError
+from jostle.goals import Goal
 from jostle.models.card import Card, card_of
 from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions, Standardisation
 from jostle.models.oracle import Oracle
 from jostle.models.session import session
+from jostle.problem.grid import OFF, data_levels, grid_note, leaves_the_grid, searched_levels, within_bytes
 from jostle.problem.options import PictureOptions, ThreatOptions
+from jostle.problem.pixel_scale import ScaleTrial
 from jostle.problem.preprocessing import preparation
 from jostle.problem.problem import Problem
+from jostle.problem.trials import CleanSample
 from jostle.problem.unlimited import unlimited_threat
 from jostle.threats import Threat
 from jostle.threats.reach import require_reach, spelt
 from jostle.threats.threat import per_channel
 
+_LEAST_PART_OF_A_LEVEL = 0.1
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What it takes to say whether the model's answers on clean inputs are right."""
+
+    goal: Goal
+    truth: Callable[[Source], Tensor | None]
+
 
 def array_problem(
-    model: Any, source: Source, x: Any, asked: ThreatOptions, options: ModelOptions, pictures: PictureOptions
+    model: Any,
+    source: Source,
+    x: Any,
+    asked: ThreatOptions,
+    options: ModelOptions,
+    pictures: PictureOptions,
+    labelling: Labelling,
 ) -> Problem:
     card, stored = card_of(model), isinstance(x, str | Path)
     _require_array_options(asked, card)
@@ -61,10 +81,26 @@ def array_problem(
         mean = std = None
         if asked.mean is not None or card.pixel_range is None:
             notes.append("The pixels were standardised with mean and std on their way to the model.")
-    levels = _levels(asked, example.dtype, eight_bits=bool(source.levels) or card.takes_bytes, byte_scale=byte_scale)
+    if pixels and source.count and not _scale_is_stated(asked, card, options):
+        options, note = _trial(model, options, source, labelling).settle()
+        notes.append(note)
+    off_the_grid = leaves_the_grid(asked, card, example, pixels)
+    if off_the_grid and example.dtype == torch.uint8:
+        for_floats = _trial(model, options, source, labelling).options_for_floats(byte_scale)
+        if for_floats is None and asked.levels == OFF:
+            raise InputError("levels is 'off', but the model does not answer floats as it does uint8. Leave it out.")
+        if for_floats is None:
+            off_the_grid = False
+        else:
+            source, example = source.mapped(Tensor.float, levels=256), example.float()
+            asked, options, byte_scale = replace(asked, bounds=within_bytes(asked.bounds)), for_floats, True
+    eight_bits = example.dtype != torch.uint8 and (bool(source.levels) or card.takes_bytes)
+    own_levels = data_levels(asked.bounds, byte_scale) if eight_bits else None
+    levels = None if off_the_grid else searched_levels(asked, example.dtype, own_levels)
+    notes.append(grid_note(asked, card, off_the_grid))
     if card.arrays:
         dtype = torch.float32 if options.standardise else example.dtype
-        model = adapted(model, tuple(example.shape[1:]), dtype, byte_scale)
+        model = adapted(model, tuple(example.shape[1:]), dtype, byte_scale, options.scale)
     limits = {"bounds": asked.bounds, "mask": asked.mask, "mean": mean, "std": std, "levels": levels}
     if minimises := asked.radii[0] is None:
         threat, note = unlimited_threat(source, asked.norm, limits)
@@ -72,7 +108,8 @@ def array_problem(
     else:
         threats = tuple(Threat.of(shape, example.dtype, eps, asked.norm, **limits) for eps in asked.radii)
     for threat in threats:
-        require_reach(threat)
+        if asked.levels != OFF or _seems_meant_for_0_to_1(threat):
+            require_reach(threat)
     radii = [float(threat.eps.max()) if threat.eps.numel() else 0.0 for threat in threats]
     names = ["up to " * (threat.eps.numel() > 1) + spelt(eps) for threat, eps in zip(threats, radii)]
     return Problem(
@@ -84,6 +121,7 @@ def array_problem(
         radii=radii,
         radius_names=names,
         byte_scale=byte_scale,
+        off_the_grid=off_the_grid and own_levels == 256,
         notes=notes,
     )
 
@@ -101,25 +139,19 @@ def _require_array_options(asked: ThreatOptions, card: Card) -> None:
         raise InputError("This model standardises its inputs for itself. Leave mean and std out.")
 
 
-def _levels(asked: ThreatOptions, dtype: torch.dtype, eight_bits: bool, byte_scale: bool) -> int | None:
-    """8-bit data keeps its own grid, whatever the bounds."""
-    if dtype == torch.uint8 and asked.levels not in (None, 256):
-        raise InputError("uint8 data is searched on its own grid. Leave levels out, or pass the data as floats.")
-    if dtype == torch.uint8 or not eight_bits:
-        return asked.levels
-    own = 256
-    if isinstance(asked.bounds, Sequence) and len(asked.bounds) == 2:
-        ends = [as_tensor("bounds", end).double() * (1 if byte_scale else 255) for end in asked.bounds]
-        whole = all(end.unique().numel() == 1 and (end - end.round()).abs().max() < 1e-3 for end in ends)
-        if not whole or ends[0].min() < 0 or ends[1].max() > 255:
-            raise InputError(
-                "8-bit data reaches the model on a scale of 0 to 1, or of 0 to 255, and bounds must be grey levels on "
-                "one of those. For a model that takes another range, pass mean and std: 0.5 and 0.5 for -1 to 1."
-            )
-        own = round(float(ends[1].max() - ends[0].min())) + 1
-    if asked.levels is not None and (asked.levels < 2 or (own - 1) % (asked.levels - 1)):
-        raise InputError(f"levels is {asked.levels}, and these values are not among the data's own {own}.")
-    return asked.levels or own
+def _trial(model: Any, options: ModelOptions, source: Source, labelling: Labelling) -> ScaleTrial:
+    return ScaleTrial(model, options, labelling.goal, CleanSample.of(source, labelling.truth(source)))
+
+
+def _seems_meant_for_0_to_1(threat: Threat) -> bool:
+    """Without the grid, a part of one level is a fair radius for data from 0 to 255, but 0.03 or 32/255 is a slip."""
+    largest = float(threat.eps.max()) if threat.eps.numel() else 0.0
+    return largest < _LEAST_PART_OF_A_LEVEL or spelt(largest).endswith("/255")
+
+
+def _scale_is_stated(asked: ThreatOptions, card: Card, options: ModelOptions) -> bool:
+    declared = card.takes_bytes or card.pixel_range is not None or card.resize is not None
+    return declared or asked.bounds is not None or options.standardise is not None
 
 
 def _standardisation(mean: Any, std: Any, shape: tuple[int, ...], byte_scale: bool) -> Standardisation:

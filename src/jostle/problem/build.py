@@ -1,18 +1,20 @@
 """Work out what the user's model and data are, and bring them together."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from jostle.data import array_files, images, tables
 from jostle.data.datasets import open_dataset
 from jostle.data.delimited import read_sheet
 from jostle.data.extra_inputs import by_name, read_extra_inputs
-from jostle.data.source import in_memory
-from jostle.errors import InputError
+from jostle.data.source import Source, in_memory
+from jostle.errors import InputError, one_of
+from jostle.goals import Goal
 from jostle.models.adapters.estimator import Estimator
 from jostle.models.adapters.hub import PixelModel
 from jostle.models.adapters.onnx import Onnx
@@ -21,14 +23,16 @@ from jostle.models.card import Card, card_of
 from jostle.models.extra_inputs import LoadedExtraInputs
 from jostle.models.loading import is_booster, knowing_classes, load_model, output_name_left, with_class_values
 from jostle.models.naming import with_names
+from jostle.models.outputs import KINDS
 from jostle.models.session import layers_in_training_mode
 from jostle.problem.array_categories import with_categories_checked
-from jostle.problem.arrays import array_problem
+from jostle.problem.arrays import Labelling, array_problem
 from jostle.problem.candidates import as_candidates
 from jostle.problem.goal import build_goal, targets_for, truth_for
 from jostle.problem.options import Options
 from jostle.problem.preprocessing import for_reading, imagenet_classes
 from jostle.problem.problem import Problem
+from jostle.problem.single_output import with_output_settled
 from jostle.problem.tables import is_frame, table_problem
 from jostle.threats.reach import require_resolution
 
@@ -43,26 +47,31 @@ def build_problem(given_model: Any, x: Any, y: Any, options: Options) -> Problem
     if options.model.keep_mode and not isinstance(model, nn.Module):
         raise InputError("keep_mode is for a torch module. No other kind of model has its mode changed.")
     card = with_names(card_of(model), options.class_names)
-    goal = build_goal(options.goal, card)
+    output = None if options.model.output is None else one_of("output", options.model.output, KINDS)
+    goal = build_goal(options.goal, card, output)
     calling = replace(
         options.model,
+        output=output,
         output_name=output_name_left(given_model, model, options.model.output_name),
         class_names=card.names if options.class_names is not None else (),
         form=goal.reply_form,
         device=loaded.device,
     )
-    problem = _with_data(knowing_classes(model, calling.class_names), x, card, replace(options, model=calling))
-
     y = array_files.read_labels(Path(y)) if isinstance(y, str | Path) else y
+    labelling = Labelling(goal, partial(_truth, goal, y, card))
+    problem = _with_data(
+        knowing_classes(model, calling.class_names), x, card, replace(options, model=calling), labelling
+    )
+
     count, labels, target = problem.source.count, problem.source.labels if y is None else y, options.goal.target
     if synsets := imagenet_classes(options.pictures, card, labels):
         card = replace(card, names=synsets, synsets=synsets)
         problem = replace(problem, options=replace(problem.options, class_names=synsets))
-    truth = None if labels is None else truth_for(goal, labels, card, count)
+    truth = _truth(goal, y, card, problem.source)
     notes = [problem.source.note, card_of(problem.model).note, loaded.note, *problem.notes]
     notes += [_mode_note(model, calling.keep_mode)] * (options.loading.weights is None)  # a file keeps no mode
     notes += ["No labels were given, so the model's own predictions serve as the truth."] * (truth is None)
-    return replace(
+    problem = replace(
         problem,
         goal=goal,
         labels=truth,
@@ -74,6 +83,7 @@ def build_problem(given_model: Any, x: Any, y: Any, options: Options) -> Problem
         class_values=card.classes,
         notes=[note for note in notes if note],
     )
+    return with_output_settled(problem)
 
 
 def checked_in_memory(problem: Problem) -> Problem:
@@ -86,7 +96,12 @@ def checked_in_memory(problem: Problem) -> Problem:
     return replace(problem, source=replace(problem.source, read=lambda start, stop: x[start:stop]))
 
 
-def _with_data(model: Any, x: Any, card: Card, options: Options) -> Problem:
+def _truth(goal: Goal, y: Any, card: Card, source: Source) -> Tensor | None:
+    labels = source.labels if y is None else y
+    return None if labels is None else truth_for(goal, labels, card, source.count)
+
+
+def _with_data(model: Any, x: Any, card: Card, options: Options, labelling: Labelling) -> Problem:
     # A booster's classes do not show that the labels are numbers.
     data = _open(x, replace(card, classes=()) if is_booster(model) else card, options)
     if is_frame(data):
@@ -95,7 +110,8 @@ def _with_data(model: Any, x: Any, card: Card, options: Options) -> Problem:
     if options.label is not None and not _lists_labels(x):
         raise InputError("label names a column, and this data has none. Leave it out.")
     calling = replace(options.model, extra_inputs=_extra_inputs(model, x, data.count, options.extra_inputs))
-    return with_categories_checked(array_problem(model, data, x, options.threat, calling, options.pictures))
+    problem = array_problem(model, data, x, options.threat, calling, options.pictures, labelling)
+    return with_categories_checked(problem)
 
 
 def _refuse_for_table(model: Any, options: Options) -> None:
@@ -144,6 +160,6 @@ def _open(x: Any, card: Card, options: Options) -> Any:
         kinds = ", ".join(array_files.SUFFIXES + tables.SUFFIXES)
         raise InputError(f"{path} is of no kind that jostle reads. Give a folder of images, or one of: {kinds}.")
     may_list_images = suffix != ".parquet" and options.threat.features is None and not card.columns
-    if may_list_images and images.file_column(read_sheet(path, most_rows=20)) is not None:
+    if may_list_images and images.lists_images(read_sheet(path, most_rows=20)):
         return images.open_listed(read_sheet(path), for_reading(card, options.pictures), options.label)
     return tables.read_table(path, card, options.label)

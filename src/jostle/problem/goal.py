@@ -1,5 +1,6 @@
 """From the user's keywords to a goal, and from their labels to what that goal compares with."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -12,18 +13,21 @@ from jostle.arrays import as_labels, as_tensor
 from jostle.data.class_names import class_indices
 from jostle.errors import InputError, whole_number
 from jostle.goals import Goal, MultiLabel, Reject, Threshold, TopK
+from jostle.goals.raw_scores import LowestWins, ScoreThreshold
 from jostle.models.card import Card
+from jostle.models.outputs import RAW_KINDS
 from jostle.problem.options import GoalOptions
 
 
-def build_goal(options: GoalOptions, card: Card) -> Goal:
+def build_goal(options: GoalOptions, card: Card, output: str | None = None) -> Goal:
     given = [name for name in ("goal", "reject", "top_k", "threshold") if getattr(options, name) is not None]
     if options.multi_label:
         given = ["multi_label", *(name for name in given if name != "threshold")]
         given += ["target"] * (options.target is not None)
     if len(given) > 1:
         raise InputError(f"{given[0]} and {given[1]} are different goals, and do not combine. Pass one of them.")
-    return replace(_untargeted(options, card), targeted=options.target is not None)
+    goal = _for_raw_scores(output, options.threshold, given) if output in RAW_KINDS else _untargeted(options, card)
+    return replace(goal, targeted=options.target is not None)
 
 
 def truth_for(goal: Goal, given: Any, card: Card, count: int) -> Tensor:
@@ -47,6 +51,20 @@ def targets_for(goal: Goal, given: Any, card: Card, truth: Tensor | None, count:
     return targets
 
 
+def _for_raw_scores(output: str, threshold: Any, given: list[str]) -> Goal:
+    """The side on which a plain "score" says yes is settled later, from the labels."""
+    if given not in ([], ["threshold"]):
+        raise InputError(
+            f"output={output!r} does not combine with {given[0]}. Call the model in a function that returns logits, "
+            "such as its scores minus your threshold, and pass output='logits'."
+        )
+    if threshold is None and output == "distance":
+        return LowestWins()
+    if not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise InputError(f"output={output!r} needs threshold=, the finite number at which the answer changes.")
+    return ScoreThreshold(threshold=float(threshold), yes_below=output == "distance")
+
+
 def _untargeted(options: GoalOptions, card: Card) -> Goal:
     threshold = None if options.threshold is None else _probability(options.threshold, card)
     if options.goal is not None:
@@ -63,9 +81,15 @@ def _untargeted(options: GoalOptions, card: Card) -> Goal:
 
 def _probability(threshold: Any, card: Card) -> float:
     if not isinstance(threshold, Real) or not 0 < float(threshold) < 1:
-        raise InputError(f"threshold is {threshold!r}. Pass a probability between 0 and 1.")
+        raise InputError(
+            f"threshold is {threshold!r}. Pass a probability between 0 and 1, or add output='score' to compare a raw "
+            "number with it."
+        )
     if card.output == "logits":
-        raise InputError("threshold is a probability, and this estimator has no predict_proba. Calibrate it first.")
+        raise InputError(
+            "threshold is a probability, and this estimator has no predict_proba. Calibrate it first, or add "
+            "output='score' to compare its decision_function with the threshold."
+        )
     return float(threshold)
 
 

@@ -19,8 +19,9 @@ class ThreatOptions:
     mask: Any = None
     mean: Any = None
     std: Any = None
-    levels: int | None = None
+    levels: int | str | None = None
     features: Any = None
+    keeps_dtype: bool = False  # The result must have the dtype of x, unless the user turns the grid off.
 
 
 @dataclass(frozen=True, kw_only=True)

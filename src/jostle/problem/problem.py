@@ -38,6 +38,7 @@ class Problem:
     columns: list[list[ColumnLimits]] = field(default_factory=list)  # of a table: one list for each radius
     label: str | None = None  # the name of a table's label column
     byte_scale: bool = False  # the user's bounds reach past 1
+    off_the_grid: bool = False  # the data has 8 bits, and the search goes between its levels
     notes: list[str] = field(default_factory=list)
 
     def batch(self, starts: list[int], number: int, x: Tensor | None = None) -> Batch:

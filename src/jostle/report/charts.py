@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from jostle.evaluation.distances import GRID_SLACK
 from jostle.report import distance_text
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 392, 12, 188
@@ -44,23 +45,35 @@ def charts_of(report: Any) -> list[Chart]:
 
 def whole_curve(report: Any) -> Chart:
     radii, norm = distance_text.round_radii(report), report.settings["norm"].capitalize()
-    shown = [point for point in report.distance_curve if point["eps"] <= radii[-1]]
-    edges = [_across(point["eps"] / radii[-1]) for point in shown] + [_across(1)]
+    step = distance_text.grid_step(report)
+    last = radii[-1] if radii[-1] > step * (1 + GRID_SLACK) else 2 * step
+    shown = _between(report.distance_curve, step, last)
+    edges = [_across(point["eps"] / last) for point in shown] + [_across(1)]
 
     def stairs(values: list[float]) -> list[tuple[float, float]]:
         return [(edge, height(value)) for value, *ends in zip(values, edges, edges[1:]) for edge in ends]
 
+    axis = f"eps (not searched under {distance_text.spelt(report, step)})" if step else "eps"
+    if norm == "L0":
+        axis = f"{distance_text.counted_things(report).capitalize()}s changed"
     low, high = (stairs([point["interval"][end] for point in shown]) for end in (0, 1))
     return Chart(
         title=f"Accuracy against eps, in {norm}",
-        axis=f"{distance_text.counted_things(report).capitalize()}s changed" if norm == "L0" else "eps",
+        axis=axis,
         points=stairs([point["robust_accuracy"] for point in shown]),
-        ticks=[(_across(eps / radii[-1]), distance_text.spelt(report, eps, short=True)) for eps in (0, *radii)],
+        ticks=[(_across(eps / last), distance_text.spelt(report, eps, short=True)) for eps in (0, *radii)],
         whiskers=[],
         band=high + low[::-1],
         band_name="the 95% interval",
         lower=[] if report.safe_distance is None else stairs([point["proved_accuracy"] for point in shown]),
     )
+
+
+def _between(curve: list[Any], first: float, last: float) -> list[Any]:
+    """Return the part of the curve from `first` to `last`, beginning with the point that holds at `first`."""
+    reached = [point for point in curve if point["eps"] <= first * (1 + GRID_SLACK)]
+    later = [point for point in curve[len(reached) :] if point["eps"] <= last]
+    return [reached[-1] | {"eps": first}, *later]
 
 
 def against_eps(report: Any) -> Chart:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from jostle.evaluation.distances import GRID_SLACK
 from jostle.evaluation.statistics import wilson_interval
 from jostle.threats.l0 import pixel_axis
 
@@ -20,6 +21,15 @@ def counted_things(report: Any) -> str:
         if len(report.settings["shape"]) > 2 and pixel_axis(tuple(report.settings["shape"])) is not None
         else "value"
     )
+
+
+def grid_step(report: Any) -> float:
+    """Return the smallest change that the search could make on its grid, or 0 if it had none."""
+    threat = report.threat[-1] if report.threat else {}
+    if "levels" not in threat:
+        return 0.0
+    lowest, highest = threat["bounds"]  # Older reports do not hold the step.
+    return float(threat.get("step", (highest - lowest) / (threat["levels"] - 1)))
 
 
 def unit(report: Any) -> float:
@@ -45,6 +55,7 @@ def round_radii(report: Any) -> list[float]:
     power = 10.0 ** math.floor(math.log10(least))
     step = next(size * power for size in (*_ROUND, 10) if size * power >= least)
     step = max(step, 1) if report.settings["norm"] == "l0" else step
+    step = max(step, grid_step(report) / unit(report))
     return [step * unit(report) * number for number in range(1, math.ceil(5 * least / step - 1e-9) + 1)]
 
 
@@ -74,6 +85,10 @@ def rows(report: Any) -> list[tuple[str, str]]:
     for eps, accuracy, interval, proved in readings(report):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(accuracy, *interval)
         table.append((f"Robust accuracy at {eps}", figure if proved is None else f"{figure}; {proved:.1%} proved"))
+    if step := grid_step(report):
+        fallen = int(((report.distance > 0) & (report.distance <= step * (1 + GRID_SLACK))).sum())
+        one_step = f"changes under {spelt(report, step)}, one step of the grid, at which {fallen:,} inputs already fall"
+        table.append(("Not searched", one_step))
     if count := unbroken(report):
         table.append(("Infinite distance", f"{count:,} inputs, which nothing broke"))
     return table

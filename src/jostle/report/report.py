@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any, TypedDict
 
 from jostle.errors import InputError
-from jostle.evaluation.distances import finite
+from jostle.evaluation.distances import GRID_SLACK, finite
 from jostle.evaluation.metrics import Figures
-from jostle.report import junit, markdown, page, text
+from jostle.report import distance_text, junit, markdown, page, text
 from jostle.report.gallery import Example
 from jostle.report.gates import Gate, check
+from jostle.threats.table import LEAST_SHARE
 
 FORMAT_VERSION = 2  # of report.json, and of every other file in a run folder
 NO_GATE_WITHOUT_EPS = "A gate is on the accuracy at one radius, and this run has none. Give eps, as in --eps 8/255."
@@ -68,6 +69,7 @@ class SearchedThreat(TypedDict, total=False):
     bounds: list[float | None]
     fixed_share: float
     steps: list[float | None]
+    step: float
     levels: int
     columns: list[SearchedColumn]
     max_changed: int
@@ -75,7 +77,11 @@ class SearchedThreat(TypedDict, total=False):
     rules: list[str]
 
 
-class Written(TypedDict):
+class _SinceOffTheGrid(TypedDict, total=False):
+    inputs: list[int]  # those whose examples survived, where they had to be rounded to 8 bits
+
+
+class Written(_SinceOffTheGrid):
     path: str
     written: int
     rejected: int
@@ -115,7 +121,8 @@ class Report(Contents):
         curve: Pairs of queries for each input, and the accuracy left after so many.
         changed_columns: For a table, how many examples changed each column.
         changes: For a table, what each example changed, by its input: "amount 412 to 389, channel web to pos".
-        examples: For files that were written, their `path`, and how many were `written` and `rejected`.
+        examples: For files that were written, their `path`, and how many were `written` and `rejected`. Where
+            examples had to be rounded to 8 bits, `inputs` lists those that survived it.
         retried_rows: Rows that a served model was sent again, beyond `queries`.
         threat: For each radius, what was really searched: steps of the grid, or each column's radius and bounds.
         clean_rejected: With `reject`, the share of clean inputs that got no answer.
@@ -142,11 +149,28 @@ class Report(Contents):
         return bool(self.by_radius)
 
     def accuracy_at(self, eps: float) -> float:
-        """For a run with no eps: the share of inputs whose nearest example lies beyond this one."""
+        """For a run with no eps: the share of inputs whose nearest example lies beyond this one.
+
+        On a grid, an eps between 0 and one step is refused, since nothing so near was searched.
+        """
         if self.distance is None:
             raise InputError("accuracy_at is for a run with no eps, in one norm. Read by_radius or by_norm.")
-        # 8/255 holds eight grey levels, however they were rounded.
-        return int((self.distance > eps * (1 + 1e-5)).sum()) / (len(self.distance) - len(self.left_out))
+        return int((self.distance > self._farthest_within(eps)).sum()) / (len(self.distance) - len(self.left_out))
+
+    def _farthest_within(self, eps: float) -> float:
+        """Return the largest distance that a run at this eps would allow, with room for rounding."""
+        if eps <= 0:
+            return eps
+        if distance_text.is_table(self):
+            # The next step of a whole number lies a mere hair beyond the share that ends at the step before.
+            return max(eps * (1 + 1e-13), LEAST_SHARE)
+        step = distance_text.grid_step(self)
+        if eps < step * (1 - GRID_SLACK):
+            raise InputError(
+                f"eps is {eps:g}, and this run searched nothing under one step of its grid, "
+                f"{distance_text.spelt(self, step)}. If the model takes floats, run again with levels='off'."
+            )
+        return eps + GRID_SLACK * step if step else eps * (1 + 1e-5)
 
     def gate(self, min_robust_accuracy: float) -> str:
         """The release gate: "passed", "failed", or "inconclusive" if the run is or the threshold lies in its range."""

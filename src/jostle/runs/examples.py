@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor
 from jostle.data import images
 from jostle.data.delimited import as_csv, from_csv
 from jostle.data.table_codec import TableCodec
+from jostle.engine.judge import is_allowed, still_fools
 from jostle.engine.meter import QueryMeter
+from jostle.evaluation.distances import GRID_SLACK
 from jostle.evaluation.shard import Shard
 from jostle.report.report import Written
 from jostle.runs.files import write_atomically
@@ -28,10 +31,14 @@ class ExampleWriter:
         self._path = folder / ("examples.csv" if self._table else "examples")
         self._rows: list[Row] = []
         self._rejected = 0
+        self._kept: list[int] = []
+        self._grid = threats[0]
+        if spec.off_the_grid:
+            self._grid = replace(self._grid, density=255 / (self._grid.upper - self._grid.lower))
 
     @property
     def has_a_form(self) -> bool:
-        return self._table is not None or _are_pictures(self._threats[0], self._spec.settings["shape"])
+        return self._table is not None or _are_pictures(self._grid, self._spec.settings["shape"])
 
     def add(self, shard: Shard, meter: QueryMeter) -> None:
         outcomes, broken = shard.outcomes, shard.outcomes.broken
@@ -40,14 +47,18 @@ class ExampleWriter:
             rows, again = _through_csv(self._path, self._table, points)
         else:
             names = [_file_name(self._spec.files, number) for number in index]
-            rows, again = _through_png(self._path, names, points, self._threats[0])
+            rounded = self._on_the_grid(points, shard.broken_inputs) if self._spec.off_the_grid else points
+            rows, again = _through_png(self._path, names, rounded, self._grid)
         if shard.model.random:  # its examples were judged on many draws: what matters is that nothing was lost
             good = {number for number, one, other in zip(index, again, points) if torch.allclose(one, other, atol=1e-6)}
+        elif self._spec.off_the_grid and self._spec.minimises:
+            good = self._fooling_at_any_distance(meter, shard, again)
         else:
             good = set(recount(meter, self._threats, shard, again).confirmed)
         for number, truth, row in zip(index, outcomes.truth[broken], rows):
             if number in good:
                 self._rows.append([*row, self._label(truth), number])
+                self._kept.append(number)
             elif not self._table:
                 (self._path / str(row[0])).unlink()
         self._rejected += len(index) - len(good)
@@ -59,7 +70,26 @@ class ExampleWriter:
         if not self._table:
             self._path.mkdir(exist_ok=True)
         write_atomically(self._path if self._table else self._path / "labels.csv", as_csv([header, *self._rows]))
-        return Written(path=self._path.name, written=len(self._rows), rejected=self._rejected)
+        written = Written(path=self._path.name, written=len(self._rows), rejected=self._rejected)
+        if self._spec.off_the_grid:
+            written["inputs"] = self._kept
+        return written
+
+    def _on_the_grid(self, points: Tensor, clean: Tensor) -> Tensor:
+        """Round each change to whole levels: down to stay within eps, and with no eps up, or it would vanish."""
+        density, lower = self._grid.density, self._grid.lower
+        change = (points.double() - clean.double()) * density
+        size = (change.abs() - GRID_SLACK).ceil() if self._spec.minimises else (change.abs() + GRID_SLACK).floor()
+        levels = ((clean.double() - lower) * density).round() + change.sign() * size
+        return (levels / density + lower).to(points.dtype)
+
+    def _fooling_at_any_distance(self, meter: QueryMeter, shard: Shard, points: Tensor) -> set[int]:
+        """A rounded example lies farther out than the distance that the report gives for its input."""
+        rows, device = shard.outcomes.broken, meter.oracle.device
+        index = shard.outcomes.index[rows]
+        allowed = is_allowed(self._threats[0], shard.broken_inputs, index, points)
+        fooled = still_fools(meter, rows.to(device), points.to(device)).cpu()
+        return set(index[allowed & fooled].tolist())
 
     def _label(self, truth: Tensor) -> object:
         if truth.ndim:

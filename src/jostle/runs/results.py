@@ -68,7 +68,7 @@ class Conclusion:
             changes=changes_in_words(store, spec),
             examples=examples,
             settings=settings,
-            notes=self._notes(found, first, settings["output"]),
+            notes=self._notes(found, first, settings["output"]) + self._rounding_notes(examples),
         )
         report = as_report(contents, store, spec, self._given)
         if isinstance(store, RunFolder):
@@ -117,6 +117,16 @@ class Conclusion:
         if found.left_out:
             notes.append(f"{len(found.left_out):,} inputs are of the target class, and are left out of every figure.")
         return notes
+
+    def _rounding_notes(self, examples: Written | None) -> list[str]:
+        if examples is None or not self._spec.off_the_grid:
+            return []
+        rounding = "up, so the files lie farther out than the distances here" if self._spec.minimises else "down"
+        return [
+            f"{examples['written']:,} of {examples['written'] + examples['rejected']:,} examples still fool the model "
+            f"as 8-bit files, and only those were written: {examples['path']}/labels.csv lists them. Each change was "
+            f"rounded to whole grey levels, {rounding}."
+        ]
 
 
 def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None) -> Report:
