@@ -67,6 +67,15 @@ def test_uint8_in_memory_is_searched_under_one_level(case, takes):
     assert report.distance.tolist() == pytest.approx((255 * true).tolist(), rel=0.02)
 
 
+def test_l0_keeps_the_grid_beside_a_norm_that_leaves_it(case):
+    pixels, labels = case[0][:2], case[1][:2]
+    report = jostle.evaluate(
+        lambda batch: MODEL(batch / 255), pixels, labels, norm="linf,l0", effort="quick", budget=200
+    )
+    assert report.by_norm["l0"].adversarial.dtype == torch.uint8
+    assert 0 < (report.adversarial - pixels).abs().max() < 1
+
+
 def test_a_model_of_bytes_stops_at_one_level_and_claims_nothing_below(case, tmp_path):
     pixels, labels, true, folder = case
     file, shipped = (

@@ -72,8 +72,9 @@ def _labels_confirm_a_logit(problem: Problem, goal: Threshold) -> bool:
     if answers is None or not answers.guessed_logit:
         return False
     as_a_score = ScoreThreshold(threshold=goal.probability)
-    logit_fits = bool((goal.predictions(answers).cpu() == sample.truth).all())
-    score_fits = bool((as_a_score.predictions(answers).cpu() == sample.truth).all())
+    truth = labels[sample.index]
+    logit_fits = torch.equal(goal.predictions(answers).cpu(), truth)
+    score_fits = torch.equal(as_a_score.predictions(answers).cpu(), truth)
     return logit_fits and not score_fits
 
 

@@ -35,7 +35,9 @@ def searched(report: Any) -> str | None:
     if threat["norm"] == "l0":
         reach = f"up to {radius} {counted_things(report)}s changed, each by any amount"
     if report.distance is not None:
-        reach = "changes of any size" + f", on a grid of {threat.get('levels')} values" * ("levels" in threat)
+        reach = "changes of any size"
+        if "levels" in threat:
+            reach = f"changes of one step or more, on a grid of {threat['levels']} values"
     low, high = ("no limit" if end is None else f"{end:g}" for end in threat["bounds"])
     bounds = "with no bounds" if threat["bounds"] == [None, None] else f"within {low} to {high}"
     fixed = f"; {threat['fixed_share']:.1%} of the values fixed" * (threat["fixed_share"] > 0)

@@ -121,11 +121,13 @@ class Conclusion:
     def _rounding_notes(self, examples: Written | None) -> list[str]:
         if examples is None or not self._spec.off_the_grid:
             return []
-        rounding = "up, so the files lie farther out than the distances here" if self._spec.minimises else "down"
+        rounding = "down to whole grey levels"
+        if self._spec.minimises:
+            rounding = "up to whole grey levels, so the files lie farther out than the distances here"
         return [
             f"{examples['written']:,} of {examples['written'] + examples['rejected']:,} examples still fool the model "
             f"as 8-bit files, and only those were written: {examples['path']}/labels.csv lists them. Each change was "
-            f"rounded to whole grey levels, {rounding}."
+            f"rounded {rounding}."
         ]
 
 
