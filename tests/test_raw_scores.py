@@ -59,6 +59,7 @@ def centred(batch):
         (centred, YES, {"threshold": 0.2}, "output='score'.*output='logits'"),
         (centred, 0 * YES + 1, {"threshold": 0.2}, "output='score'"),
         (centred, None, {"threshold": 0.2}, "output='score'"),
+        (lambda batch: 4 * centred(batch), YES, {"threshold": 0.8}, "output='score'"),
         (centred, YES, {"threshold": 1.5}, "output='score'"),
         (centred, YES, {"output": "score"}, "needs threshold"),
         (centred, YES, {"output": "distance"}, "Pass threshold"),
@@ -78,6 +79,15 @@ def test_a_logit_that_the_labels_confirm_is_read_as_one():
     labels = (5 * centred(X)).sigmoid() > 0.3
     report = jostle.evaluate(lambda batch: 5 * centred(batch), X, labels, eps=0, threshold=0.3)
     assert report.clean_accuracy == 1 and "read as a logit" in str(report)
+
+
+@pytest.mark.parametrize("labels", [None, (centred(X) > 0).long()])
+def test_an_output_with_a_logit_s_range_is_read_as_one(labels):
+    report = jostle.evaluate(lambda batch: 5 * centred(batch), X, labels, eps=0.1, threshold=0.1, effort="quick")
+    stated = jostle.evaluate(
+        lambda batch: 5 * centred(batch), X, labels, eps=0.1, threshold=0.1, effort="quick", output="logits"
+    )
+    assert report.robust.tolist() == stated.robust.tolist() and "read as a logit" in str(report)
 
 
 def test_a_model_whose_lowest_score_wins_is_named_and_then_read_so(tmp_path):

@@ -4,7 +4,8 @@ import argparse
 
 import jostle
 from jostle.cli.input_arguments import MODEL, add_data_options, add_model_options
-from jostle.cli.values import class_share, fraction, numbers, radii
+from jostle.cli.values import class_share, fraction, levels, numbers, radii, threshold
+from jostle.models.outputs import KINDS
 
 DONE, BELOW_GATE, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUSES = {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}
@@ -38,14 +39,14 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     several = "or several, as linf,l2, with an --eps for each"
     add("--norm", type=str.lower, default="linf", help=f"linf, l2, l1 or l0 (pixels); {several}")
     add("--bounds", type=numbers, metavar="LOW,HIGH", help="the valid range (default: 0,1; write --bounds=-1,1)")
-    add("--levels", type=int, metavar="N", help="search only N evenly spaced values; 256 for 8-bit images")
+    add("--levels", type=levels, metavar="N|off", help="search N evenly spaced values; off ignores the 8-bit grid")
     add("--features", metavar="TOML", help="what may change in each column of a table")
 
     add = command.add_argument_group("what counts as fooled").add_argument
     add("--target", metavar="CLASS", help="the class to reach (default: any wrong one)")
     add("--reject", metavar="CLASS", help="the class or label that means no answer; reaching it is no success")
     add("--top-k", type=int, metavar="K", help="right means among the K highest")
-    add("--threshold", type=fraction, metavar="P", help="the probability above which the model says yes")
+    add("--threshold", type=threshold, metavar="T", help="the probability, or raw score, past which it is yes")
     add("--multi-label", action="store_true", help="each score is its own yes or no, and one wrong tag is a success")
 
     add_data_options(command)
@@ -58,7 +59,7 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add("--verbose", action="store_true", help="say which stage ran, on how many inputs, and why")
     add("--seed", type=int, default=0)
     add("--surrogate", action="append", metavar="MODEL", help="a differentiable model like this one; may be repeated")
-    add("--output", choices=("logits", "probabilities", "labels"), help="what the model returns (default: worked out)")
+    add("--output", choices=KINDS, help="what the model returns (default: worked out)")
     add("--keep-mode", action="store_true", help="leave a module in training mode, as for MC dropout")
     add("--ray", metavar="ADDRESS", help="spread the work over a Ray cluster that is already running")
     add_model_options(command)

@@ -10,6 +10,7 @@ from jostle.engine.meter import QueryMeter
 from jostle.engine.opening import settle_clean
 from jostle.engine.outcomes import Status
 from jostle.evaluation.context import ShardContext
+from jostle.evaluation.inverted_scores import inverted_scores
 from jostle.evaluation.preprocessing import better_preprocessing
 from jostle.models.card import card_of
 from jostle.models.gradients.source import widened
@@ -24,7 +25,7 @@ _WIDEST_RANGE = 50
 
 def clean_pass(context: ShardContext) -> None:
     outcomes, batch, oracle = context.outcomes, context.batch, context.oracle
-    context.measurements.output_kind = oracle.state.reading.kind or ""
+    context.measurements.output_kind = "score" if oracle.options.form.raw else oracle.state.reading.kind or ""
     look_again(context)
     if context.random and context.plan.budget >= 4 * _CLEAN_DRAWS:
         _keep_seeded_scores(context)
@@ -36,6 +37,7 @@ def clean_pass(context: ShardContext) -> None:
         and not (oracle.options.standardise or card.resize or card.takes_bytes)
     ):
         context.measurements.better_preprocessing = better_preprocessing(context)
+    context.measurements.inverted_scores = inverted_scores(context)
     # A wrong answer needs no attack, whatever the target.
     hopeless = outcomes.clean_right + outcomes.clean_abstained == 0
     wrong = hopeless if context.random else hopeless | (outcomes.margin > 0)

@@ -56,6 +56,7 @@ class Measurements:
     batch_effect: PerInput = _per_input()  # the same, between two batches
     better_preprocessing: str = _first_said()
     output_kind: str = _first_said()
+    inverted_scores: str = _first_said()
 
     # The boundary probe
     top_gap: PerInput = _per_input()  # between the two highest clean scores
@@ -117,6 +118,7 @@ class Measurements:
             batch_effect=dict(self.batch_effect),
             better_preprocessing=self.better_preprocessing,
             output_kind=self.output_kind,
+            inverted_scores=self.inverted_scores,
             enumerated=set(self.enumerated),
         )
 

@@ -70,6 +70,8 @@ class Symptoms:
         return self.measured.replies >= self.limits.replies_for_labels_only and not self.measured.graded
 
     def saturated(self) -> PerInput:
+        if self.measured.output_kind == "score":  # A raw score has its own units, so a wide gap says nothing.
+            return {}
         limits, probabilities = self.limits, self.measured.output_kind == "probabilities"
         certain = limits.certain_probability_gap if probabilities else limits.certain_logit_gap
         found = _widespread(self.measured.top_gap, lambda gap: gap > certain, limits.saturated_share)

@@ -13,20 +13,21 @@ from jostle.problem.problem import Problem
 from jostle.problem.trials import MOST_INPUTS, CleanSample
 
 _CLEARLY_ORDERED = 0.7  # the share of pairs of a yes and a no that must lie the same way round
+_WIDEST_COSINE = 1.01
 _STATE_THE_SIDE = (
     "Pass output='similarity' if the model says yes above the threshold, or output='distance' if it says yes below."
 )
 
 
 def with_output_settled(problem: Problem) -> Problem:
-    """Return the problem with the side of a raw score, or with a logit that the labels confirm, filled in."""
+    """Return the problem with the side of a raw score, or with a logit that the clean answers show, filled in."""
     output = problem.options.output
     if not problem.source.count:
         return problem
     if isinstance(problem.goal, ScoreThreshold) and output == "score":
         return replace(problem, goal=replace(problem.goal, yes_below=_yes_lies_below(problem, problem.goal)))
-    if isinstance(problem.goal, Threshold) and output is None and _labels_confirm_a_logit(problem, problem.goal):
-        note = "The model's single output was read as a logit: the labels follow the threshold on its sigmoid exactly."
+    if isinstance(problem.goal, Threshold) and output is None and _is_a_logit(problem, problem.goal):
+        note = "The model's single output was read as a logit, and threshold as a probability. If not: --output score."
         return replace(problem, options=replace(problem.options, output="logits"), notes=[*problem.notes, note])
     return problem
 
@@ -57,25 +58,32 @@ def _yes_lies_below(problem: Problem, goal: ScoreThreshold) -> bool:
     )
 
 
-def _labels_confirm_a_logit(problem: Problem, goal: Threshold) -> bool:
-    """Being more accurate is no proof, since a threshold is often moved off the most accurate one on purpose."""
-    labels = problem.labels
-    if labels is None or labels.unique().tolist() != [0, 1]:
-        return False
+def _is_a_logit(problem: Problem, goal: Threshold) -> bool:
+    """Return whether the model's single output is shown to be a logit, by the labels or by its range.
+
+    A cosine stays within 1, and a distance on one side of zero. Other numbers count as logits, unless the threshold on
+    the raw number makes under half the mistakes of both its sign and the threshold on its sigmoid.
+    """
     if card_of(problem.model).output is not None:
         return False
     first = CleanSample.of(problem.source, None, most=1).answers(problem.model, problem.options)
     if first is None or not first.single_output:
         return False
-    sample = _of_both_classes(problem, labels)
+    labels = problem.labels
+    sample = CleanSample.of(problem.source, None) if labels is None else _of_both_classes(problem, labels)
     answers = sample.answers(problem.model, problem.options)
     if answers is None or not answers.guessed_logit:
         return False
-    as_a_score = ScoreThreshold(threshold=goal.probability)
-    truth = labels[sample.index]
-    logit_fits = torch.equal(goal.predictions(answers).cpu(), truth)
-    score_fits = torch.equal(as_a_score.predictions(answers).cpu(), truth)
-    return logit_fits and not score_fits
+    scores = raw_score(answers).cpu()
+    has_the_range = bool((scores < 0).any() and (scores > 0).any() and (scores.abs() > _WIDEST_COSINE).any())
+    if sample.truth is None:
+        return has_the_range
+    readings = goal.predictions(answers).cpu(), scores > 0, scores > goal.probability
+    wrong_by_sigmoid, wrong_by_sign, wrong_as_it_is = (int((one != sample.truth).sum()) for one in readings)
+    if wrong_by_sigmoid == 0 < wrong_as_it_is and len(sample.truth.unique()) == 2:
+        return True
+    is_raw_better = 2 * wrong_as_it_is < min(wrong_by_sigmoid, wrong_by_sign)
+    return has_the_range and not is_raw_better
 
 
 def _of_both_classes(problem: Problem, labels: Tensor) -> CleanSample:

@@ -77,6 +77,7 @@ def describe(
         files=problem.source.names,
         table=None if problem.table is None else problem.table.columns,
         minimises=problem.minimises,
+        off_the_grid=problem.off_the_grid,
     )
 
 

@@ -58,6 +58,7 @@ class RunSpec:
     table: list[Column] | None
     minimises: bool = False
     model_content: ModelContent | None = None  # None if the model can only be called, or the run is from before this
+    off_the_grid: bool = False  # the data has 8 bits, and the search went between its levels
 
     @property
     def shards(self) -> int:

@@ -52,6 +52,7 @@ def _of_arrays(threat: Threat) -> SearchedThreat:
     )
     if (steps := grid_steps(threat)) is not None:
         described["steps"] = ends(steps)
+        described["step"] = 1 / float(threat.density.max())
         described["levels"] = round(float(((threat.upper - threat.lower) * threat.density).max())) + 1
         if threat.norm == "linf" and threat.eps.isfinite().all():
             described["radius"] = ends(steps / threat.density)

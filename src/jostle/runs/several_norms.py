@@ -146,5 +146,8 @@ def _first_examples(reports: list[Report]) -> Any:
     points = as_tensor("adversarial", reports[-1].adversarial).clone()
     for one in reversed(reports):
         fell = ~as_tensor("robust", one.robust)
-        points[fell] = as_tensor("adversarial", one.adversarial)[fell]
+        own = as_tensor("adversarial", one.adversarial)
+        dtype = torch.promote_types(points.dtype, own.dtype)  # Of uint8 data, only L0's examples may be uint8.
+        points = points.to(dtype)
+        points[fell] = own[fell].to(dtype)
     return like(reports[0].adversarial, points)

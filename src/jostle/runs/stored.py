@@ -66,7 +66,7 @@ def verify_examples(
         model = TableModel(model, TableCodec(spec.table))
     elif card_of(model).arrays:
         on_scale = spec.byte_scale or options.standardise is not None
-        model = adapted(model, tuple(spec.settings["shape"]), threats[0].dtype, on_scale)
+        model = adapted(model, tuple(spec.settings["shape"]), threats[0].dtype, on_scale, options.scale)
     total = Recount([], [], [])
     for shard in folder.all(spec.shards):
         points = shard.outcomes.best[shard.outcomes.broken]

@@ -65,6 +65,9 @@ def near_chance(facts: Facts) -> Finding | None:
         return None
     summary = f"Clean accuracy is {facts.clean_accuracy:.1%}, and guessing would give {chance:.1%}."
     advice = "Check the order of the classes, the normalisation, and the layout and range of the inputs."
+    if facts.measured.inverted_scores:
+        summary = f"{summary} {facts.measured.inverted_scores}"
+        advice = f"If the lowest score wins, pass --output distance (output='distance'). If not: {advice}"
     if facts.abstained > 1 / 2:
         advice = f"The model gives no answer for {facts.abstained:.0%} of the clean inputs, so it is of little use."
     numbers = {"clean_accuracy": facts.clean_accuracy, "chance": chance}
