@@ -139,12 +139,9 @@ def test_one_score_with_a_threshold(ending):
         (lambda x: x if x.max() < 2 else -x, "decides by them"),
         (lambda x: torch.from_numpy(x.detach().numpy()), "out of torch"),
         (lambda x: x + 0.01 * torch.randn_like(x), "at random"),
-        (lambda x: x.half().float(), "'half'"),
+        (lambda x: x.half().float(), "float16"),
         (lambda x: x.clamp(max=torch.tensor([torch.inf, 59])), "only some"),
-        (lambda x: x - x.mean(1, keepdim=True), "spreads"),
         (lambda x: (x + torch.tensor([0, -torch.inf])).relu(), "'add'"),
-        (lambda x: [x.data.clamp_(max=59), x][1], ".data"),
-        (lambda x: [setattr(x, "data", x.clamp(max=59)), x][1], "(set)"),
     ],
 )
 def test_what_is_not_understood_is_named(change, named):

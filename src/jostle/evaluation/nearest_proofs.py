@@ -9,6 +9,7 @@ from jostle.evaluation import proving
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.nearest_context import MOST_ROUNDS, NearestContext
 from jostle.evaluation.plan import Stage
+from jostle.evaluation.proof_audit import audit_proved_distances
 from jostle.evaluation.proving import Proving, or_no_proof
 from jostle.proofs.claims import Prover
 from jostle.proofs.networks.prover import NetworkProver
@@ -24,6 +25,7 @@ def nearest_proof_stages(asked: Proving) -> Iterator[Stage]:
     for part in range(asked.parts):
         yield Stage(f"proof {part}", partial(or_no_proof, partial(_bisect, asked, part)), reason)
     yield Stage("proof decoys", partial(or_no_proof, partial(_try_decoys, asked)), reason, needs_survivors=False)
+    yield Stage("proof audit", partial(or_no_proof, audit_proved_distances), reason, needs_survivors=False)
 
 
 def _bisect(asked: Proving, part: int, context: ShardContext, prover: Prover) -> None:

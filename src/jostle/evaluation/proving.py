@@ -14,12 +14,14 @@ from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.enumeration import can_enumerate, try_every_row
 from jostle.evaluation.plan import Stage
+from jostle.evaluation.proof_audit import KEPT_FOR_THE_AUDIT, audit_proved_inputs, queries_left
 from jostle.models.card import card_of
 from jostle.models.oracle import Oracle
 from jostle.proofs.claims import NoProof, Prover, Verdicts
 from jostle.proofs.estimators import estimator_prover
 from jostle.proofs.estimators.inputs import is_estimator
-from jostle.proofs.networks.prover import TRACED_ROWS, NetworkProver
+from jostle.proofs.networks.prover import NetworkProver
+from jostle.proofs.networks.reading import CALLS_ON_THE_FIRST_ROW
 from jostle.threats import Region
 from jostle.threats.threat import REGIONS, rows_of
 
@@ -27,6 +29,7 @@ SECONDS = 10.0  # for each input, with prove=True
 _UNASKED_SECONDS = 2.0  # for trees and linear models
 _PARTS = 8  # stages, where proofs were asked for, so that a run that stops loses little
 AT_ONCE = 32  # inputs
+_FEWEST_ROWS_READ = 3  # in the batch from which a network is read
 _CORNERS = 6  # of each survivor's ball, at which the prover's model is compared with the real one
 DECOYS = 4  # broken inputs that the prover is also asked about
 _TIE = 1e-4  # a margin so near zero may have either sign
@@ -49,6 +52,7 @@ def proof_stages(proving: Proving) -> Iterator[Stage]:
     for part in range(proving.parts):
         yield Stage(f"proof {part}", partial(or_no_proof, partial(_decide, proving, part)), reason)
     yield Stage("proof decoys", partial(or_no_proof, partial(_try_decoys, proving)), reason, needs_survivors=False)
+    yield Stage("proof audit", partial(or_no_proof, audit_proved_inputs), reason, needs_survivors=False)
     yield Stage("enumeration", try_every_row, can_enumerate)
 
 
@@ -96,16 +100,21 @@ def _network_prover(context: ShardContext) -> Prover:
     inside = context.subject.inside
     if not isinstance(inside, Oracle):
         raise NoProof(f"the model cannot be read: {inside}")
-    owners = torch.arange(TRACED_ROWS, device=context.x.device) % len(context.x)
+    is_on_byte_grid = bool(((context.threat.density == 1) | (context.threat.density == 255)).all())
+    if card_of(context.oracle.model).takes_bytes and not is_on_byte_grid:
+        raise NoProof("its inputs are rounded to bytes on their way in, which is not covered; pass levels=256")
+    count = min(max(len(context.x), _FEWEST_ROWS_READ), inside.batch_size)
+    owners = torch.arange(count, device=context.x.device) % len(context.x)
     if inside is context.oracle:
         context.outcomes.checks.index_add_(0, owners, torch.ones_like(owners))
+        context.outcomes.checks[0] += CALLS_ON_THE_FIRST_ROW
     return NetworkProver(inside, context.plan.goal, context.x[owners])
 
 
 def compare_at_corners(context: ShardContext, prover: Prover) -> None:
     outcomes, broken = context.outcomes, context.outcomes.broken
     _require_agreement(context, prover, broken, outcomes.best[broken], outcomes.margin[broken])
-    if len(context.survivors) and context.spare < 2 * _CORNERS:
+    if len(context.survivors) and context.spare < _CORNERS + KEPT_FOR_THE_AUDIT:
         raise NoProof("the budget leaves no queries to compare the model with what was read from it")
     guidance = replace(context.own_guidance(finders.PROVER), around=context.contested_region)
     context.attack(guidance, Method(partial(_corners, context, prover)), context.survivors, context.spare)
@@ -167,7 +176,8 @@ def decide(
         found.append(prover.decide(around(some), labels[some], seconds()))
         context.measurements.undecided_by_prover += _undecided(prover, found[-1], labels[some])
     points = torch.cat([one.points for one in found])
-    offered, guidance = _offered(points), replace(context.own_guidance(finders.PROVER), around=around)
+    offered = _offered(points) & (queries_left(context)[rows] > KEPT_FOR_THE_AUDIT)
+    guidance = replace(context.own_guidance(finders.PROVER), around=around)
     method = Method(partial(_given, context, prover))
     context.attack(guidance, method, rows[offered], context.spare, points=points[offered])
     return torch.cat([one.proved for one in found])

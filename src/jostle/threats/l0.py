@@ -67,6 +67,9 @@ class L0Region(SparseRegion):
         cut = self.bounded(step)
         return cut * self.highest(by_pixel(cut * (2 * step - cut)), length)
 
+    def _best_shares(self, corner: Tensor, slopes: Tensor) -> Tensor:
+        return self.highest(by_pixel(corner * slopes), self._ones)
+
     def best_part(self, step: Tensor, slopes: Tensor, length: Tensor) -> Tensor:
         untouched = 1 - self.occupied(step)
         return step * self.highest(by_pixel(step * slopes).sub_(untouched, alpha=_LAST), length)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
+from jostle.threats.region import LONGEST
 from jostle.threats.sparse import SparseRegion, greedy_shares
 
 _PRECISION = 1e-5  # of a projection's length
@@ -41,6 +42,10 @@ class L1Region(SparseRegion):
         kept = (sizes - _threshold(sizes, room, length)[:, None]).clamp_(min=0).clamp_(max=room)
         kept *= (length / kept.sum(1).clamp(min=1e-30)).clamp(max=1)[:, None]
         return kept.view_as(step).copysign_(step)
+
+    def _best_shares(self, corner: Tensor, slopes: Tensor) -> Tensor:
+        worth, costs = (slopes * self.radius).abs().flatten(1), self.in_radii(corner).abs().flatten(1)
+        return greedy_shares(worth, costs, LONGEST * self._ones.double()).view_as(corner)
 
     def best_part(self, step: Tensor, slopes: Tensor, length: Tensor) -> Tensor:
         return step * greedy_shares((slopes * step.sign()).flatten(1), step.flatten(1).abs(), length).view_as(step)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.streams import Streams
-from jostle.threats.region import Region
+from jostle.threats.region import LONGEST, Region
 
 _AIM, _LIMIT = 1 - 2e-5, 1 - 5e-6  # in radii: room for the rounding of a length that is summed in float32
 _REFINEMENTS = 3
@@ -44,6 +44,19 @@ class L2Region(Region):
                 return rounded
             offset = offset * spread_over(torch.where(length > _LIMIT, caution / length.clamp(max=1.2), 1), offset)
         return torch.where(spread_over(length <= _LIMIT, rounded), rounded, self.clean)
+
+    def _best_shares(self, corner: Tensor, slopes: Tensor) -> Tensor:
+        """Values move along the slopes. Each stops at the corner, and leaves the rest of the radius to the others."""
+        pull, room = (slopes * self.radius).abs().flatten(1), self.in_radii(corner).abs().flatten(1)
+        stopped = room == 0
+        while True:
+            spare = (LONGEST**2 - (room * stopped).square().sum(1, keepdim=True)).clamp(min=0)
+            free = (pull * ~stopped).square().sum(1, keepdim=True)
+            steps = pull * (spare / torch.where(free > 0, free, math.inf)).sqrt()
+            stopping = ~stopped & (steps > room)
+            if not stopping.any():
+                return torch.where(stopped, 1, steps / room).view_as(corner)
+            stopped |= stopping
 
     def shrunk(self, step: Tensor, length: Tensor) -> Tensor:
         """It is the step scaled, and then cut by the bounds. The scale is approached from below."""

@@ -22,6 +22,13 @@ class LinfRegion(Region):
     def project(self, points: Tensor) -> Tensor:
         return self._boxed(points)
 
+    def enclosing_ball(self) -> tuple[Tensor, Tensor]:
+        low, high = self.hull()
+        return (low + high) / 2, (high - low) / 2
+
+    def _best_shares(self, corner: Tensor, slopes: Tensor) -> Tensor:
+        return torch.ones_like(corner)
+
     def shrunk(self, step: Tensor, length: Tensor) -> Tensor:
         limit = spread_over(length, step)
         return self.bounded(step).clamp_(-limit, limit)

@@ -14,7 +14,8 @@ def reachable_rows(constraints: Constraints, room: Room, most: int) -> Array | N
     movable = room.low < room.high
     if (movable & ~room.whole).any() or (room.high - room.low)[movable].max(initial=0) > most:
         return None
-    moves = _moves(constraints, room)
+    if (moves := _moves(constraints, room, most)) is None:
+        return None
     cap = min(constraints.max_changed or len(moves), len(moves))
     counts = [1] + [0] * cap  # of rows, by the number of changes
     for _, values in moves:
@@ -33,12 +34,21 @@ def reachable_rows(constraints: Constraints, room: Room, most: int) -> Array | N
     return np.asarray(rows[constraints.allow(room, rows)])
 
 
-def _moves(constraints: Constraints, room: Room) -> list[tuple[Array, Array]]:
-    """For each column or group that can change: its columns, and each other setting of them."""
+def _moves(constraints: Constraints, room: Room, most: int) -> list[tuple[Array, Array]] | None:
+    """For each column or group that can change: its columns, and each other setting of them.
+
+    None if a group has more than `most` settings, which would take memory by the square of its size.
+    """
     units, moves = constraints.units(len(room.clean)), []
     for unit in np.unique(units[room.low < room.high]).tolist():
         columns = np.flatnonzero(units == unit)
-        values = np.eye(len(columns)) if len(columns) > 1 else np.arange(room.low[unit], room.high[unit] + 1)[:, None]
+        if len(columns) == 1:
+            values = np.arange(room.low[unit], room.high[unit] + 1)[:, None]
+        else:
+            can_be_hot = np.flatnonzero(room.high[columns] >= 1)
+            if len(can_be_hot) > most:
+                return None
+            values = (can_be_hot[:, None] == np.arange(len(columns))).astype(float)
         fits = ((values >= room.low[columns]) & (values <= room.high[columns])).all(1)
         moves.append((columns, values[fits & (values != room.clean[columns]).any(1)]))
     return moves

@@ -14,6 +14,7 @@ from jostle.streams import Streams
 
 _FARTHEST = 1e12  # radii, in place of an infinite bound
 _NEWTON_STEPS = 12
+LONGEST = 1 + 1e-5  # radii. `contains` may sum a length in float32, so provers allow for a little more than one
 
 
 def dot(one: Tensor, other: Tensor) -> Tensor:
@@ -24,13 +25,21 @@ def dot(one: Tensor, other: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Grid:
-    """The values (k / density + origin) for whole k. Where density is 0, values are continuous."""
+    """The values (k / density + origin) for whole k. Where density is 0, values are continuous.
+
+    Both tensors have inputs on their first axis, or a 1 there if the inputs share a grid.
+    """
 
     origin: Tensor
     density: Tensor
 
+    def __getitem__(self, rows: Tensor) -> "Grid":
+        return Grid(*(part if len(part) == 1 else part[rows] for part in (self.origin, self.density)))
+
     def snap(self, values: Tensor, direction: int = 0) -> Tensor:
         """The nearest grid value; with a direction of +1 or -1, the nearest on that side."""
+        if values.ndim > self.origin.ndim:  # There are several points for each input.
+            return Grid(self.origin[:, None], self.density[:, None]).snap(values, direction)
         position = (values - self.origin) * self.density
         # The slack lets x + 8/255 reach its eighth level although it was rounded on the way.
         position = direction * (direction * position - 1e-3).ceil() if direction else position.round()
@@ -70,7 +79,8 @@ class Region(ABC):
     def __getitem__(self, rows: Tensor) -> "Region":
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
         own = {name: part for name, part in parts.items() if isinstance(part, Tensor) and len(part) == len(self.clean)}
-        return replace(self, **{name: part[rows] for name, part in own.items()})  # type: ignore[arg-type]
+        chosen = {name: part[rows] for name, part in own.items()}
+        return replace(self, grid=self.grid[rows] if self.grid else None, **chosen)  # type: ignore[arg-type]
 
     def sized(self, factor: Tensor) -> "Region":
         """With each input's radius multiplied. Its edge is not exact, so it is for searches with no fixed radius."""
@@ -166,6 +176,48 @@ class Region(ABC):
     def contains(self, points: Tensor) -> Tensor:
         allowed = (points >= self.low) & (points <= self.high) & (points == self._boxed(points))
         return (allowed | (points == self.clean)).reshape(len(points), -1).all(1)
+
+    def hull(self) -> tuple[Tensor, Tensor]:
+        """Return the lowest and the highest of each value over all points that `contains` accepts, in float64."""
+        return self.low.minimum(self.clean).double(), self.high.maximum(self.clean).double()
+
+    def enclosing_ball(self) -> tuple[Tensor, Tensor]:
+        """Return the centre, and each value's radius, of a ball of this norm that holds every allowed point."""
+        return self.clean.double(), LONGEST * self.radius.double().expand_as(self.clean)
+
+    def best_offset(self, slopes: Tensor) -> Tensor:
+        """Return an offset that adds at least as much to a linear function as any allowed point does, in float64."""
+        clean, (low, high) = self.clean.double(), self.hull()
+        corner = (torch.where(slopes > 0, high, low) - clean) * (slopes != 0)
+        return corner * self._best_shares(corner, slopes)
+
+    @abstractmethod
+    def _best_shares(self, corner: Tensor, slopes: Tensor) -> Tensor:
+        """Return how much of its way to the corner each value should go, from 0 to 1, for the most gain in the ball."""
+
+    def value_between(self, places: Tensor, floors: Tensor, ceilings: Tensor) -> Tensor:
+        """Return a value that each place may take from its floor to its ceiling, or NaN if it has none there.
+
+        `places` count through the values of all inputs. The clean value is preferred, and then one far from both ends.
+        """
+
+        def at_places(values: Tensor) -> Tensor:
+            return values.expand_as(self.clean).flatten().cpu()[places]
+
+        clean, low, high = (at_places(part).double() for part in (self.clean, self.low, self.high))
+        middle = (floors.maximum(low) / 2 + ceilings.minimum(high) / 2).to(self.clean.dtype)
+        trials = [middle]
+        if self.grid:
+            grid = Grid(at_places(self.grid.origin), at_places(self.grid.density))
+            # The neighbours are tried too, lest rounding hide a value at the very edge.
+            trials = [grid.snap(grid.snap(middle) + steps * grid.step) for steps in (-1, 1, 0)]
+        stored = self.dtype if self.dtype.is_floating_point else self.clean.dtype
+        inner = [trial.to(stored).double().clamp(low, high) for trial in trials]
+        unchanged = torch.where(at_places(self.representable(self.clean)) == clean, clean, torch.nan)
+        values = torch.full_like(clean, torch.nan)
+        for value in (clean, low, high, *inner, unchanged):  # The last that fits is taken.
+            values = torch.where((value >= floors) & (value <= ceilings), value, values)
+        return values
 
     def _boxed(self, points: Tensor) -> Tensor:
         return torch.maximum(self.representable(points), self.low).clamp_(max=self.high)

@@ -71,6 +71,9 @@ class TableRegion(LinfRegion):
         obeys = torch.from_numpy(self.constraints.allow(self.room, self.cells(points))) & ~points.isnan().any(1)
         return in_the_box & (obeys | (points == self.clean).all(1))
 
+    def hull(self) -> tuple[Tensor, Tensor]:
+        return self.enclosing_box().hull() if self.constraints else super().hull()
+
     def breaks_constraints(self) -> Tensor:
         """Whether each clean row does."""
         return torch.from_numpy(~self.constraints.allow(self.room, self.room.clean))

@@ -36,7 +36,7 @@ class Term:
     """
 
     op: str
-    parts: tuple["Term", ...] = ()
+    parts: "tuple[Term, ...]" = ()  # Python 3.10 does not resolve a quoted name inside `tuple[...]`
     column: int = -1
     values: tuple[float, ...] = ()  # the number, or what each of a column's categories stands for
 
@@ -93,6 +93,12 @@ class Term:
 
     def span(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Bounds on its value over boxes. They are infinite where this simple interval arithmetic does not know."""
+        least, most = self._span_of_moving_parts(low, high)
+        value = self.value(low)
+        is_fixed = (low[..., self.columns] == high[..., self.columns]).all(-1) & np.isfinite(value)
+        return np.where(is_fixed, value, least), np.where(is_fixed, value, most)
+
+    def _span_of_moving_parts(self, low: Array, high: Array) -> tuple[Array, Array]:
         endless = np.full(low.shape[:-1], np.inf)
         if self.op in ("number", "column"):
             return self.value(low), self.value(high)
@@ -109,10 +115,20 @@ class Term:
             elif self.op in ("*", "/"):
                 ends = [ARITHMETIC[self.op](left, right) for left in spans[0] for right in spans[1]]
                 ends.append(np.where((self.op == "/") & (lows[1] <= 0) & (highs[1] >= 0), np.nan, ends[0]))
+            elif self.op == "**":
+                ends = _power_ends(*spans)
             else:
                 ends = [*spans[1], *spans[2]] if self.op == "if" else [-endless, endless]
         least, most = reduce(np.minimum, ends), reduce(np.maximum, ends)
         return np.where(np.isnan(least), -endless, least), np.where(np.isnan(most), endless, most)
+
+
+def _power_ends(base: tuple[Array, Array], exponent: tuple[Array, Array]) -> list[Array]:
+    """Return values among which a power has its least and its most. One is NaN where that is not known."""
+    ends = [np.power(one, other) for one in (*base, np.clip(0, *base)) for other in exponent]
+    is_fixed = exponent[0] == exponent[1]
+    is_known = (base[0] > 0) | (is_fixed & ((exponent[0] >= 0) | (base[1] < 0)))
+    return [*ends, np.where(is_known, ends[0], np.nan)]
 
 
 def number(value: float) -> Term:

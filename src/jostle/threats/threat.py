@@ -200,7 +200,7 @@ class Threat:
 
         grid = None
         if (self.density > 0).any():
-            grid = Grid(torch.where(lower.isfinite(), lower, 0)[:1].to(work), (density * std)[:1].to(work))
+            grid = Grid(torch.where(lower.isfinite(), lower, 0).to(work), (density * std).to(work))
             low, high = (
                 grid.snap(t, side).clamp(floor, ceiling).to(stored).to(work) for t, side in ((low, 1), (high, -1))
             )
@@ -231,14 +231,20 @@ def rows_of(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
 def _at_most(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Round down to `dtype`."""
     rounded = values.to(dtype)
-    return torch.where(rounded > values, rounded.nextafter(torch.full_like(rounded, -math.inf)), rounded)
+    return torch.where(rounded > values, _next_towards(rounded, torch.full_like(rounded, -math.inf)), rounded)
 
 
 def _shifted(clean: Tensor, offset: Tensor) -> Tensor:
     """clean + offset, stepped back wherever rounding carried it past the offset."""
     moved = clean + offset
     too_far = moved.to(torch.float64, copy=True).sub_(clean).abs_() > offset.abs()
-    return torch.where(too_far, moved.nextafter(clean), moved)
+    return torch.where(too_far, _next_towards(moved, clean), moved)
+
+
+def _next_towards(values: Tensor, targets: Tensor) -> Tensor:
+    if values.dtype == torch.float16:  # torch 2.4 has no `nextafter` for it on CUDA.
+        return values.cpu().nextafter(targets.cpu()).to(values.device)
+    return values.nextafter(targets)
 
 
 def _aligned(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:

@@ -20,5 +20,5 @@ def no_proof(facts: Facts) -> Finding | None:
     if not (reason := facts.measured.no_proof) or all_tried:
         return None
     advice = "The figure from the attacks stands, as an upper bound."
-    beyond = " but by trying every row that can be reached" * bool(facts.measured.enumerated)
+    beyond = " but by trying every row that can be reached" if facts.measured.enumerated else ""
     return Finding("no_proof", "remark", f"Nothing is proved{beyond}: {reason}.", advice)

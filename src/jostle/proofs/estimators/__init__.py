@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+import torch
+
 from jostle.goals import Goal
 from jostle.goals.threshold import Threshold
 from jostle.proofs.claims import NoProof, Prover
+from jostle.proofs.estimators.ensemble import log_odds_base
 from jostle.proofs.estimators.features import Features
-from jostle.proofs.estimators.inputs import inputs_of
+from jostle.proofs.estimators.inputs import Array, inputs_of
 from jostle.proofs.estimators.kinds import kind_of
 from jostle.proofs.estimators.linear_prover import LinearProver
 from jostle.proofs.estimators.read_lightgbm import read_lightgbm
@@ -16,7 +20,11 @@ from jostle.proofs.estimators.read_xgboost import read_xgboost
 from jostle.proofs.estimators.tree_prover import TreeProver
 from jostle.proofs.estimators.wrappers import unwrap
 
-_TREE_READERS = SKLEARN_READERS | {"XGBClassifier": read_xgboost, "LGBMClassifier": read_lightgbm}
+_TREE_READERS = SKLEARN_READERS | {
+    "XGBClassifier": read_xgboost,
+    "XGBRFClassifier": read_xgboost,
+    "LGBMClassifier": read_lightgbm,
+}
 
 
 def estimator_prover(model: Any, goal: Goal, norm: str) -> Prover:
@@ -36,4 +44,16 @@ def estimator_prover(model: Any, goal: Goal, norm: str) -> Prover:
     features = Features(inputs, parts.steps)
     if kind in LINEAR_KINDS:
         return LinearProver(read_linear(parts.classifier, probability), features, goal.aim)
-    return TreeProver(_TREE_READERS[kind](parts.classifier, features.sample, probability), features, goal.aim)
+    ensemble = _TREE_READERS[kind](parts.classifier, features.sample, probability)
+    prover = TreeProver(ensemble, features, goal.aim)
+    if ensemble.probabilities is not None:
+        scores = prover.scores(features.sample_input) - log_odds_base(np.zeros(len(ensemble.base)), probability)
+        _require_same_probabilities(scores, features.answer_of(ensemble.probabilities))
+    return prover
+
+
+def _require_same_probabilities(scores: Array, probabilities: Array) -> None:
+    """Every tree adds to every row, so one row shows a wrong number of rounds, a wrong base or a wrong link."""
+    read = torch.from_numpy(scores).softmax(1).numpy()
+    if read.shape != np.shape(probabilities) or not np.allclose(read, probabilities, rtol=2e-3, atol=1e-6):
+        raise NoProof("the trees that were read do not give the model's own probabilities")

@@ -7,7 +7,7 @@ from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.partition import Partition
 from jostle.proofs.estimators.ragged import spans
 from jostle.proofs.estimators.reach import Reach
-from jostle.threats.region import Grid, Region
+from jostle.threats.region import Region
 
 
 class Choices:
@@ -20,7 +20,8 @@ class Choices:
         self.width = reach.first.shape[1]
         first, counts = reach.first.ravel(), (reach.last - reach.first + 1).ravel()
         slot, cell = spans(first, counts)
-        values = _allowed_values(region, slot, partition.floors[cell], partition.ceilings[cell])
+        ranges = map(torch.from_numpy, (slot, partition.floors[cell], partition.ceilings[cell]))
+        values = region.value_between(*ranges).numpy()
         held = ~np.isnan(values)
         self.value, self.slot = values[held], slot[held]
         self.floor, self.ceiling = partition.floors[cell[held]], partition.ceilings[cell[held]]
@@ -61,22 +62,3 @@ def _stretches(partition: Partition, nodes: Array, first: Array, last: Array) ->
     start = np.where(flips == fewest[fork], first[fork], partition.flips[next_flip - 1])
     stop = np.where(flips == most[fork], last[fork] + 1, partition.flips[next_flip])
     return fork, partition.is_left_after(nodes[fork], flips), start, stop
-
-
-def _allowed_values(region: Region, slot: Array, floors: Array, ceilings: Array) -> Array:
-    """One in each cell: the clean value, or one far from its edges. NaN where the grid or the dtype has none."""
-    clean, low, high = (as_matrix(part).take(slot) for part in (region.clean, region.low, region.high))
-    middle = torch.from_numpy(np.maximum(floors, low) / 2 + np.minimum(ceilings, high) / 2).to(region.clean.dtype)
-    trials = [middle]
-    if region.grid:
-        parts = (region.grid.origin, region.grid.density)
-        grid = Grid(*(part.expand_as(region.clean).cpu().flatten()[slot] for part in parts))
-        # The neighbours too, lest rounding hide a value at a cell's very edge.
-        trials = [grid.snap(grid.snap(middle) + steps * grid.step) for steps in (-1, 1, 0)]
-    stored = region.dtype if region.dtype.is_floating_point else region.clean.dtype
-    values = np.full(len(slot), np.nan)
-    inner = [trial.to(stored).double().numpy().clip(low, high) for trial in trials]
-    unchanged = np.where(as_matrix(region.representable(region.clean)).take(slot) == clean, clean, np.nan)
-    for value in (clean, low, high, *inner, unchanged):  # the last that fits is taken
-        values = np.where((value >= floors) & (value <= ceilings), value, values)
-    return values

@@ -22,7 +22,8 @@ class Tree:
     threshold: Array
     empty_left: Array
     has_blanks: Array  # whether the node takes the ensemble's `blanks` as empty too
-    values: Array  # (nodes, classes); zero but at the leaves
+    values: Array  # (nodes, the classes that it adds to); zero but at the leaves
+    first_class: int = 0  # of those. A forest's tree adds to all classes, and a boosted tree to one
     sets: dict[int, tuple[Array, bool]] = field(default_factory=dict)  # some categories, and whether they go left
 
 
@@ -35,6 +36,7 @@ class Ensemble:
     slack: float  # how far rounding may move the lead of one class over another
     blanks: tuple[float, float] = (np.inf, np.inf)  # from, and up to but without
     exact: bool = False  # leaves that hold short binary fractions add up without rounding
+    probabilities: Callable[[object], Array] | None = None  # the model's own, if they are the softmax of the scores
     order: Array | None = None  # if the library reorders the features: where each came from
 
 
@@ -44,7 +46,7 @@ class Nodes:
     def __init__(self, ensemble: Ensemble) -> None:
         trees = ensemble.trees
         sizes = np.array([len(tree.left) for tree in trees])
-        names = [part.name for part in fields(Tree) if part.name != "sets"]
+        names = [part.name for part in fields(Tree) if part.name not in ("sets", "first_class")]
         joined = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in names}
         self.roots = sizes.cumsum() - sizes
         self.tree = np.repeat(np.arange(len(trees)), sizes)
@@ -53,11 +55,25 @@ class Nodes:
         self.feature = np.where(self.is_leaf, 0, joined["feature"])
         self.empty_left, self.has_blanks = joined["empty_left"].astype(bool), joined["has_blanks"].astype(bool)
         self.values, self.blanks = joined["values"], ensemble.blanks
+        self.first_class = np.array([tree.first_class for tree in trees])
         self.sets = {root + node: held for root, tree in zip(self.roots, trees) for node, held in tree.sets.items()}
         self.has_set = np.isin(np.arange(len(self.left)), list(self.sets))
         thresholds, position = np.unique(np.where(self.is_leaf, 0.0, joined["threshold"]), return_inverse=True)
         bounds = first_true(lambda values: ~ensemble.is_left(values, thresholds), len(thresholds), LARGEST**2)
         self.bound = bounds[position]
+
+    def value_for(self, nodes: Array, classes: Array | int) -> Array:
+        """Return what each node adds to the score of its class."""
+        column = classes - self.first_class[self.tree[nodes]]
+        adds = (column >= 0) & (column < self.values.shape[1])
+        return np.where(adds, self.values[nodes, column * adds], 0)
+
+    def by_class(self, values: Array, classes: int) -> Array:
+        """Add up values shaped (rows, trees, the classes that a tree adds to), into (rows, classes)."""
+        if values.shape[2] == classes:
+            return np.asarray(values.sum(1))
+        places = np.arange(len(values))[:, None] * classes + self.first_class
+        return np.bincount(places.ravel(), values.ravel(), len(values) * classes).reshape(-1, classes)
 
     def goes_left(self, nodes: Array, values: Array) -> Array:
         left = values < self.bound[nodes]
@@ -79,11 +95,9 @@ def set_bits(words: Array) -> Array:
     return np.flatnonzero(np.unpackbits(np.asarray(words, "<u4").view(np.uint8), bitorder="little"))
 
 
-def for_class(leaf_values: Array, output: int, outputs: int) -> Array:
-    """The values of a boosted tree. A single output is the score of the second class."""
-    values = np.zeros((len(leaf_values), max(2, outputs)))
-    values[:, output if outputs > 1 else 1] = leaf_values
-    return values
+def class_of(output: int, outputs: int) -> int:
+    """Return the class that a boosted tree adds to. A single output is the score of the second class."""
+    return output if outputs > 1 else 1
 
 
 def log_odds_base(offsets: Array, probability: float | None) -> Array:
@@ -97,7 +111,7 @@ def threshold_slack(probability: float | None) -> float:
 
 
 def boosting_slack(trees: list[Tree], base: Array, rounding: float, probability: float | None) -> float:
-    largest = np.array([np.abs(tree.values).max(0) for tree in trees])
-    operations = (largest > 0).sum(0) + 8  # a few more for the base, the weights and the link
-    errors = 2 * rounding * operations * (largest.sum(0) + np.abs(base) + 1)
+    largest, classes = np.array([np.abs(tree.values).max() for tree in trees]), [tree.first_class for tree in trees]
+    operations = np.bincount(classes, largest > 0, len(base)) + 8  # a few more for the base, the weights and the link
+    errors = 2 * rounding * operations * (np.bincount(classes, largest, len(base)) + np.abs(base) + 1)
     return float(np.sort(errors)[-2:].sum()) + threshold_slack(probability)

@@ -1,6 +1,8 @@
 """What the classifier sees, by running the real fitted steps."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.inputs import Array, Inputs
 from jostle.proofs.estimators.steps import Origin, follow
+
+_VALUES_AT_ONCE = 2**22  # in a block of probes, once its features are dense
 
 
 class Features:
@@ -21,7 +25,8 @@ class Features:
         for step in self._steps:
             self.origins = follow(step, self.origins)
         self.columns = np.array([origin.column for origin in self.origins], int)
-        self.sample = self.of(np.zeros((1, len(inputs.categories))))
+        self.sample_input = np.zeros((1, len(inputs.categories)))
+        self.sample = self.of(self.sample_input)
         if self.sample.shape[1] != len(self.origins):
             raise NoProof(f"the pipeline gives {self.sample.shape[1]} features where {len(self.origins)} were expected")
 
@@ -32,21 +37,35 @@ class Features:
 
     def of(self, matrix: Array) -> Any:
         """An array, a sparse matrix or a data frame."""
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about unknown categories, and the like, in rows that are only probes
-                batch = self.inputs.prepared(matrix)
-                for step in self._steps:
-                    batch = step.transform(batch)
-        except (ValueError, TypeError) as error:
-            raise NoProof(f"the pipeline refused a probe: {error}") from error
+        with _probing():
+            batch = self.inputs.prepared(matrix)
+            for step in self._steps:
+                batch = step.transform(batch)
         return batch
 
-    def by_category(self) -> Any:
-        """Row k has category k in every column that has so many, and zeros for numbers."""
-        counts = self.inputs.categories
-        codes = np.arange(max(1, counts.max()), dtype=float)[:, None]
-        return self.of(np.where(codes < counts, codes, 0))
+    def answer_of(self, method: Callable[[Any], Array]) -> Array:
+        """Return what a method of the classifier says of the sample."""
+        with _probing():
+            return method(self.sample)
+
+    def blocks(self, count: int, width: int = 1) -> Iterator[Array]:
+        """Split the numbers of `count` probes into blocks that fit in memory, also with `width` values for each."""
+        size = max(1, _VALUES_AT_ONCE // max(width, len(self.origins)))
+        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+    def by_category(self, codes: Array) -> Any:
+        """Return the features of a row for each code, with that category in every column that has so many."""
+        return self.of(np.where(codes[:, None] < self.inputs.categories, codes[:, None], 0.0))
+
+
+@contextmanager
+def _probing() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about unknown categories, and the like, in rows that are only probes
+            yield
+    except (ValueError, TypeError) as error:
+        raise NoProof(f"the pipeline refused a probe: {error}") from error
 
 
 def is_sparse(batch: Any) -> bool:

@@ -1,24 +1,34 @@
 """Decide inputs of a linear model. Each column adds its own part to a lead, so the best point has a closed form."""
 
 import time
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from jostle.extras import require
 from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.ensemble import DOUBLE, SINGLE
-from jostle.proofs.estimators.features import Features, as_numbers
+from jostle.proofs.estimators.features import Features, as_numbers, is_sparse
 from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.read_linear import Linear
 from jostle.proofs.estimators.tied import allowed_near, enclosing_box, solve_linear, ties_of
-from jostle.threats.l0 import L0Region
 from jostle.threats.region import Region
 from jostle.threats.table import constraints_of
 
 _BLENDING_STEPS = 300
-_LENGTH_ROUNDING = 1e-5  # in radii: a ball's own test sums in single precision
+
+
+@dataclass(frozen=True)
+class _Lead:
+    """The attacker's lead in one contest for each row, as a function of the columns."""
+
+    head_start: Array  # at the clean point, with rounding on the attacker's side
+    slopes: Array  # (rows, columns)
+    parts: dict[int, Array]  # (rows, categories), for each column of categories
 
 
 class LinearProver:
@@ -30,13 +40,8 @@ class LinearProver:
         self._feature_slopes = np.array([0 if origin.is_category else origin.slope for origin in origins])
         self._slopes = np.zeros((len(model.base), len(inputs.categories)))
         np.add.at(self._slopes.T, features.columns, (model.weights * self._feature_slopes).T)
-        table = as_numbers(features.by_category())
-        self._parts = {  # of each class's score, for each category of a column
-            column: model.weights[:, own] @ table[: inputs.categories[column], own].T
-            for column in np.flatnonzero(inputs.categories)
-            for own in [features.columns == column]
-        }
-        self._fixed_sizes = np.abs(table).max(0) + [origin.shifted for origin in origins]
+        self._parts, largest_features = _parts_by_category(model, features)
+        self._fixed_sizes = largest_features + [origin.shifted for origin in origins]
         single = model.single_precision or inputs.single_precision or features.single_precision
         operations = model.terms + 4 * max(origin.scalings for origin in origins) + 8
         self._rounding = 2 * operations * (SINGLE if single else DOUBLE)  # at the clean point, and at the other
@@ -46,59 +51,68 @@ class LinearProver:
         return self._aim.margin(torch.from_numpy(scores), labels.cpu()).to(points.device)
 
     def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
-        box, clean, label = enclosing_box(region), as_matrix(region.clean), labels.cpu().numpy()
-        values = as_numbers(self._features.of(clean))
+        box, label = enclosing_box(region), labels.cpu().numpy()
+        values = as_numbers(self._features.of(as_matrix(region.clean)))
         scores, errors = self._scores(values), self._errors(box, values)
-        classes = np.eye(scores.shape[1])
-        rivals = (label + np.arange(1, len(classes))[:, None]) % len(classes)
-        contests = self._aim.sign * (classes[rivals] - classes[label])  # (rivals, rows, classes): weights on scores
+        rivals = (label[:, None] + np.arange(1, scores.shape[1])) % scores.shape[1]
 
-        def head_start(contest: Array) -> Array:
-            return np.asarray((contest * scores + np.abs(contest) * errors).sum(-1) + self._model.slack)
-
-        def best(contest: Array) -> tuple[Array, Array]:
-            gain, point = self._most_gained(box, contest)
-            return gain + head_start(contest), point
-
-        bounds, points = map(np.array, zip(*map(best, contests)))
-        deciding = (self._aim.sign * bounds).argmax(0), np.arange(len(label))
-        bound, point = bounds[deciding], points[deciding]
-        if self._aim is Aim.REACH and len(contests) > 1 and seconds > 0:
+        bounds, point = np.zeros(rivals.shape), as_matrix(region.clean).copy()
+        bound = np.full(len(label), -self._aim.sign * np.inf)
+        for number in range(rivals.shape[1]):
+            bounds[:, number], corner = self._best(box, self._lead(label, rivals[:, [number]], 1.0, scores, errors))
+            deciding = ~(self._aim.sign * bounds[:, number] <= self._aim.sign * bound)
+            bound[deciding], point[deciding] = bounds[deciding, number], corner[deciding]
+        if self._aim is Aim.REACH and rivals.shape[1] > 1 and seconds > 0:
             # To reach a class is to win every contest, and so every blend of them. Weight goes to those being lost.
             deadline, log_weights = time.monotonic() + seconds * len(label), np.zeros(bounds.shape)
             for step in range(1, _BLENDING_STEPS):
                 if time.monotonic() > deadline or (bound < 0).all():
                     break
-                weights = torch.from_numpy(log_weights).softmax(0).numpy()
-                blended, corner = best((weights[..., None] * contests).sum(0))
+                weights = torch.from_numpy(log_weights).softmax(1).numpy()
+                blended, corner = self._best(box, self._lead(label, rivals, weights, scores, errors))
                 bound = np.minimum(bound, blended)
                 point = point + (corner - point) * 2 / (step + 2)
-                leads = (contests * (scores + self._change(clean, corner))).sum(2)
-                log_weights -= leads / (np.ptp(leads, axis=0) + DOUBLE) / np.sqrt(step)
+                reached = scores + self._change(as_matrix(region.clean), corner)
+                leads = np.take_along_axis(reached, label[:, None], 1) - np.take_along_axis(reached, rivals, 1)
+                log_weights -= leads / (np.ptp(leads, axis=1, keepdims=True) + DOUBLE) / np.sqrt(step)
 
-        impossible = bound < 0
+        impossible = (bound < 0) & ~np.isnan(bounds).any(1)
         if constraints_of(region) and seconds > 0:
-            needed = -head_start(contests)
             won = self.margins(torch.from_numpy(allowed_near(region, point)), labels).numpy() > 0
             for row in np.flatnonzero(~impossible & ~won):
-                rivals = [rival for rival in (-bounds[:, row]).argsort() if bounds[rival, row] >= 0]
-                own = region[torch.tensor([row])]
-                impossible[row], point[row] = self._solve(own, contests[rivals, row], needed[rivals, row], seconds)
+                contested = rivals[row, [one for one in (-bounds[row]).argsort() if not bounds[row, one] < 0], None]
+                repeated = [np.broadcast_to(part[row], (len(contested), part.shape[1])) for part in (scores, errors)]
+                leads_of_row = self._lead(np.full(len(contested), label[row]), contested, 1.0, *repeated)
+                impossible[row], point[row] = self._solve(region[torch.tensor([row])], leads_of_row, seconds)
 
         proved = torch.from_numpy(impossible).to(region.clean.device)
         found = region.project(torch.from_numpy(point).to(region.clean).reshape(region.clean.shape))
         found[proved] = torch.nan
         return Verdicts(proved, found)
 
-    def _solve(self, region: Region, contests: Array, needed: Array, seconds: float) -> tuple[bool, Array]:
+    def _lead(self, labels: Array, rivals: Array, weights: Array | float, scores: Array, errors: Array) -> _Lead:
+        """Blend each row's contests with its `rivals`, by `weights` that add up to one."""
+        classes = np.column_stack([rivals, labels])
+        signed = self._aim.sign * np.column_stack([np.broadcast_to(weights, rivals.shape), -np.ones(len(labels))])
+        own_scores, own_errors = (np.take_along_axis(part, classes, 1) for part in (scores, errors))
+        starts = np.arange(len(labels) + 1) * classes.shape[1]
+        sparse = require("scipy.sparse", "tables")
+        contest = sparse.csr_array((signed.ravel(), classes.ravel(), starts), shape=scores.shape)
+        return _Lead(
+            head_start=(signed * own_scores + np.abs(signed) * own_errors).sum(1) + self._model.slack,
+            slopes=contest @ self._slopes,
+            parts={column: contest @ parts for column, parts in self._parts.items()},
+        )
+
+    def _solve(self, region: Region, leads: _Lead, seconds: float) -> tuple[bool, Array]:
         """For one row of a table with constraints: whether the goal is out of reach, and else the solver's point."""
         deadline, tied, impossible = time.monotonic() + seconds, ties_of(region), True
         assert tied is not None
-        every = np.arange(len(contests))
+        every = np.arange(len(leads.head_start))
         for chosen in every[:, None] if self._aim is Aim.LEAVE else [every]:
-            slopes = contests[chosen] @ self._slopes
-            parts = {int(column): contests[chosen] @ parts for column, parts in self._parts.items()}
-            solution = solve_linear(tied, slopes, parts, needed[chosen], max(0.0, deadline - time.monotonic()))
+            parts = {column: parts[chosen] for column, parts in leads.parts.items()}
+            left = max(0.0, deadline - time.monotonic())
+            solution = solve_linear(tied, leads.slopes[chosen], parts, -leads.head_start[chosen], left)
             if solution.point is not None:
                 return False, solution.point
             impossible &= solution.impossible
@@ -109,7 +123,8 @@ class LinearProver:
 
     def _errors(self, region: Region, values: Array) -> Array:
         """How far rounding may move each score."""
-        width = as_matrix(region.high) - as_matrix(region.low)
+        low, high = map(as_matrix, region.hull())
+        width = high - low
         sizes = np.abs(values) + self._fixed_sizes + self._feature_slopes * width[:, self._features.columns]
         return np.asarray(self._rounding * (sizes @ self._model.sizes.T + np.abs(self._model.base)))
 
@@ -121,48 +136,31 @@ class LinearProver:
             change += (parts[:, after] - parts[:, before]).T
         return np.asarray(change)
 
-    def _most_gained(self, region: Region, contest: Array) -> tuple[Array, Array]:
-        """A bound on what any allowed point adds to the weighted scores, and the point that does it."""
-        clean, low, high = (as_matrix(part) for part in (region.clean, region.low, region.high))
-        slopes = contest @ self._slopes
-        points = np.where(slopes > 0, high, np.where(slopes < 0, low, clean))
-        for column, parts in self._parts.items():
-            codes = np.arange(parts.shape[1])
+    def _best(self, region: Region, lead: _Lead) -> tuple[Array, Array]:
+        """Return a bound on the lead at any allowed point, and the point at which it is met."""
+        slopes = torch.from_numpy(lead.slopes).to(region.clean.device).view(region.clean.shape)
+        clean, offset = as_matrix(region.clean), as_matrix(region.best_offset(slopes))
+        bound, points = lead.head_start + (lead.slopes * offset).sum(1), clean + offset
+        low, high = map(as_matrix, region.hull())
+        for column, parts in lead.parts.items():
+            codes, rows = np.arange(parts.shape[1]), np.arange(len(clean))
             allowed = (codes >= low[:, [column]]) & (codes <= high[:, [column]])
-            best = np.where(allowed, contest @ parts, -np.inf).argmax(1)
-            points[:, column] = np.where(allowed.any(1), best, clean[:, column])
-        points = np.where(slopes * (points - clean) < 0, clean, points)  # a clean value may lie just outside its box
-        if region.name == "l2":
-            radius = as_matrix(region.radius.expand_as(region.clean))
-            points = clean + _within_ball(points - clean, slopes, radius)
-        elif region.sparse:
-            points = clean + (points - clean) * _shares_taken(region, points - clean, slopes)
-        return (contest * self._change(clean, points)).sum(1), points
+            best, moves = np.where(allowed, parts, -np.inf).argmax(1), allowed.any(1)
+            points[moves, column] = best[moves]
+            bound += moves * (parts[rows, best] - parts[rows, clean[:, column].clip(0).astype(int)])
+        return bound, points
 
 
-def _shares_taken(region: Region, corner: Array, slopes: Array) -> Array:
-    """Of each value's way to the corner, in L1 or L0: those that gain most for their cost go first."""
-    if isinstance(region, L0Region):
-        costs, budget = (corner != 0) * 1.0, region.count.cpu().numpy()[:, None]
-    else:
-        radius = as_matrix(region.radius.expand_as(region.clean))
-        costs, budget = np.abs(corner) / np.where(radius > 0, radius, np.inf), np.array(1 + _LENGTH_ROUNDING)
-    costs = np.where(costs > 0, costs, DOUBLE**2)
-    order = np.argsort(-slopes * corner / costs, axis=1)
-    in_order, shares = np.take_along_axis(costs, order, 1), np.zeros(corner.shape)
-    np.put_along_axis(shares, order, ((budget - in_order.cumsum(1)) / in_order + 1).clip(0, 1), 1)
-    return shares
-
-
-def _within_ball(corner: Array, slopes: Array, radius: Array) -> Array:
-    """The best offset in a ball and a box, erring on the long side: along the slopes, until each meets the box."""
-    pull = np.abs(slopes) * radius
-    limit = np.abs(corner) / np.where(radius > 0, radius, np.inf)
-    budget, stopped = (1 + _LENGTH_ROUNDING) ** 2, np.zeros(pull.shape, bool)
-    while True:
-        spare = (budget - np.where(stopped, limit**2, 0).sum(1, keepdims=True)).clip(0)
-        free = np.where(stopped, 0, pull**2).sum(1, keepdims=True)
-        steps = pull * np.sqrt(spare / np.where(free > 0, free, np.inf))
-        if not (stopping := ~stopped & (steps > limit)).any():
-            return np.asarray(np.sign(slopes) * np.where(stopped, limit, steps) * radius)
-        stopped |= stopping
+def _parts_by_category(model: Linear, features: Features) -> tuple[dict[int, Array], Array]:
+    """Return what each category of each column adds to each class's score, and the largest size of each feature."""
+    counts = features.inputs.categories
+    parts = {int(column): np.zeros((len(model.base), counts[column])) for column in np.flatnonzero(counts)}
+    largest, most = np.zeros(len(features.origins)), max(1, counts.max())
+    for codes in [np.arange(most)] if is_sparse(features.sample) else features.blocks(most):
+        batch = features.by_category(codes)
+        table: Any = batch.tocsc() if is_sparse(batch) else as_numbers(batch)
+        largest = np.maximum(largest, as_numbers(abs(table).max(0)).ravel())
+        for column, part in parts.items():
+            own, exists = np.flatnonzero(features.columns == column), codes < counts[column]
+            part[:, codes[exists]] = (table[:, own] @ model.weights[:, own].T)[exists].T
+    return parts, largest

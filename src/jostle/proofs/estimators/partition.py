@@ -62,13 +62,20 @@ class Partition:
         return self._numbers(self._features.of(matrix))
 
     def _category_flips(self, splits: Array) -> tuple[Array, Array]:
-        table = self._numbers(self._features.by_category())
-        owner, code = spans(np.zeros_like(splits), self.inputs.categories[self.column[splits]])
-        node = splits[owner]
-        left = self.nodes.goes_left(node, table[code, self.nodes.feature[node]])
-        self.starts_left[splits] = left[code == 0]
-        flips = (code > 0) & (left != np.roll(left, 1))
-        return node[flips], code[flips].astype(float)
+        """Return each split with each code at which its answer differs from that at the code before."""
+        counts, last_left = self.inputs.categories[self.column[splits]], self.starts_left.copy()
+        flipping_nodes, flipping_codes = [splits[:0]], [np.zeros(0)]
+        for codes in self._features.blocks(counts.max(initial=0), width=4 * len(splits)):
+            table = self._numbers(self._features.by_category(codes))
+            owner, row = spans(np.zeros_like(splits), (counts - codes[0]).clip(0, len(codes)))
+            node, code = splits[owner], codes[row]
+            left = self.nodes.goes_left(node, table[row, self.nodes.feature[node]])
+            self.starts_left[node[code == 0]] = left[code == 0]
+            flips = (code > 0) & (left != np.where(row == 0, last_left[node], np.roll(left, 1)))
+            flipping_nodes.append(node[flips])
+            flipping_codes.append(code[flips].astype(float))
+            last_left[node[code == codes[-1]]] = left[code == codes[-1]]
+        return np.concatenate(flipping_nodes), np.concatenate(flipping_codes)
 
     def _number_flips(self, splits: Array) -> tuple[Array, Array]:
         nodes = self.nodes
@@ -104,7 +111,11 @@ class Partition:
             probes = np.zeros((len(trials) * height, width))
             places = rows + height * np.arange(len(trials))[:, None]
             probes[places, columns] = trials
-            return np.asarray(self.values(probes)[places, features] >= bounds)
+            found, wanted = np.zeros(places.shape), np.broadcast_to(features, places.shape)
+            for block in self._features.blocks(len(probes)):
+                inside = (places >= block[0]) & (places <= block[-1])
+                found[inside] = self.values(probes[block])[places[inside] - block[0], wanted[inside]]
+            return np.asarray(found >= bounds)
 
         parts = int(np.clip(_PROBE_VALUES // (height * max(width, len(self._sources))), 2, 256))
         return first_true(reaches, len(pairs), LARGEST, guesses=[bounds, np.ceil(bounds)], parts=parts)[position]

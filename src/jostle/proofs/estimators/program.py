@@ -1,5 +1,6 @@
 """One row's open splits as a mixed-integer program (Kantchelian et al., 2016), solved by HiGHS."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +33,12 @@ def solve(
     row: int,
     leaves: Array,
     trees: Array,
-    gains: Array,
+    gains: Iterable[Array],
     needed: Array,
     seconds: float,
     tied: tuple[Constraints, Room] | None = None,
 ) -> Solution:
-    """Can one point reach leaves whose `gains`, shaped (leaves, rivals), add up to what is `needed` for all rivals?
+    """Can one point reach leaves whose `gains`, an array for each rival, add up to what is `needed` for all of them?
 
     There is a variable for each leaf, and one for each edge between options: whether the choice lies beyond it.
     `tied` holds a table's constraints, and this row's room.
@@ -70,10 +71,10 @@ def solve(
     earlier = len(leaves) + np.flatnonzero(np.diff(choices.slot[edges]) == 0)
     pairs = np.arange(len(earlier))
     in_order = ones(pairs, earlier, len(pairs)) - ones(pairs, earlier + 1, len(pairs))
-    leads = np.pad(gains.T, ((0, 0), (0, count - len(leaves))))
+    leads = sparse.vstack([sparse.csr_array(np.pad(one, (0, count - len(leaves)))[None]) for one in gains], "csr")
 
     result = optimize.milp(
-        -leads.sum(0),
+        -np.asarray(leads.sum(0)).ravel(),
         integrality=whole,
         bounds=bounds,
         constraints=[

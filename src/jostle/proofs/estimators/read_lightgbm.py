@@ -11,7 +11,7 @@ from jostle.proofs.estimators.ensemble import (
     Tree,
     as_single,
     boosting_slack,
-    for_class,
+    class_of,
     log_odds_base,
     set_bits,
 )
@@ -51,6 +51,7 @@ def read_lightgbm(model: Any, sample: Any, probability: float | None) -> Ensembl
         base=base,
         is_left=is_left,
         numbers=lambda batch: as_codes(batch, categories),
+        probabilities=model.predict_proba,
         slack=boosting_slack(trees, base, DOUBLE, probability),
         blanks=(-_ZERO, float(np.nextafter(_ZERO, 1))),
     )
@@ -87,6 +88,7 @@ def _tree(block: dict[str, str], weight: float, output: int, outputs: int) -> Tr
         threshold=padded(thresholds),
         empty_left=padded(empty_left & ~by_set),
         has_blanks=padded((missing == _ZERO_IS_MISSING) & ~by_set),
-        values=for_class(np.concatenate([np.zeros(len(decisions)), leaves * weight]), output, outputs),
+        values=np.concatenate([np.zeros(len(decisions)), leaves * weight])[:, None],
+        first_class=class_of(output, outputs),
         sets={int(node): (set_bits(bitsets[int(thresholds[node])]), True) for node in np.flatnonzero(by_set)},
     )

@@ -13,7 +13,7 @@ from jostle.proofs.estimators.ensemble import (
     Tree,
     as_single,
     boosting_slack,
-    for_class,
+    class_of,
     log_odds_base,
     set_bits,
 )
@@ -28,7 +28,7 @@ def _is_left(values: Array, thresholds: Array) -> Array:
     return as_single(values) <= thresholds
 
 
-def _tree(fitted: Any, values: Array) -> Tree:
+def _tree(fitted: Any, values: Array, first_class: int = 0) -> Tree:
     return Tree(
         left=fitted.children_left,
         right=fitted.children_right,
@@ -37,6 +37,7 @@ def _tree(fitted: Any, values: Array) -> Tree:
         empty_left=fitted.missing_go_to_left,
         has_blanks=np.zeros(fitted.node_count, bool),
         values=values * (fitted.children_left < 0)[:, None],
+        first_class=first_class,
     )
 
 
@@ -54,7 +55,7 @@ def _read_tree(model: Any, sample: Any, probability: float | None) -> Ensemble:
     if probability is not None and (decisions != (as_single(shares[:, 1]) > float(np.float32(probability)))).any():
         raise NoProof("a leaf's probability is within rounding of the threshold")
     classes = shares.shape[1]
-    tree = _tree(model.tree_, np.eye(classes)[decisions])
+    tree = _tree(model.tree_, (decisions[:, None] == np.arange(classes)).astype(float))
     return Ensemble(trees=[tree], base=np.zeros(classes), is_left=_is_left, numbers=as_numbers, slack=0.0)
 
 
@@ -81,7 +82,7 @@ def _read_boosting(model: Any, sample: Any, probability: float | None) -> Ensemb
     to_log_odds = 2 if model.loss == "exponential" else 1
     rate, outputs = model.learning_rate * to_log_odds, model.estimators_.shape[1]
     trees = [
-        _tree(member.tree_, for_class(member.tree_.value[:, 0, 0] * rate, output, outputs))
+        _tree(member.tree_, member.tree_.value[:, 0] * rate, class_of(output, outputs))
         for (_, output), member in np.ndenumerate(model.estimators_)
     ]
     offsets = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
@@ -128,7 +129,8 @@ def _histogram_tree(predictor: Any, output: int, outputs: int) -> Tree:
         threshold=nodes["num_threshold"],
         empty_left=nodes["missing_go_to_left"],
         has_blanks=np.zeros(len(nodes), bool),
-        values=for_class(nodes["value"] * is_leaf, output, outputs),
+        values=(nodes["value"] * is_leaf)[:, None],
+        first_class=class_of(output, outputs),
         sets={int(node): (set_bits(bitsets[nodes["bitset_idx"][node]]), True) for node in by_set},
     )
 

@@ -15,7 +15,7 @@ from jostle.proofs.estimators.ensemble import (
     Tree,
     as_single,
     boosting_slack,
-    for_class,
+    class_of,
     log_odds_base,
 )
 from jostle.proofs.estimators.features import as_codes, categorical_positions, is_sparse
@@ -46,6 +46,7 @@ def read_xgboost(model: Any, sample: Any, probability: float | None) -> Ensemble
         base=base,
         is_left=lambda values, thresholds: as_single(values) < thresholds,
         numbers=numbers,
+        probabilities=model.predict_proba,
         slack=boosting_slack(trees, base, SINGLE, probability),
         blanks=_blanks(np.nan if model.missing is None else float(model.missing), is_sparse(sample)),
     )
@@ -79,7 +80,8 @@ def _tree(tree: dict[str, Any], weight: float, output: int, outputs: int) -> Tre
         threshold=conditions,
         empty_left=np.array(tree["default_left"]),
         has_blanks=np.ones(len(left), bool),
-        values=for_class(np.where(left < 0, conditions * weight, 0), output, outputs),
+        values=np.where(left < 0, conditions * weight, 0)[:, None],
+        first_class=class_of(output, outputs),
         sets={node: (np.array(tree["categories"][start : start + size]), False) for node, start, size in spans},
     )
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from jostle.goals.aim import Aim
-from jostle.proofs.claims import Verdicts
+from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.choices import Choices
 from jostle.proofs.estimators.ensemble import Ensemble
 from jostle.proofs.estimators.features import Features
@@ -39,10 +39,12 @@ class TreeProver:
         self._bonus = 2 * self._tie * (nodes.values % _QUANTUM != 0).any(1)
 
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
-        scores = torch.cat([torch.from_numpy(self._scores(as_matrix(part))) for part in points.split(1024)])
+        scores = torch.cat([torch.from_numpy(self.scores(as_matrix(part))) for part in points.split(1024)])
         return self._aim.margin(scores, labels.cpu()).to(points.device)
 
     def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
+        if region.order != np.inf:
+            raise NoProof(f"the norm {region.name} is not covered for trees")
         proved = np.zeros(len(labels), bool)
         points = np.full(as_matrix(region.clean).shape, np.nan)
         size = min(_MOST_ROWS, max(1, _NODES_AT_ONCE // self._nodes.values.size))
@@ -53,9 +55,25 @@ class TreeProver:
         shaped = torch.from_numpy(points).to(region.clean).reshape(region.clean.shape)
         return Verdicts(torch.from_numpy(proved).to(shaped.device), shaped)
 
-    def _scores(self, matrix: Array) -> Array:
+    def scores(self, matrix: Array) -> Array:
         leaves = reach_of(self._partition, matrix, matrix).leaf_node.reshape(len(matrix), -1)
-        return np.asarray(self._nodes.values[leaves].sum(1) + self._base)
+        return np.asarray(self._nodes.by_class(self._nodes.values[leaves], len(self._base)) + self._base)
+
+    def _gains(self, leaves: Array, labels: Array | int, rivals: Array | int) -> Array:
+        """Return what each leaf adds to the attacker's lead in the contest of the label with the rival."""
+        lead = self._nodes.value_for(leaves, rivals) - self._nodes.value_for(leaves, labels)
+        return np.asarray(self._aim.sign * lead + self._bonus[leaves])
+
+    def _most_gained(self, reach: Reach, labels: Array) -> Array:
+        """Return the attacker's gain in the contest with each class, if every tree gave its best leaf for it."""
+        nodes, leaves = self._nodes, reach.leaf_node
+        from_label = self._bonus[leaves] - self._aim.sign * nodes.value_for(leaves, labels[reach.leaf_row])
+        from_both = from_label[:, None] + self._aim.sign * nodes.values[leaves]
+        trees = np.flatnonzero(run_starts(reach.leaf_row * len(nodes.roots) + nodes.tree[leaves]))
+        shape = len(labels), len(nodes.roots), -1
+        # A tree gains from the label alone against the classes that it does not add to.
+        alone, both = (np.maximum.reduceat(gains, trees).reshape(shape) for gains in (from_label, from_both))
+        return np.asarray(alone.sum(1) + nodes.by_class(both - alone, len(self._base)))
 
     def _leads(self, scores: Array, labels: Array) -> Array:
         """The attacker's, in the contest of the label with each class."""
@@ -77,23 +95,18 @@ class TreeProver:
 
     def _decide(self, region: Region, labels: Array, seconds: float) -> tuple[Array, Array]:
         box, clean = enclosing_box(region), as_matrix(region.clean)
-        low, high = np.minimum(as_matrix(box.low), clean), np.maximum(as_matrix(box.high), clean)
-        reach = reach_of(self._partition, low, high)
-        gains = self._leads(self._nodes.values[reach.leaf_node], labels[reach.leaf_row])
-        gains += self._bonus[reach.leaf_node, None]
-        trees = np.flatnonzero(run_starts(reach.leaf_row * len(self._nodes.roots) + self._nodes.tree[reach.leaf_node]))
-        best = np.maximum.reduceat(gains, trees).reshape(len(labels), len(self._nodes.roots), -1).sum(1)
-        needed = self._needed(labels)
-        room = best - needed
+        low, high = map(as_matrix, region.hull())
+        reach, needed = reach_of(self._partition, low, high), self._needed(labels)
+        room = self._most_gained(reach, labels) - needed
         possible = (room >= 0).any(1) if self._aim is Aim.LEAVE else (room >= 0).all(1)
 
         points = np.full(clean.shape, np.nan)
         if possible.any():
             choices = Choices(self._partition, reach, box)
-            points, won = self._search(region, choices, reach, gains, room, possible, labels)
+            points, won = self._search(region, choices, reach, room, possible, labels)
             hard = possible & ~won & (seconds > 0)
             for row in np.flatnonzero(hard).tolist():
-                possible[row], point = self._solve(region, choices, reach, gains, needed, room, row, labels, seconds)
+                possible[row], point = self._solve(region, choices, reach, needed, room, row, labels, seconds)
                 points[row] = points[row] if point is None else point
             if (solved := hard & possible).any() and not constraints_of(region):
                 points[solved] = self._thinned(points[solved], clean[solved], labels[solved])
@@ -102,20 +115,20 @@ class TreeProver:
 
     def _thinned(self, points: Array, clean: Array, labels: Array) -> Array:
         """The solver moves columns for no gain. Taking those back here saves a call to the model for each."""
-        least = self._margins(self._scores(points), labels).clip(max=_CLEAR)
+        least = self._margins(self.scores(points), labels).clip(max=_CLEAR)
         for column in np.flatnonzero((points != clean).any(0)):
             trial = points.copy()
             trial[:, column] = clean[:, column]
-            kept = self._margins(self._scores(trial), labels) >= least
+            kept = self._margins(self.scores(trial), labels) >= least
             points[kept] = trial[kept]
         return points
 
     def _search(
-        self, region: Region, choices: Choices, reach: Reach, gains: Array, room: Array, possible: Array, labels: Array
+        self, region: Region, choices: Choices, reach: Reach, room: Array, possible: Array, labels: Array
     ) -> tuple[Array, Array]:
         """A point for each row, and whether it meets the goal. Contests are tried from the most promising on."""
         points = choices.value[choices.clean].reshape(len(labels), -1)
-        scores = self._scores(points)
+        scores = self.scores(points)
         leads, won = self._leads(scores, labels), self._is_won(scores, labels)
         highest, constraints = np.full(len(labels), -np.inf), constraints_of(region)
         cap = constraints.max_changed if constraints else None
@@ -126,10 +139,12 @@ class TreeProver:
                 break
             leaves = np.flatnonzero(searched[reach.leaf_row] & (reach.leaf_branch >= 0))
             wanted = np.where(searched, _DEPTH - leads[contest], 0)
-            options = climb(choices, leaves, gains[leaves, rivals[reach.leaf_row[leaves]]], wanted, cap)
+            owners = reach.leaf_row[leaves]
+            gains = self._gains(reach.leaf_node[leaves], labels[owners], rivals[owners])
+            options = climb(choices, leaves, gains, wanted, cap)
             rows = np.flatnonzero(searched)
             found = allowed_near(region, choices.value[options].reshape(points.shape))[rows]
-            scores = self._scores(found)
+            scores = self.scores(found)
             margins = self._margins(scores, labels[rows])
             better = margins > highest[rows]
             points[rows[better]], highest[rows[better]] = found[better], margins[better]
@@ -141,7 +156,6 @@ class TreeProver:
         region: Region,
         choices: Choices,
         reach: Reach,
-        gains: Array,
         needed: Array,
         room: Array,
         row: int,
@@ -152,8 +166,7 @@ class TreeProver:
         deadline = time.monotonic() + seconds
         leaves = np.arange(*reach.leaf_row.searchsorted([row, row + 1]))
         is_open = reach.leaf_branch[leaves] >= 0
-        missing = needed[row] - gains[leaves[~is_open]].sum(0)
-        leaves = leaves[is_open]
+        settled, leaves = reach.leaf_node[leaves[~is_open]], leaves[is_open]
         if not len(leaves):
             return True, None  # the one score that there is lies within rounding of a tie
         trees = self._nodes.tree[reach.leaf_node[leaves]]
@@ -162,12 +175,12 @@ class TreeProver:
         for contests in [[rival] for rival in rivals] if self._aim is Aim.LEAVE else [rivals]:
             if (left := deadline - time.monotonic()) <= 0:
                 return True, point
-            solution = solve(
-                choices, row, leaves, trees, gains[leaves][:, contests], missing[contests], left, ties_of(own)
-            )
+            gains = (self._gains(reach.leaf_node[leaves], labels[row], rival) for rival in contests)
+            missing = needed[row, contests] - [self._gains(settled, labels[row], rival).sum() for rival in contests]
+            solution = solve(choices, row, leaves, trees, gains, missing, left, ties_of(own))
             possible |= not solution.impossible
             if solution.point is not None:
                 point = allowed_near(own, solution.point[None])[0]
-                if self._is_won(self._scores(point[None]), labels[[row]])[0]:
+                if self._is_won(self.scores(point[None]), labels[[row]])[0]:
                     break
         return possible, point

@@ -1,8 +1,7 @@
 """A network as linear maps and ReLUs, in float64. Values are flat: (rows, neurons)."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,8 @@ import torch
 import torch.nn.functional as F
 import torch.nn.grad
 from torch import Tensor
+
+_SAME = 1e-9  # How far the values of two equal networks may differ, as a share of their size.
 
 
 class Map(ABC):
@@ -82,30 +83,32 @@ class Convolution(Map):
 
     def backward(self, coefficients: Tensor) -> Tensor:
         transposed: Callable[..., Tensor] = getattr(torch.nn.grad, f"conv{self.weights.ndim - 2}d_input")
-        shaped = coefficients.view(-1, *self.output_shape)
-        return transposed((len(shaped), *self.input_shape), self.weights, shaped, **self.settings).flatten(1)
+        shaped = coefficients.reshape(-1, *self.output_shape)
+        passed = transposed((len(shaped), *self.input_shape), self.weights, shaped, **self.settings)
+        return passed.reshape(len(coefficients), -1)
 
     def spread(self, radii: Tensor) -> Tensor:
         return self._convolved(radii, self.weights.abs())
 
     def _convolved(self, values: Tensor, weights: Tensor) -> Tensor:
         convolve: Callable[..., Tensor] = getattr(F, f"conv{weights.ndim - 2}d")
-        return convolve(values.view(-1, *self.input_shape), weights, None, **self.settings).flatten(1)
+        return convolve(values.reshape(-1, *self.input_shape), weights, None, **self.settings).reshape(len(values), -1)
 
 
 @dataclass
 class Average(Map):
-    """Pooling, or a mean or sum over some axes."""
+    """Average pooling."""
 
     function: Callable[[Tensor], Tensor]
-    input_shape: tuple[int, ...]
+    input_shape: tuple[int, ...]  # of one picture
+    inputs: int  # over all the pictures of a row
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.function(values.view(-1, *self.input_shape)).reshape(len(values), -1)
+        return self.function(values.reshape(-1, *self.input_shape)).reshape(len(values), -1)
 
     def backward(self, coefficients: Tensor) -> Tensor:
         with torch.enable_grad():
-            origin = coefficients.new_zeros(len(coefficients), math.prod(self.input_shape)).requires_grad_()
+            origin = coefficients.new_zeros(len(coefficients), self.inputs).requires_grad_()
             return torch.autograd.grad(self.forward(origin), origin, coefficients)[0]
 
 
@@ -114,10 +117,30 @@ class Affine:
     terms: list[tuple[int, Map]]  # each an earlier layer's position, and what is done to its values
     bias: Tensor
 
+    @property
+    def sources(self) -> list[int]:
+        return [source for source, _ in self.terms]
+
+    def renumbered(self, positions: dict[int, int]) -> "Affine":
+        return Affine([(positions[source], how) for source, how in self.terms], self.bias)
+
+    def apply(self, values: dict[int, Tensor]) -> Tensor:
+        return sum((how.forward(values[source]) for source, how in self.terms), self.bias)
+
 
 @dataclass
 class Rectifier:
     source: int
+
+    @property
+    def sources(self) -> list[int]:
+        return [self.source]
+
+    def renumbered(self, positions: dict[int, int]) -> "Rectifier":
+        return Rectifier(positions[self.source])
+
+    def apply(self, values: dict[int, Tensor]) -> Tensor:
+        return values[self.source].relu()
 
 
 @dataclass
@@ -137,17 +160,55 @@ class Network:
         layer = self.layers[position - 1]
         return self.width(layer.source) if isinstance(layer, Rectifier) else len(layer.bias)
 
-    def values(self, inputs: Tensor, known: dict[int, Tensor] | None = None) -> Tensor:
-        """Of the last layer. `known` gives the values at some positions, and only later layers are run."""
-        values = {0: inputs} if known is None else dict(known)
-        for position in range(max(values) + 1, len(self.layers) + 1):
-            layer = self.layers[position - 1]
-            if isinstance(layer, Rectifier):
-                values[position] = values[layer.source].relu()
-            else:
-                values[position] = sum((how.forward(values[source]) for source, how in layer.terms), layer.bias)
+    def values(self, inputs: Tensor) -> Tensor:
+        """Return the values of the last layer."""
+        return self.values_from({0: inputs})
+
+    def values_from(self, known: dict[int, Tensor]) -> Tensor:
+        """Return the values of the last layer, given those at some positions that lie on every way to it."""
+        values = dict(known)
+        for position in self._needed(known):
+            values[position] = self.layers[position - 1].apply(values)
         return values[len(self.layers)]
+
+    def pruned(self) -> "Network":
+        """Return the network without the layers that the last does not depend on."""
+        network, positions = Network(self.inputs, []), {0: 0}
+        for position in self._needed(positions):
+            positions[position] = network.add(self.layers[position - 1].renumbered(positions))
+        return network
+
+    def computes_the_same_as(self, other: "Network", device: torch.device) -> bool:
+        """With noise in place of each ReLU's output, all else is linear, and so one draw shows any difference."""
+        mine, theirs = self._responses_to_noise(device), other._responses_to_noise(device)
+        if [part.shape for part in mine] != [part.shape for part in theirs]:
+            return False
+        return all(torch.allclose(one, two, rtol=_SAME, atol=_SAME) for one, two in zip(mine, theirs))
+
+    def _responses_to_noise(self, device: torch.device) -> list[Tensor]:
+        """Return the inputs of each layer of ReLUs, and the scores."""
+        random = torch.Generator().manual_seed(0)
+
+        def noise(position: int) -> Tensor:
+            return torch.randn(1, self.width(position), generator=random, dtype=torch.float64, device="cpu").to(device)
+
+        values, responses = {0: noise(0)}, []
+        for position, layer in enumerate(self.layers, 1):
+            if isinstance(layer, Rectifier):
+                responses.append(values[layer.source])
+            values[position] = noise(position) if isinstance(layer, Rectifier) else layer.apply(values)
+        return [*responses, values[len(self.layers)]]
+
+    def _needed(self, known: Container[int]) -> list[int]:
+        """Return the positions that must be worked out to get from the known ones to the last, in order."""
+        needed, waiting = set[int](), [len(self.layers)]
+        while waiting:
+            position = waiting.pop()
+            if position not in needed and position not in known:
+                needed.add(position)
+                waiting += self.layers[position - 1].sources
+        return sorted(needed)
 
 
 def _along_last(values: Tensor, matrix: Tensor) -> Tensor:
-    return (values.reshape(-1, len(matrix)) @ matrix).view(len(values), -1)
+    return (values.reshape(-1, len(matrix)) @ matrix).reshape(len(values), -1)

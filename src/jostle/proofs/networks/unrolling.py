@@ -1,6 +1,7 @@
 """Build the relaxation of a network around one input, layer by layer."""
 
 import time
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -38,6 +39,8 @@ class Unrolling:
             else:
                 middle = sum((how.forward(boxes[source][0]) for source, how in layer.terms), layer.bias)
                 boxes[position] = middle, torch.stack([how.spread(boxes[s][1]) for s, how in layer.terms]).sum(0)
+        middle, radius = boxes[len(network.layers)]
+        self.least_scores, self.most_scores = (middle - radius)[0], (middle + radius)[0]
 
     def forms(self, position: int, coefficients: Tensor) -> Forms:
         """Of some combinations of the values at a position."""
@@ -58,7 +61,14 @@ class Unrolling:
                 pending[source] = pending[source] + values if source in pending else values
         return Forms(pending[0] * self._scale, on_neurons, constant + pending[0] @ self._centre)
 
-    def tighten(self, rough: Relaxation) -> None:
+    @cached_property
+    def rough(self) -> Relaxation:
+        """The relaxation in float32. Asking for it tightens the bounds of both."""
+        rough = self.relaxation.to(torch.float32)
+        self._tighten(rough)
+        return rough
+
+    def _tighten(self, rough: Relaxation) -> None:
         """Optimise the slopes for each neuron's own bounds. `rough` is the copy in float32, and is kept in step."""
         exact = self.relaxation
         for block, rough_block in list(zip(exact.blocks, rough.blocks))[1:]:
