@@ -172,6 +172,6 @@ def test_xgboosts_forest_is_proved():
 def test_a_booster_that_is_read_with_too_few_rounds_is_not_proved():
     table, y = body_table()
     model, trees = XGBClassifier(n_estimators=4, n_jobs=1).fit(table, y), READER._trees
-    with mock.patch.object(READER, "_trees", lambda *given: trees(*given)[:-1]):
-        with pytest.raises(NoProof, match="own probabilities"):
-            decision(model, table, "5%", [0])()
+    too_few = mock.patch.object(READER, "_trees", lambda *given: trees(*given)[:-1])
+    with too_few, pytest.raises(NoProof, match="own probabilities"):
+        decision(model, table, "5%", [0])()

@@ -1,6 +1,7 @@
 """A short search on some of the proved inputs. It owes nothing to the prover, and must fail for any proof to count."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from jostle.engine.outcomes import Status
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.nearest_context import NearestContext
+from jostle.models.gradients.source import NoGradient
 from jostle.proofs.claims import NoProof, Prover
 from jostle.threats import Region
 
@@ -65,7 +67,7 @@ def _search(
     """The engine is called directly, so that the audit does not pass for one of the run's searches in the report."""
     schedule = context.schedule
     searches = [(finders.SCORES, memory.method(), max(_LEAST_ALLOWANCE, schedule.audit_queries // 2))]
-    if context.measurements.gradient_size and not context.measurements.no_gradient:
+    if not context.measurements.no_gradient:
         searches.insert(0, (finders.GRADIENT, Method(partial(pgd, steps=schedule.pgd_steps)), schedule.pgd_steps + 2))
     for finder, method, allowance in searches:
         task = Task(
@@ -78,4 +80,5 @@ def _search(
             around=around,
             near_enough=near_enough,
         )
-        run_task(task, context.judge, context.surrogates, context.plan.seed, context.ceiling)
+        with suppress(NoGradient):  # The search by scores still follows.
+            run_task(task, context.judge, context.surrogates, context.plan.seed, context.ceiling)

@@ -18,7 +18,7 @@ from jostle.proofs.networks.marks import CONSTANT, Marked, Memory
 from jostle.proofs.networks.operations import Call, translate
 
 _PRECISE = (torch.float32, torch.float64)
-_UNFILLED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_UNFILLED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize"}
 _FILLED_ALIKE = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "zero"}
 _BLIND_TO_VALUES = {"is_pinned", "_assert_tensor_metadata", "is_same_size"}
 _UNKNOWN_ORIGIN = "it uses a tensor of unknown origin, which is no weight and was not seen to be made"
