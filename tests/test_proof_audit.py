@@ -53,6 +53,19 @@ def test_a_false_proof_voids_all_proofs(kind, eps, only_the_audit):
     assert "No proof of this run counts" in " ".join(str(report).split()) and "is exact" not in str(report)
 
 
+def test_with_no_radius_a_proved_ball_that_holds_an_example_voids_all_proofs():
+    """Only the radii just past the examples are proved, so the bisection records nothing false."""
+    try_decoys = nearest_proofs._try_decoys
+
+    def with_a_faulty_prover(*arguments):
+        with mock.patch.object(TreeProver, "decide", proves_everything):
+            try_decoys(*arguments)
+
+    with mock.patch.object(nearest_proofs, "_try_decoys", with_a_faulty_prover):
+        report = jostle.evaluate(model_of("trees"), X[:4], Y[:4], effort="quick", budget=200)
+    assert "broken_proof" in causes(report) and report.safe_distance is None
+
+
 @pytest.mark.parametrize("kind", PROVERS)
 def test_true_proofs_outlast_the_search(kind):
     report = jostle.evaluate(model_of(kind), X[:12], Y[:12], eps=0.1, effort="quick", prove=True)

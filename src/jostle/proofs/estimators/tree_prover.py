@@ -98,7 +98,7 @@ class TreeProver:
         low, high = map(as_matrix, region.hull())
         reach, needed = reach_of(self._partition, low, high), self._needed(labels)
         room = self._most_gained(reach, labels) - needed
-        possible = (room >= 0).any(1) if self._aim is Aim.LEAVE else (room >= 0).all(1)
+        possible = np.asarray((room >= 0).any(1) if self._aim is Aim.LEAVE else (room >= 0).all(1))
 
         points = np.full(clean.shape, np.nan)
         if possible.any():

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from jostle.proofs.networks.recording import Recording, tensors_in
+from jostle.proofs.networks.dispatch import tensors_in
+from jostle.proofs.networks.recording import Recording
 
 # These return something other than tensors, and yet say nothing of a tensor's values.
 _METADATA = {
@@ -102,7 +103,7 @@ def _calls_watched(recording: Recording) -> Iterator[None]:
 
 def _check_torchscript(recording: Recording) -> None:
     """TorchScript's `tolist` calls no hook at all, so the graph that is running is searched for it."""
-    graph = torch.jit.last_executed_optimized_graph()
+    graph: Any = torch.jit.last_executed_optimized_graph()  # type: ignore[attr-defined]
     if graph is not None and graph.findNode("prim::tolist") is not None:
         recording.note_exit("tolist")
 

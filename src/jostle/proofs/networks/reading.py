@@ -14,7 +14,8 @@ from jostle.proofs.claims import NoProof
 from jostle.proofs.networks.builder import RowNetwork
 from jostle.proofs.networks.exits import exits_watched
 from jostle.proofs.networks.layers import Affine, Dense, Network
-from jostle.proofs.networks.recording import Belongings, Recording, Rehearsal, RehearsedMethods
+from jostle.proofs.networks.recording import Recording
+from jostle.proofs.networks.rehearsal import Belongings, Rehearsal, RehearsedMethods
 
 CALLS_ON_THE_FIRST_ROW = 2  # These come on top of one call on all the rows.
 
@@ -63,7 +64,7 @@ def _scores(oracle: Oracle, batch: Tensor, *watchers: AbstractContextManager[Any
 def _uncompiled() -> Iterator[None]:
     """Fused kernels would fill tensors unseen. Nothing is compiled unless the compiler has been imported."""
     with ExitStack() as stack:
-        stack.enter_context(torch.jit.optimized_execution(False))
+        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

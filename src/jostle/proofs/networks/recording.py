@@ -1,166 +1,33 @@
-"""Follow a forward pass at torch's dispatcher, through which Python and TorchScript alike send their operations."""
+"""Record a forward pass, and note whatever could make the record incomplete."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
 import torch
-from torch import Tensor, UntypedStorage, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 from jostle.proofs.claims import NoProof
-from jostle.proofs.networks.builder import Builder, RowNetwork
-from jostle.proofs.networks.marks import CONSTANT, Marked, Memory
-from jostle.proofs.networks.operations import Call, translate
+from jostle.proofs.networks.builder import RowNetwork
+from jostle.proofs.networks.dispatch import DispatchWatcher, is_plain, name_of, tensors_in, written_by
+from jostle.proofs.networks.marks import CONSTANT
+from jostle.proofs.networks.rehearsal import Belongings
+from jostle.proofs.networks.row_record import KEPT_STATE, RowRecord
 
-_PRECISE = (torch.float32, torch.float64)
-_UNFILLED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize"}
-_FILLED_ALIKE = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "zero"}
 _BLIND_TO_VALUES = {"is_pinned", "_assert_tensor_metadata", "is_same_size"}
-_UNKNOWN_ORIGIN = "it uses a tensor of unknown origin, which is no weight and was not seen to be made"
-_KEPT_STATE = "it keeps state between calls"
 
 
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Return whether the tensor's values are just what its storage holds."""
-    unusual = tensor.is_quantized or tensor.is_nested or tensor.is_neg() or tensor.is_conj()
-    return type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided and not unusual
-
-
-class _Dispatched(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch imports its compiler, which takes seconds."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            # Under inference mode, operations arrive before they have been taken apart into basic ones.
-            if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
-                with self:
-                    return func.decompose(*args, **kwargs or {})
-            return self.run(func, args, kwargs or {})
-
-    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-
-@dataclass
-class Belongings:
-    """The memory that a model held before a forward pass, and used in it."""
-
-    read: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
-    written: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
-
-
-class Rehearsal(_Dispatched):
-    """Finds the model's weights: the tensors that it reads, and neither makes nor changes.
-
-    What is handed in from elsewhere is new in each pass, so a later pass does not find it among them.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.belongings = Belongings()
-        self._made = WeakSet[UntypedStorage]()
-
-    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.note_read(tensors_in((args, kwargs)))
-        self.belongings.written.update(self._older(_written_by(func, args, kwargs)))
-        result = func(*args, **kwargs)
-        self._made.update(one for one in self._older(tensors_in(result)) if one not in self.belongings.read)
-        return result
-
-    def note_read(self, tensors: list[Tensor]) -> None:
-        self.belongings.read.update(self._older(tensors))
-
-    def _older(self, tensors: list[Tensor]) -> list[UntypedStorage]:
-        storages = [tensor.untyped_storage() for tensor in tensors if is_plain(tensor)]
-        return [storage for storage in storages if storage not in self._made]
-
-
-class RehearsedMethods(TorchFunctionMode):
-    """Shows a rehearsal the weights that never reach the dispatcher, such as a shape that is read by `tolist`."""
-
-    def __init__(self, rehearsal: Rehearsal) -> None:
-        super().__init__()
-        self._rehearsal = rehearsal
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._rehearsal.note_read(tensors_in((args, kwargs)))
-        return func(*args, **kwargs or {})
-
-
-class _Row:
-    """The marks and the network of one row of the batch."""
-
-    def __init__(self, batch: Tensor, row: int, belongings: Belongings) -> None:
-        self.builder, self._belongings = Builder(batch[row].numel(), batch.device), belongings
-        # A result takes the lowest mark of its sources, so this first reason gives way to any other.
-        other_rows = self.builder.unknown("its answer to an input depends on the rest of the batch")
-        self.memory = Memory(self.builder.unknown("it resizes a tensor, or reads one as another dtype"))
-        self.memory.fill(batch, other_rows)
-        self.memory.write(batch[row], self.builder.marks_at(0).view(batch.shape[1:]))
-
-    def read(self, tensor: Tensor) -> Marked:
-        if not self.memory.knows(tensor):
-            self.memory.fill(tensor, self._first_mark(tensor.untyped_storage()))
-        return self.memory.read(tensor)
-
-    def marks_of_result(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | float:
-        name = _name_of(func)
-        if name in _UNFILLED:
-            return self.builder.unknown("it uses a tensor that was not seen to be filled")
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            return self.builder.unknown(f"the operation {name!r} draws at random")
-        if func.namespace != "aten":
-            return self.builder.unknown(f"the operation {func.name()!r} is not covered")
-        if name in _FILLED_ALIKE or (name == "fill" and not isinstance(args[1], Tensor)):
-            return CONSTANT
-        inputs = {key: value for key, value in kwargs.items() if key != "out"}
-        call = Call(name, *tree_map_only(Tensor, self.read, (args, inputs)))
-        if all(operand.is_constant for operand in call.operands):
-            return CONSTANT
-        try:
-            return translate(call, self.builder)
-        except NoProof as error:
-            return self._first_failure(call, str(error))
-
-    def _first_failure(self, call: Call, reason: str) -> float:
-        """An earlier step that was not understood is the real reason, so its mark is passed on."""
-        marks = [float(operand.marks.min()) for operand in call.operands if operand.marks.numel()]
-        return min(marks) if min(marks) < -1 else self.builder.unknown(reason)
-
-    def write(self, tensor: Tensor, marks: Tensor | float) -> None:
-        if isinstance(marks, Tensor):
-            marks = marks.reshape(tensor.shape)
-            if tensor.dtype not in _PRECISE:
-                coarse = self.builder.unknown(f"it computes in {tensor.dtype}, whose rounding is too coarse")
-                marks = torch.where(marks > 0, coarse, marks)
-        self.memory.write(tensor, marks)
-
-    def _first_mark(self, storage: UntypedStorage) -> float:
-        if storage in self._belongings.written:
-            return self.builder.unknown(_KEPT_STATE)
-        return CONSTANT if storage in self._belongings.read else self.builder.unknown(_UNKNOWN_ORIGIN)
-
-
-class Recording(_Dispatched):
+class Recording(DispatchWatcher):
     """Builds the networks of some rows of a batch while the model answers it."""
 
     def __init__(self, batch: Tensor, rows: list[int], belongings: Belongings) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.gaps: list[str] = []  # Each is a reason why the record may not hold all that the model does.
         self.on_operation: Callable[[list[Tensor]], None] = lambda arguments: None
-        self._rows = {row: _Row(batch, row, belongings) for row in rows}
+        self._rows = {row: RowRecord(batch, row, belongings) for row in rows}
         self._belongings, self._made = belongings, WeakSet[UntypedStorage]()
 
     def varies(self, tensor: Tensor) -> bool:
@@ -169,7 +36,7 @@ class Recording(_Dispatched):
 
     def paused(self) -> AbstractContextManager[Any]:
         """Return a context whose operations are not recorded."""
-        context: AbstractContextManager[Any] = _disable_current_modes()  # type: ignore[no-untyped-call]
+        context: AbstractContextManager[Any] = _disable_current_modes()
         return context
 
     def note_exit(self, name: str) -> None:
@@ -187,7 +54,7 @@ class Recording(_Dispatched):
         self._require_plain(arguments)
         if self.gaps:
             return func(*args, **kwargs)
-        if _name_of(func) == "lift_fresh":  # This is how `torch.tensor` and `torch.from_numpy` hand over Python's data.
+        if name_of(func) == "lift_fresh":  # This is how `torch.tensor` and `torch.from_numpy` hand over Python's data.
             self._note_made(args[0])
         if func.is_view or (torch.Tag.inplace_view in func.tags and "resize" not in func.name()):
             return func(*args, **kwargs)
@@ -196,13 +63,13 @@ class Recording(_Dispatched):
         marks = [row.marks_of_result(func, args, kwargs) for row in self._rows.values()]
         reads_variables = any(map(self.varies, arguments))
         if torch.Tag.dynamic_output_shape in func.tags and self._shape_may_vary(func, args, arguments):
-            self.note_exit(_name_of(func))
+            self.note_exit(name_of(func))
         result = func(*args, **kwargs)
-        if reads_variables and not _holds_only_tensors(result) and _name_of(func) not in _BLIND_TO_VALUES:
-            self.note_exit("item" if _name_of(func) == "_local_scalar_dense" else _name_of(func))
+        if reads_variables and not _holds_only_tensors(result) and name_of(func) not in _BLIND_TO_VALUES:
+            self.note_exit("item" if name_of(func) == "_local_scalar_dense" else name_of(func))
         self._require_plain(tensors_in(result))
         if not self.gaps:
-            self._store(func, marks, _written_by(func, args, kwargs), arguments, tensors_in(result))
+            self._store(func, marks, written_by(func, args, kwargs), arguments, tensors_in(result))
         return result
 
     def _store(
@@ -222,13 +89,13 @@ class Recording(_Dispatched):
         for row, of_first in zip(self._rows.values(), marks):
             for number, tensor in enumerate([*written, *fresh]):
                 if number and isinstance(of_first, Tensor):
-                    row.write(tensor, row.builder.unknown(f"this use of {_name_of(func)!r} is not covered"))
+                    row.write(tensor, row.builder.unknown(f"this use of {name_of(func)!r} is not covered"))
                 else:
                     row.read(tensor)
                     row.write(tensor, of_first)
 
     def _shape_may_vary(self, func: Any, args: tuple[Any, ...], arguments: list[Tensor]) -> bool:
-        deciding = tensors_in(args[1:]) if _name_of(func) == "index" else arguments
+        deciding = tensors_in(args[1:]) if name_of(func) == "index" else arguments
         return any(map(self.varies, deciding))
 
     def _note_made(self, tensor: Tensor) -> None:
@@ -251,18 +118,7 @@ class Recording(_Dispatched):
         if not storage.resizable():
             self.gaps.append("it writes to memory that is shared with another library")
         elif storage not in self._made and storage not in self._belongings.written:
-            self.gaps.append(_KEPT_STATE)
-
-
-def _name_of(func: Any) -> str:
-    """Return the name of the operation's form that does not work in place."""
-    return str(func.overloadpacket.__name__).removesuffix("_")
-
-
-def _written_by(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-    parameters = func._schema.arguments
-    given = dict(zip((parameter.name for parameter in parameters), args)) | kwargs
-    return tensors_in([given.get(one.name) for one in parameters if one.alias_info and one.alias_info.is_write])
+            self.gaps.append(KEPT_STATE)
 
 
 def _holds_only_tensors(result: Any) -> bool:
