@@ -29,5 +29,5 @@ def close(context: ShardContext) -> None:
     measured.survivors = len(context.survivors)
     proved = outcomes.proved_radii > context.radius
     measured.proved = int((outcomes.proved_radii > 0).sum())
-    measured.proved_and_broken = context.indices(proved & outcomes.fooled)
+    measured.proved_and_broken |= context.indices(proved & outcomes.fooled)
     measured.proved_and_broken |= context.indices(proved) & measured.fooled_at_corners
