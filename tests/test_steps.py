@@ -30,7 +30,21 @@ def filled(values):
     return signs
 
 
+def assigned_to_data(values):
+    values = values * 1
+    values.data = values.data.sign()
+    return values
+
+
+def written_to_data(values):
+    values = values * 1
+    values.data.sign_()
+    return values
+
+
 SIGNS = {
+    "assigned to data": assigned_to_data,
+    "written to data": written_to_data,
     "sign": torch.sign,
     "sign of a sign": lambda values: (values.sign() + 0.1).sign(),
     "comparison": lambda values: 2 * (values > 0).float() - 1,

@@ -1,1 +1,1 @@
-"""A record of the operations in one forward pass, for gradients and for proofs."""
+"""A record of the operations in one forward pass, from which gradients past a defence are worked out."""

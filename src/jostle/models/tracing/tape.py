@@ -21,21 +21,6 @@ _COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "les
 _SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}  # a later argument lends only its shape or dtype
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _FROM_AUTOGRAD = {"grad", "backward"}
-_EXITS = {
-    "numpy",
-    "set",  # as in `values.data = other`
-    "array",
-    "tolist",
-    "item",
-    "bool",
-    "float",
-    "int",
-    "index",
-    "dlpack",
-    "data_ptr",
-    "equal",
-    "allclose",
-}
 _ARITHMETIC = {
     *("float", "double", "half", "bfloat16", "long", "int", "byte", "to", "type", "type_as", "_to_copy"),
     *("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "neg", "sum", "mean", "cumsum", "where"),
@@ -49,12 +34,11 @@ class Tape(TorchFunctionMode):
     def __init__(self, batch: Tensor) -> None:
         super().__init__()
         self.nodes: list[Node] = []
-        self.cuts: list[str] = []  # the operations through which values left the record, or went unseen
         self._rows, self._batch, self.device = len(batch), batch, batch.device
         self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
         self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
         self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
-        self._aliases: list[tuple[Tensor, int]] = []  # from `.data`, whose writes the original's version misses
+        self._aliases: dict[int, Tensor] = {}  # Writes to a tensor's `.data` do not show in its own version.
         self._argument: Tensor | None = None  # of the call in hand if it may be a step, which may overwrite it
         self.input = self._bind(batch, Node(Kind.INPUT))
 
@@ -72,14 +56,14 @@ class Tape(TorchFunctionMode):
         with warnings.catch_warnings(), eager, register_module_forward_hook(note), self:
             warnings.filterwarnings("ignore", ".*global hooks")
             yield
-        self.cuts += ["a write through .data" for alias, version in self._aliases if alias._version != version]
 
     def node_of(self, tensor: Tensor) -> Node | None:
         reference, node, version = self._known.get(id(tensor), (None, None, 0))
         if reference is None or reference() is not tensor:
             return self._relinked(tensor)
+        if (alias := self._aliases.get(id(tensor))) is not None and alias._version and alias.is_set_to(tensor):
+            return self.node_of(alias)
         if node is not None and version != tensor._version:  # it was changed through a view
-            self.cuts.append("a write through a view")
             return self._bind(tensor, Node(Kind.LINK, args=(node,), value=tensor.detach().clone()))
         return node
 
@@ -92,6 +76,10 @@ class Tape(TorchFunctionMode):
             if "empty" in name:  # its memory may have held the input before
                 self._known[id(fresh)] = weakref.ref(fresh), None, 0
             return fresh
+        if name == "set" and isinstance(args[1], Tensor) and (assigned := self.node_of(args[1])) is not None:
+            func(*args)  # This is `values.data = other`.
+            self._bind(args[0], Node(Kind.CALL, "identity", args=(assigned,)))
+            return None
         if name == "setitem" and self._is_fill_by_comparison(*args):
             func, name = Tensor.masked_fill_, "masked_fill_"
         followed = 1 if name in _SHAPED_LIKE else len(args)
@@ -110,6 +98,8 @@ class Tape(TorchFunctionMode):
         version = args[0]._version if args and isinstance(args[0], Tensor) else 0
         self._argument = steps.argument_if_step_is_possible(name, args, kwargs)
         result = func(*args, **kwargs)
+        if name == "data":
+            self._aliases[id(args[0])] = result
         in_place |= bool(args) and result is args[0] and "inplace" not in kwargs
         if not (args and result is args[0] and result._version == version):
             self._record(name, func, linked, named, args[0] if name == "setitem" else result, in_place)
@@ -124,11 +114,9 @@ class Tape(TorchFunctionMode):
         self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
     ) -> None:
         node = Node(Kind.CALL, name, func, args, kwargs, in_place)
-        if not node.parents:
+        if not node.parents or name in _FROM_AUTOGRAD:
             return
-        if name in _FROM_AUTOGRAD or (name in _EXITS and not isinstance(result, Tensor)):
-            self.cuts.append(name)
-        elif isinstance(result, Tensor):
+        if isinstance(result, Tensor):
             self._record_tensor(node, result)
             self._note_choice(node, result)
         elif isinstance(result, list | tuple) and any(isinstance(part, Tensor) for part in result):
@@ -156,13 +144,11 @@ class Tape(TorchFunctionMode):
             node.kind, node.value = Kind.COMPARISON, result.detach().clone()
         elif not _holds_fractions(result):
             if plain_name not in _ARITHMETIC or not all(parent.discrete for parent in node.parents):
-                self.cuts.append(node.name)
                 self._known.pop(id(result), None)
                 return
         elif self._argument is not None:
             steps.mark_if_step(node, self._argument, result)
         elif node.name in _SAME_VALUES:
-            self._aliases += [(result, result._version)] * (node.name == "data")
             node = Node(Kind.CALL, "identity", args=node.args[:1])
         self._bind(result, node)
 
@@ -170,8 +156,7 @@ class Tape(TorchFunctionMode):
         def linked(leaf: Any) -> Any:
             node = self.node_of(leaf) if isinstance(leaf, Tensor) else None
             if node is not None and node.discrete and name.rstrip("_") not in _ARITHMETIC:
-                self.cuts.append(f"a comparison that goes into {name}")  # as an index or a mask
-                return leaf
+                return leaf  # A comparison that serves as an index or a mask is replayed as it came out.
             return leaf if node is None else node
 
         return mapped(linked, tree)
@@ -181,6 +166,7 @@ class Tape(TorchFunctionMode):
         if node.value is None and tensor.ndim == 2 and tensor.is_floating_point():
             node.value = tensor.detach()
         self.nodes.append(node)
+        self._aliases.pop(id(tensor), None)
         self._known[id(tensor)] = weakref.ref(tensor), node, tensor._version
         if tensor.is_floating_point() and tensor.shape[:1] == (self._rows,):
             self._latest[tensor.shape] = node, tensor
@@ -193,7 +179,6 @@ class Tape(TorchFunctionMode):
         sources = [self._latest[tensor.shape], *[(self.input, self._batch)] * (tensor.shape == self._batch.shape)]
         for source, values in sources:
             if (slope := _slope_if_alike(tensor.detach(), values.detach())) is not None:
-                self.cuts.append("a tensor of unknown origin")
                 value, argument = tensor.detach().clone(), values.detach().clone()
                 return self._bind(tensor, Node(Kind.LINK, args=(source,), value=value, argument=argument, slope=slope))
         self._known[id(tensor)] = weakref.ref(tensor), None, 0
