@@ -6,7 +6,8 @@ from pathlib import Path
 
 from jostle.comparison import formats, page
 from jostle.comparison.comparable import require_comparable
-from jostle.comparison.difference import DISTANCE, SAME_DISTANCE, Difference, chance_steps, difference, distance_steps
+from jostle.comparison.difference import CLEAN, SAME_DISTANCE, Difference, difference
+from jostle.comparison.losses import robust_figure, significant_losses, steps_by_figure
 from jostle.comparison.reading import read_runs
 from jostle.comparison.run import Run
 from jostle.comparison.statistics import ALPHA, sign_test
@@ -25,20 +26,22 @@ class Comparison:
             or if a weaker search may hide a loss; else "passed".
         conclusion: Why, in words.
         differences: For each later run: its clean accuracy, and its robust accuracy at each radius, or its distances.
+        worse_in: Those in which the last run is significantly worse, allowing for how many figures were tested.
+        difference: The one that decides: the first of those, or else the last run's at the largest radius.
         counted: The indices of the inputs that count.
     """
 
     runs: list[Run]
     counted: list[int]
     differences: list[Difference]
+    worse_in: list[Difference]
     outcome: str
     conclusion: str
     notes: list[str]
 
     @property
     def difference(self) -> Difference:
-        """The one that decides: the last run's, at the largest radius."""
-        return self.differences[-1]
+        return self.worse_in[0] if self.worse_in else self.differences[-1]
 
     @property
     def passed(self) -> bool:
@@ -82,29 +85,34 @@ def compare_runs(runs: list[Run]) -> Comparison:
     left_out = frozenset[int]().union(*(run.left_out for run in runs))
     counted = [index for index in range(len(first.clean)) if index not in left_out]
     differences = [
-        difference(run.name, figure, steps, counted) for run in later for figure, steps in _steps(first, run).items()
+        difference(run.name, figure, steps, counted)
+        for run in later
+        for figure, steps in steps_by_figure(first, run).items()
     ]
-    outcome, conclusion = _decision(runs, differences[-1])
-    notes = _notes(runs, differences)
+    worse_in = significant_losses(first, runs[-1], counted)
+    differences[-1:-1] = [one for one in worse_in if one not in differences]  # a point of the whole curve
+    of_the_last = [one for one in differences if one.run == runs[-1].name]
+    outcome, conclusion = _decision(runs, of_the_last, worse_in)
     return Comparison(
-        runs=runs, counted=counted, differences=differences, outcome=outcome, conclusion=conclusion, notes=notes
+        runs=runs,
+        counted=counted,
+        differences=differences,
+        worse_in=worse_in,
+        outcome=outcome,
+        conclusion=conclusion,
+        notes=_notes_on_losses(of_the_last, worse_in) + _notes(runs),
     )
 
 
-def _steps(first: Run, run: Run) -> dict[str, list[float]]:
-    steps = {"clean": chance_steps(first.clean, run.clean)}
-    if first.distances is not None and run.distances is not None:
-        return steps | {DISTANCE: distance_steps(first.distances, run.distances)}
-    pairs = zip(first.robust.items(), run.robust.values())
-    return steps | {f"robust, {radius}": chance_steps(before, after) for (radius, before), after in pairs}
-
-
-def _decision(runs: list[Run], deciding: Difference) -> tuple[str, str]:
-    first, last = runs[0], runs[-1]
+def _decision(runs: list[Run], of_the_last: list[Difference], worse_in: list[Difference]) -> tuple[str, str]:
+    first, last, main = runs[0], runs[-1], of_the_last[-1]
     unsound = [run.name for run in runs if run.verdict == "inconclusive"]
-    evidence = formats.evidence(deciding)
-    if deciding.worse and first.name not in unsound and last.name not in unsound:
-        return "failed", f"{last.name} is significantly worse than {first.name}: {evidence}."
+    if worse_in and first.name not in unsound and last.name not in unsound:
+        where = "" if worse_in[0] == main else f" {_place(worse_in[0])}"
+        return (
+            "failed",
+            f"{last.name} is significantly worse than {first.name}{where}: {formats.evidence(worse_in[0])}.",
+        )
     if unsound:
         return "inconclusive", f"The figures of {' and '.join(unsound)} cannot be relied on. See the findings there."
     if last.distances is not None and last.by_calls and (not first.by_calls or _had_less(last, first)):
@@ -112,35 +120,56 @@ def _decision(runs: list[Run], deciding: Difference) -> tuple[str, str]:
             f"{last.name} was searched less well than {first.name}, by calls alone, which lengthens every distance. "
             f"{TO_SETTLE}"
         )
-    hidden = _hidden_losses(first, last)
-    if deciding.losses + hidden > deciding.gains and sign_test(deciding.losses + hidden, deciding.gains) < ALPHA:
+    if hidden := _losses_that_may_be_hidden(first, last, of_the_last):
         return "inconclusive", (
             f"{last.name} was searched less well than {first.name}, by calls alone. That may hide {hidden:,} more "
             f"losses, enough to make it significantly worse. {TO_SETTLE}"
         )
-    standing = "significantly better" if deciding.significant else "not significantly worse"
-    return "passed", f"{last.name} is {standing} than {first.name}: {evidence}."
+    standing = "significantly better" if main.significant else "not significantly worse"
+    return "passed", f"{last.name} is {standing} than {first.name}: {formats.evidence(main)}."
 
 
-def _hidden_losses(first: Run, last: Run) -> int:
-    """Searches of the same kind and strength miss about as much, so between those the estimated ranges cancel."""
+def _place(one: Difference) -> str:
+    if one.figure == CLEAN:
+        return "on clean inputs"
+    return f"in robust accuracy at {one.figure.removeprefix(robust_figure(''))}"
+
+
+def _losses_that_may_be_hidden(first: Run, last: Run, of_the_last: list[Difference]) -> int:
+    """Return how many losses a weaker search may have missed at some radius, if they would be significant."""
     if first.in_doubt is None or last.in_doubt is None:
         return 0
-    weaker = not first.in_doubt or _had_less(last, first)
-    return max(0, last.in_doubt - first.in_doubt) if weaker else 0
+    _, *others, main = of_the_last
+    doubts = [(main, first.in_doubt, last.in_doubt)]
+    doubts += zip(others, first.in_doubt_elsewhere, last.in_doubt_elsewhere)
+    for one, before, after in doubts:
+        # Searches of the same kind and strength miss about as much, so between those the estimated ranges cancel.
+        weaker = not before or _had_less(last, first)
+        hidden = after - before
+        losses = one.losses + hidden
+        level = ALPHA if one is main else ALPHA / 2 / len(others)
+        if weaker and hidden > 0 and losses > one.gains and sign_test(losses, one.gains) < level:
+            return hidden
+    return 0
 
 
 def _had_less(run: Run, other: Run) -> bool:
     return run.budget < other.budget or EFFORTS[run.effort].budget < EFFORTS[other.effort].budget
 
 
-def _notes(runs: list[Run], differences: list[Difference]) -> list[str]:
-    first, *later = runs
-    notes = [
-        f"{one.run} is significantly worse in a figure that does not decide the outcome ({one.figure})."
-        for one in differences[:-1]
-        if one.worse and one.run == runs[-1].name and not differences[-1].worse
+def _notes_on_losses(of_the_last: list[Difference], worse_in: list[Difference]) -> list[str]:
+    if worse_in:
+        return [f"{one.run} is also worse {_place(one)}: {formats.evidence(one)}." for one in worse_in[1:]]
+    return [
+        f"{one.run} looks worse {_place(one)}, but among so many figures, chance may account for that."
+        for one in of_the_last
+        if one.worse
     ]
+
+
+def _notes(runs: list[Run]) -> list[str]:
+    first, *later = runs
+    notes = []
     for run in later:
         if (run.effort, run.budget) != (first.effort, first.budget):
             notes.append(

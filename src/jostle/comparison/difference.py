@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jostle.comparison.statistics import ALPHA, paired_interval, sign_test
 
+CLEAN = "clean"
 DISTANCE = "distance"  # the figure of a run with no radius
 SAME_DISTANCE = 0.01  # distances closer than this share of the larger are a tie: a search finds them no better
 

@@ -1,5 +1,6 @@
 """A comparison for a terminal, as Markdown, and as LaTeX."""
 
+import html
 import textwrap
 from typing import TYPE_CHECKING
 
@@ -59,7 +60,7 @@ def as_markdown(comparison: "Comparison") -> str:
     for heading, indices in tables.changed_inputs(comparison).items():
         more = len(indices) - _MOST_IN_MARKDOWN
         blocks += [
-            f"<details><summary>{heading}</summary>",
+            f"<details><summary>{html.escape(heading)}</summary>",
             markdown.table(tables.of_inputs(comparison, indices[:_MOST_IN_MARKDOWN])),
             f"...and {more:,} more." * (more > 0),
             "</details>",

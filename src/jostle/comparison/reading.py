@@ -78,6 +78,7 @@ def read_run(report: Report, name: str) -> Run:
         budget=report.settings["budget"],
         by_calls=any(finding.cause == "calls_alone" for finding in report.findings),
         in_doubt=None if report.estimated_floor is None else inputs_in_doubt(report),
+        in_doubt_elsewhere=[inputs_in_doubt(report, entry) for entry in report.by_radius[:-1]],
     )
 
 

@@ -9,6 +9,7 @@ ALPHA = 0.05
 _CELLS = 4000
 _SPREADS = 20  # standard deviations on each side of the mean, outside which a beta distribution has no weight
 _HALVINGS = 40
+_BATCHES_OF_DRAWS, _DRAWS_IN_A_BATCH = 50, 200
 
 
 def sign_test(lost: int, gained: int) -> float:
@@ -17,6 +18,34 @@ def sign_test(lost: int, gained: int) -> float:
     scale = math.lgamma(changed + 1) - changed * math.log(2)
     tail = (math.exp(scale - math.lgamma(k + 1) - math.lgamma(changed - k + 1)) for k in range(min(lost, gained) + 1))
     return min(1.0, 2 * math.fsum(tail))
+
+
+def loss_scores(steps: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return each figure's net loss in standard deviations. `steps` has the shape (figures, inputs)."""
+    return _standardised(-steps.sum(1), np.abs(steps).sum(1))
+
+
+def chance_of_such_a_loss(steps: NDArray[np.float32]) -> float:
+    """Return how often equal models would show a loss as clear as the clearest here, in any of the figures.
+
+    Between equal models, an input's two results could as well have been the other way round. So they are swapped at
+    random, in all figures at once. This is Westfall and Young's permutation test, which costs little power where the
+    figures are much alike, as are the points of a curve. The draws are seeded, so a comparison has one outcome.
+    """
+    steps = steps[:, steps.any(0)]
+    changed = np.abs(steps).sum(1)
+    seen = loss_scores(steps).max() - 1e-5  # A tie counts, however it was rounded.
+    generator = np.random.default_rng(0)
+    as_clear = 0
+    for _ in range(_BATCHES_OF_DRAWS):
+        swaps = generator.choice(np.array([-1, 1], np.float32), (_DRAWS_IN_A_BATCH, steps.shape[1]))
+        as_clear += int((_standardised(swaps @ steps.T, changed).max(1) >= seen).sum())
+    return (as_clear + 1) / (_BATCHES_OF_DRAWS * _DRAWS_IN_A_BATCH + 1)
+
+
+def _standardised(net_losses: NDArray[np.float32], changed: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Subtracting 1 is the continuity correction, with which the scores rank figures nearly as the exact test does."""
+    return np.asarray((net_losses - 1) / np.sqrt(np.maximum(changed, 1)), np.float32)
 
 
 def paired_interval(lost: int, gained: int, count: int) -> tuple[float, float]:

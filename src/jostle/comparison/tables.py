@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jostle.comparison.difference import Difference
+from jostle.comparison.difference import CLEAN, Difference
+from jostle.comparison.losses import robust_figure
 from jostle.comparison.run import Run
 
 if TYPE_CHECKING:
@@ -65,25 +66,33 @@ def of_differences(comparison: "Comparison") -> Table:
 
 
 def of_inputs(comparison: "Comparison", indices: Sequence[int]) -> Table:
-    runs = comparison.runs
-    rows = [[runs[0].titles[index], runs[0].classes[index], *(_state(run, index) for run in runs)] for index in indices]
+    runs, figure = comparison.runs, comparison.difference.figure
+    rows = [
+        [runs[0].titles[index], runs[0].classes[index], *(_state(run, index, figure) for run in runs)]
+        for index in indices
+    ]
     return [["Input", "Class", *(run.name for run in runs)], *rows]
 
 
 def changed_inputs(comparison: "Comparison") -> dict[str, list[int]]:
-    """From the first run to the last, under a heading."""
-    lost, gained = comparison.difference.lost, comparison.difference.gained
-    return {f"{name} ({len(indices):,})": indices for name, indices in (("Lost", lost), ("Gained", gained)) if indices}
+    """Return, under headings, the inputs that changed from the first run to the last in the figure that decides."""
+    deciding = comparison.difference
+    figure = "" if deciding == comparison.differences[-1] else f"; {deciding.figure}"
+    kinds = {"Lost": deciding.lost, "Gained": deciding.gained}
+    return {f"{name} ({len(indices):,}{figure})": indices for name, indices in kinds.items() if indices}
 
 
 def _distance(distance: float) -> str:
     return "unbroken" if math.isinf(distance) else f"{distance:.4g}"
 
 
-def _state(run: Run, index: int) -> str:
+def _state(run: Run, index: int, figure: str) -> str:
     if run.distances is not None:
         return _distance(run.distances[index]) if run.distances[index] else "wrong"
-    chance = list(run.robust.values())[-1][index]
+    robust = {robust_figure(radius): chances for radius, chances in run.robust.items()}
+    chance = (run.clean if figure == CLEAN else robust[figure])[index]
     if 0 < chance < 1:
         return f"{chance:.0%} right"
+    if figure == CLEAN:
+        return "right" if chance else "wrong"
     return "robust" if chance else "broken" if run.clean[index] else "wrong"

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from typing import Any, SupportsFloat
 
 from jostle.errors import InputError
 from jostle.report import text
@@ -12,6 +11,7 @@ from jostle.report import text
 EVERY_CLASS = "*"
 _ROUNDING = 1e-12
 _MOST_CLASSES = 5  # that a summary names
+_NOT_IN_THE_SAMPLE = "The data has this class, but the sample has no input of it. Raise --limit, or leave it out."
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def check(
 ) -> list[Gate]:
     gates = []
     if min_robust_accuracy is not None:
-        least = _share("min_robust_accuracy", min_robust_accuracy)
+        least = checked_share("min_robust_accuracy", min_robust_accuracy)
         gates.append(Gate("robust accuracy", report.gate(least), text.gate(report, least)))
     if min_proved_accuracy is not None:
-        least = _share("min_proved_accuracy", min_proved_accuracy)
+        least = checked_share("min_proved_accuracy", min_proved_accuracy)
         gates.append(Gate("proved accuracy", report.proof_gate(least), text.proof_gate(report, least)))
     if isinstance(min_class_accuracy, Mapping):
         gates += _class_gates(report, min_class_accuracy)
@@ -63,14 +63,18 @@ def lines(gates: list[Gate]) -> list[str]:
     return shown + [gate.message for gate in short[:_MOST_CLASSES]] + [f"...and {more:,} more."] * (more > 0)
 
 
-def _share(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) <= 1:
+def checked_share(name: str, value: Any) -> float:
+    """Refuse what is no share. NaN and negative numbers would let every model pass."""
+    is_number = isinstance(value, SupportsFloat) and not isinstance(value, bool)
+    if not is_number or not 0 <= float(value) <= 1:
         raise InputError(f"{name} is {value!r}. Pass a share from 0 to 1, such as 0.45.")
     return float(value)
 
 
 def _class_gates(report: Any, asked: Mapping[str | int, float]) -> list[Gate]:
-    limits = {key: _share("min_class_accuracy", least) for key, least in asked.items()}
+    if not asked:
+        raise InputError('min_class_accuracy names no class. Pass a share, or a dict such as {"*": 0.3, "cat": 0.5}.')
+    limits = {key: checked_share("min_class_accuracy", least) for key, least in asked.items()}
     for_the_rest = limits.pop(EVERY_CLASS, None)
     own: dict[int, float] = {}
     absent = []
@@ -79,6 +83,9 @@ def _class_gates(report: Any, asked: Mapping[str | int, float]) -> list[Gate]:
         own |= {index: max(least, own.get(index, 0)) for index in indices}
         if not indices:
             absent.append(_absent_class(report, key))
+    if for_the_rest is not None:
+        named = {gate.name for gate in absent}
+        absent += [gate for gate in _unmeasured_classes(report) if gate.name not in named]
     pairs = [(entry, own.get(entry["index"], for_the_rest)) for entry in report.by_class]
     return absent + [_class_gate(report, entry, least) for entry, least in pairs if least is not None]
 
@@ -95,8 +102,39 @@ def _indices_of(key: str | int, classes: list[Any]) -> list[int]:
 def _absent_class(report: Any, key: str | int) -> Gate:
     names = [entry["name"] for entry in report.by_class]
     known = ", ".join(names[:20]) + "..." * (len(names) > 20)
-    message = f"Gate on class {key}: inconclusive. No input that counts is of this class. The classes are: {known}."
-    return Gate(f"robust accuracy of class {key}", "inconclusive", message, on_a_class=True)
+    reason = f"No input that counts is of this class. The classes are: {known}."
+    return _undecided(
+        f"class {key}", _NOT_IN_THE_SAMPLE if str(key) in report.settings.get("unsampled_classes", ()) else reason
+    )
+
+
+def _unmeasured_classes(report: Any) -> list[Gate]:
+    """Return an inconclusive gate for each class that a gate on every class covers, and that has no figure."""
+    settings = report.settings
+    if settings.get("unsampled_classes"):
+        return [_undecided(f"class {name}", _NOT_IN_THE_SAMPLE) for name in settings["unsampled_classes"]]
+    if not report.by_class:
+        return [_undecided("every class", "No input that counts has a class or a tag.")]
+    if "sample" in settings and "unsampled_classes" not in settings and not _has_every_class_of_the_model(report):
+        reason = "The sample may lack a class that the data has. Give labels, or evaluate without --limit."
+        return [_undecided("every class", reason)]
+    return []
+
+
+def _has_every_class_of_the_model(report: Any) -> bool:
+    """Return whether each class that the model can answer is known to have a figure."""
+    if names := report._store.spec().class_names:
+        return len(report.by_class) >= len(names)
+    if (shard := report._store.summary(0)) is None:
+        return False
+    reading = shard.model.reading
+    scores_every_class = reading.kind != "labels" and reading.shown is None
+    return bool(scores_every_class and len(report.by_class) >= reading.classes)
+
+
+def _undecided(subject: str, reason: str) -> Gate:
+    message = f"Gate on {subject}: inconclusive. {reason}"
+    return Gate(f"robust accuracy of {subject}", "inconclusive", message, on_a_class=True)
 
 
 def _class_gate(report: Any, entry: Any, least: float) -> Gate:
@@ -115,9 +153,10 @@ def _class_gate(report: Any, entry: Any, least: float) -> Gate:
     return Gate(f"robust accuracy of class {entry['name']}", outcome, message, on_a_class=True)
 
 
-def inputs_in_doubt(report: Any) -> int:
-    """The width of the estimated range: how many more inputs gradients might have broken."""
-    if report.estimated_floor is None:
+def inputs_in_doubt(report: Any, radius: Mapping[str, Any] | None = None) -> int:
+    """Return how many more inputs gradients might have broken, at the largest radius or at an entry of `by_radius`."""
+    figures = vars(report) if radius is None else radius
+    if figures.get("estimated_floor") is None:
         return 0
-    width: float = report.robust_accuracy - report.estimated_floor
+    width: float = figures["robust_accuracy"] - figures["estimated_floor"]
     return round(width * (len(report.queries) - len(report.left_out)))
