@@ -3,6 +3,7 @@
 import argparse
 
 import jostle
+from jostle.cli.gate_options import KeepHighest
 from jostle.cli.input_arguments import MODEL, add_data_options, add_model_options
 from jostle.cli.values import class_share, fraction, levels, numbers, radii, threshold
 from jostle.models.outputs import KINDS
@@ -15,10 +16,14 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", help=MODEL)
     command.add_argument("data", help="a folder of images, or an .npz, .npy, .safetensors, .csv or .parquet file")
     command.add_argument("--out", metavar="DIR", help="write the reports and examples here; resumes a run that stopped")
-    command.add_argument("--config", metavar="TOML", help="any of these arguments, from a file; the command line wins")
+    command.add_argument(
+        "--config",
+        metavar="TOML",
+        help="any of these arguments, from a file; the command line wins, but the gates of both apply",
+    )
 
     add = command.add_argument_group("gates and CI").add_argument
-    add("--min-robust-accuracy", type=fraction, metavar="SHARE", help="exit with 1 below this")
+    add("--min-robust-accuracy", action=KeepHighest, type=fraction, metavar="SHARE", help="exit with 1 below this")
     add(
         "--min-class-accuracy",
         action="append",
@@ -32,7 +37,13 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("proofs").add_argument
     add("--prove", nargs="?", const=True, type=float, metavar="SECONDS", help="prove a network too (default: 10 each)")
     add("--no-prove", dest="prove", action="store_const", const=False, help="not even trees and linear models")
-    add("--min-proved-accuracy", type=fraction, metavar="SHARE", help="exit with 1 if less is proved; implies --prove")
+    add(
+        "--min-proved-accuracy",
+        action=KeepHighest,
+        type=fraction,
+        metavar="SHARE",
+        help="exit with 1 if less is proved; implies --prove",
+    )
 
     add = command.add_argument_group("the threat").add_argument
     add("--eps", type=radii, help="8/255, or several radii, or 10%% for a table (default: find the smallest)")

@@ -11,7 +11,7 @@ _FILES = ("markdown", "latex", "html")
 
 def compare(options: Namespace) -> int:
     paths = {name: getattr(options, name) for name in _FILES}
-    outputs.reserve(paths, dict.fromkeys(_FILES, outputs.NO_RESULT + "\n"), inputs=options.runs)
+    outputs.reserve(paths, inputs=options.runs)
     names = None if options.names is None else [name.strip() for name in options.names.split(",")]
     comparison = jostle.compare(*options.runs, names=names)
     print(comparison)

@@ -2,30 +2,28 @@
 
 import argparse
 import difflib
-import sys
 from argparse import Action, ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jostle.cli.arguments import parser
-from jostle.cli.config_paths import relative_to
+from jostle.cli.config_paths import joined, relative_to
+from jostle.cli.gate_options import stricter_gates
 from jostle.data.delimited import plain, read_text
 from jostle.errors import InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from jostle.toml_text import parse_toml
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**20
 
 
-def parse(argv: list[str] | None) -> Namespace:
-    """The command line, over the file that it names, over the defaults."""
-    finder = ArgumentParser(prog="jostle", add_help=False)
-    finder.add_argument("--config")
-    if finder.parse_known_args(argv)[0].config is None:
+def parse(argv: list[str]) -> Namespace:
+    """Return the options of the command line, over those of its file, over the defaults. The gates of both apply."""
+    files = values_given(argv, "config")
+    if len(set(files)) > 1:
+        raise InputError(f"--config names both {files[0]} and {files[-1]}, and only one is read. Merge them.")
+    if not files:
         return parser().parse_args(argv)
     top = parser()
     command = _evaluate_command(top)
@@ -37,11 +35,36 @@ def parse(argv: list[str] | None) -> Namespace:
         return parser().parse_args(argv)
     for action in command._actions:
         action.default = argparse.SUPPRESS
-    typed = top.parse_args(argv)
-    options = Namespace(**vars(defaults) | read(Path(defaults.config), command) | vars(typed))
+    typed = vars(top.parse_args(argv))
+    in_file = read(Path(defaults.config), command)
+    options = Namespace(**vars(defaults) | in_file | typed | stricter_gates(in_file, typed))
     if missing := [action.dest for action in positionals if getattr(options, action.dest) is None]:
         raise InputError(f"Name the {' and the '.join(missing)}, on the command line or in {defaults.config}.")
     return options
+
+
+def values_given(argv: list[str], option: str) -> list[str]:
+    """Return each value that the command line gives for one option, whatever else is wrong with it."""
+    finder = ArgumentParser(add_help=False)
+    finder.add_argument(f"--{option}", action="append", nargs="?", default=[], dest="values")
+    return [value for value in finder.parse_known_args(argv)[0].values if value is not None]
+
+
+def paths_in_file(path: Path, option: str) -> list[str]:
+    """Return each path that a file of options gives for one option, whatever else is wrong with the file."""
+    if not path.is_file():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(_MOST_BYTES)
+    try:
+        entries = list(parse_toml(text, path).items())
+    except InputError:
+        entries = []
+    # A mistake elsewhere, such as a heading above the option, must not hide it. So each line is also read alone.
+    for line in text.splitlines():
+        with suppress(InputError):
+            entries += parse_toml(line, path).items()
+    return [joined(path.parent, value) for key, value in entries if plain(key) == option and isinstance(value, str)]
 
 
 def _evaluate_command(top: ArgumentParser) -> ArgumentParser:
@@ -80,11 +103,8 @@ def read(path: Path, command: ArgumentParser) -> dict[str, Any]:
 def _contents(path: Path) -> dict[str, Any]:
     if not path.exists() or path.is_dir():
         raise InputError(f"There is no file {path}. --config names a TOML file of options.")
-    try:
-        contents = tomllib.loads(read_text(path, _MOST_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        quoting = 'Text, fractions and percentages need quotes, as in eps = "8/255"; write a path\'s \\ as /.'
-        raise InputError(f"{path} is not valid TOML: {error}. {quoting}") from None
+    quoting = 'Text, fractions and percentages need quotes, as in eps = "8/255"; write a path\'s \\ as /.'
+    contents = parse_toml(read_text(path, _MOST_BYTES), path, quoting)
     for key in [key for key in contents if plain(key) == "formatversion"]:
         if (version := contents.pop(key)) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             raise InputError(f"{path} has {key} {version!r}, not {FORMAT_VERSION}. Correct it, or upgrade jostle.")

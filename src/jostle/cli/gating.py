@@ -8,8 +8,9 @@ from typing import Any
 
 from jostle.cli import outputs
 from jostle.cli.arguments import STATUSES
+from jostle.cli.gate_options import GATES, highest_by_class
 from jostle.errors import ModelError, as_text
-from jostle.report import Report, gates, junit
+from jostle.report import Report, gates
 from jostle.runs.files import write_atomically
 
 _FILES = ("junit", "markdown")
@@ -22,7 +23,6 @@ def reporting(options: Namespace) -> Iterator[None]:
     named = [one for value in others for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
     outputs.reserve(
         paths={name: getattr(options, name) for name in _FILES},
-        stand_ins={"junit": junit.without_a_result(outputs.NO_RESULT), "markdown": outputs.NO_RESULT + "\n"},
         inputs=[*named, *(one.rpartition(":")[0] for one in named if ":" in one)],  # as in nets.py:model
     )
     try:
@@ -43,9 +43,9 @@ def conclude(report: Report, options: Namespace) -> int:
 
 
 def limits(options: Namespace) -> dict[str, Any]:
-    asked = {name: getattr(options, name) for name in ("min_robust_accuracy", "min_proved_accuracy")}
+    asked = {name: getattr(options, name) for name in GATES}
     if options.min_class_accuracy:
-        asked["min_class_accuracy"] = dict(options.min_class_accuracy)
+        asked["min_class_accuracy"] = highest_by_class(options.min_class_accuracy)
     return {name: least for name, least in asked.items() if least is not None}
 
 

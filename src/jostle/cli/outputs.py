@@ -1,19 +1,18 @@
-"""The further files that a command writes, such as junit.xml."""
+"""The further files that a command writes, such as junit.xml. Importing this module does not import torch."""
 
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from jostle.errors import InputError
-from jostle.runs.folder import OWN_NAMES
 
-NO_RESULT = "jostle has no result: it is still running, was stopped, or refused its input. Its log says which."
+_NO_RESULT = "jostle has no result: it is still running, was stopped, or refused its input. Its log says which.\n"
 
 
-def reserve(paths: Mapping[str, str | None], stand_ins: Mapping[str, str], inputs: Iterable[object]) -> None:
+def reserve(paths: Mapping[str, str | None], inputs: Iterable[object]) -> None:
     """Refuse what cannot be written, and put a stand-in in each file, so that no older result passes for this one's.
 
-    `paths` and `stand_ins` go by the name of the option. `inputs` may hold the paths of files and of run folders.
+    `paths` goes by the name of the option. `inputs` may hold the paths of files and of run folders.
     """
     given = {option: Path(path) for option, path in paths.items() if path is not None}
     taken = [Path(os.path.realpath(one)) for one in inputs if isinstance(one, str | Path)]
@@ -27,15 +26,44 @@ def reserve(paths: Mapping[str, str | None], stand_ins: Mapping[str, str], input
     for option, path in given.items():
         try:
             if path.is_file() or not path.exists():  # a pipe or a terminal keeps no older result
-                write(path, stand_ins[option])
+                _put(path, stand_in(option))
         except OSError as error:
             raise InputError(f"--{option} {path} cannot be written: {error.strerror}. Name another file.") from None
 
 
+def stand_in(option: str) -> str:
+    """Return what the option's file says while there is no result."""
+    if option != "junit":
+        return _NO_RESULT
+    from jostle.report import junit
+
+    return junit.without_a_result(_NO_RESULT.strip())
+
+
 def write(path: str | Path, content: str) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(content, encoding="utf-8", errors="replace")
+    """Write a result in the place of its stand-in."""
+    if is_step_summary(path) and Path(path).is_file():
+        before, _, after = Path(path).read_bytes().rpartition(f"\n{_NO_RESULT}".encode())
+        Path(path).write_bytes(before + after)
+    _put(Path(path), content)
+
+
+def is_step_summary(path: str | Path) -> bool:
+    """Return whether this is the file to which all the commands of a step of GitHub Actions add their summaries."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return summary is not None and os.path.realpath(path) == os.path.realpath(summary)
+
+
+def _put(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_step_summary(path):
+        with path.open("ab") as file:  # The line break keeps it out of the paragraph or table before it.
+            file.write(f"\n{content}".encode(errors="replace"))
+    else:
+        path.write_text(content, encoding="utf-8", errors="replace")
 
 
 def _is_a_runs_own(target: Path, folder: Path) -> bool:
+    from jostle.runs.folder import OWN_NAMES
+
     return any(target.is_relative_to(folder / name) for name in OWN_NAMES)

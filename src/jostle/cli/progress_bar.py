@@ -44,11 +44,8 @@ def progress_bar(served: bool, verbose: bool = False) -> Iterator[Callable[[Prog
 
 
 def time_left(progress: Progress) -> str:
-    if progress.seconds_left is not None:
-        return f"about {_duration(progress.seconds_left)} left"
-    if progress.most_seconds_left is not None and progress.stage != "end":
-        return f"up to {_duration(progress.most_seconds_left)} left"
-    return ""
+    """`most_seconds_left` is not shown: most runs spend a small part of their budget, so it is many times too long."""
+    return "" if progress.seconds_left is None else f"about {_duration(progress.seconds_left)} left"
 
 
 def _duration(seconds: float) -> str:

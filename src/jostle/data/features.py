@@ -3,7 +3,6 @@
 import difflib
 import json
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -13,11 +12,7 @@ from typing import Any
 from jostle.data.delimited import find, plain, read_text
 from jostle.data.one_hot import one_hot_groups
 from jostle.errors import InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from jostle.toml_text import parse_toml
 
 FORMAT_VERSION = 1
 MOST_BYTES = 4 * 2**20
@@ -89,10 +84,7 @@ def read_features(given: Any, columns: list[str], every: list[str]) -> Features:
     if isinstance(given, str | Path):
         if not Path(given).is_file():
             raise InputError(f"There is no file {given}. Write one with: jostle features DATA")
-        try:
-            where, content = str(given), tomllib.loads(read_text(Path(given), MOST_BYTES))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{given} is not valid TOML: {error}") from None
+        where, content = str(given), parse_toml(read_text(Path(given), MOST_BYTES), given)
     if not isinstance(content, Mapping):
         raise InputError(f"features is {content!r:.80}. Pass a TOML file, or a dict with 'defaults' and 'columns'.")
     parts = {plain(key): value for key, value in content.items()}

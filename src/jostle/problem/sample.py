@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.data.source import Source
 from jostle.errors import whole_number
+from jostle.goals.goal import class_name
 from jostle.models.extra_inputs import LoadedExtraInputs
 from jostle.problem.problem import Problem
 from jostle.problem.tables import is_frame
@@ -26,6 +27,10 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
     if strata.ndim > 1:  # each set of tags is a stratum
         strata = strata.unique(dim=0, return_inverse=True)[1]
     taken = pool[stratified(strata, min(limit, len(pool)), seed)]
+    unsampled = None
+    if labels is not None:
+        missing = _classes_in(labels[pool]) - _classes_in(labels[taken])
+        unsampled = [class_name(index, problem.class_names) for index in sorted(missing)]
     options = problem.options
     if options.extra_inputs is not None:
         extra = LoadedExtraInputs({name: values[taken] for name, values in options.extra_inputs.values.items()})
@@ -46,6 +51,7 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
         candidates=None if problem.candidates is None else problem.candidates[taken],
         given=problem.given.iloc[taken.numpy()] if is_frame(problem.given) else problem.given,
         sample=taken.tolist(),
+        unsampled_classes=unsampled,
         notes=[*problem.notes, note],
     )
 
@@ -59,6 +65,12 @@ def stratified(strata: Tensor, size: int, seed: int) -> Tensor:
     lined_up = shuffled[ranks[strata[shuffled]].argsort(stable=True)]
     offset = torch.randint(len(strata), (), generator=generator)
     return lined_up[(torch.arange(size) * len(strata) + offset) // size].sort().values
+
+
+def _classes_in(labels: Tensor) -> set[int]:
+    """Return the classes that occur, or the tags if each label is a row of them."""
+    found = labels.unique() if labels.ndim == 1 else labels.bool().any(0).nonzero()[:, 0]
+    return set(found.tolist())
 
 
 def _source_at(problem: Problem, taken: Tensor) -> Source:

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from jostle.errors import as_text
-from jostle.report import text
+from jostle.report import text, threat_text
 from jostle.report.gates import Gate
 
 _MEASUREMENT = "the measurement can be relied on"
@@ -18,26 +18,34 @@ def render(report: Any, gates: list[Gate]) -> str:
     measurement = Gate(_MEASUREMENT, outcome, " ".join([text.verdict(report), *reasons]))
     figures = {name: getattr(report, name) for name in ("clean_accuracy", "robust_accuracy", "proved_accuracy")}
     properties = {"model": report.settings["model"], "verdict": report.verdict, **figures}
-    return _document([measurement, *gates], properties, text.summary(report))
+    return _document(_suite_name(report), [measurement, *gates], properties, text.summary(report), report._seconds)
 
 
 def without_a_result(reason: str) -> str:
-    return _document([Gate(_MEASUREMENT, "inconclusive", reason)], {}, reason)
+    return _document("jostle", [Gate(_MEASUREMENT, "inconclusive", reason)], {}, reason, seconds=0.0)
 
 
-def _document(cases: list[Gate], properties: dict[str, object], output: str) -> str:
+def _suite_name(report: Any) -> str:
+    """Name the run by what was asked, since CI servers merge the tests that share a suite, a class and a name."""
+    settings = report.settings
+    data = f" on {settings['data']}" if settings.get("data") else ""
+    return as_text(f"jostle: {settings['model']}{data}, {threat_text.headline(report)}, {settings['effort']} effort")
+
+
+def _document(suite_name: str, cases: list[Gate], properties: dict[str, object], output: str, seconds: float) -> str:
     """Text goes through `as_text`, since XML has no way to hold most control characters."""
     outcomes = [case.outcome for case in cases]
     counts = {"tests": len(cases), "failures": outcomes.count("failed"), "errors": outcomes.count("inconclusive")}
-    totals = {name: str(count) for name, count in counts.items()}
+    totals = {name: str(count) for name, count in counts.items()} | {"time": f"{seconds:.3f}"}
     root = Element("testsuites", totals)
-    suite = SubElement(root, "testsuite", {"name": "jostle", **totals, "skipped": "0"})
+    suite = SubElement(root, "testsuite", {"name": suite_name, **totals, "skipped": "0"})
     listed = SubElement(suite, "properties")
     for name, value in properties.items():
         if value is not None:
             SubElement(listed, "property", name=name, value=as_text(value))
     for case in cases:
-        element = SubElement(suite, "testcase", classname="jostle", name=as_text(case.name))
+        spent = seconds if case.name == _MEASUREMENT else 0.0  # A gate only reads the measurement.
+        element = SubElement(suite, "testcase", classname=suite_name, name=as_text(case.name), time=f"{spent:.3f}")
         message = as_text(case.message)
         if case.outcome in _TAGS:
             SubElement(element, _TAGS[case.outcome], type=case.outcome, message=message).text = message
