@@ -35,7 +35,7 @@ class ProgressTracker:
         self._starts, self._radii, self._listener = starts, radii, listener
         self._finished: set[tuple[int, int]] = set()
         self._done = self._kept = self._queries = self._most = 0
-        self._told = self._began = self._last_finish = 0.0
+        self._told = self._began = self._first_finish = self._last_finish = 0.0
 
     def begin(self, budget: int) -> None:
         self._most = budget * self._starts[-1]
@@ -50,8 +50,10 @@ class ProgressTracker:
     def finish(self, radius: int, number: int) -> None:
         if (radius, number) not in self._finished:
             self._finished.add((radius, number))
-            self._done += self._starts[number + 1] - self._starts[number]
             self._last_finish = time.monotonic()
+            if self._done <= self._kept:
+                self._first_finish = self._last_finish
+            self._done += self._starts[number + 1] - self._starts[number]
         self._tell("end")
 
     def keep(self, radius: int, number: int) -> None:
@@ -70,6 +72,10 @@ class ProgressTracker:
     def _seconds_left(self, total: int) -> float | None:
         worked = self._done - self._kept
         if not worked or self._done == total:  # a search that follows up on finished shards has no known length
+            return None
+        # A cluster spends no queries in this process, and works on many shards at once. The first of them to finish
+        # took as long as all that ran beside it, so the pace is known only once a second round has come in.
+        if not self._queries and self._last_finish - self._began < 2 * (self._first_finish - self._began):
             return None
         rest = (total - self._done) * (self._last_finish - self._began) / worked
         # It counts down between shards, but a slow one must not use up the time of those after it.

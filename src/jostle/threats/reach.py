@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from jostle.errors import InputError
+from jostle.threats.neighbours import next_after
 from jostle.threats.threat import Threat
 
 _MOST_LOST = 0.1  # of the radius, in rounding it down to the grid
 _SLACK = 1e-3  # steps: 8/255 is eight levels, however it was rounded
+_SAME_NUMBER = 5e-6  # relative: wide enough for float32, and for 8/255 typed as 0.0313725
 
 
 def grid_steps(threat: Threat) -> Tensor | None:
@@ -51,7 +53,7 @@ def require_resolution(threat: Threat, x: Tensor, start: int = 0) -> None:
     least = radius[radius > 0].min() if (radius > 0).any() else math.inf
     if least >= torch.finfo(x.dtype).eps * float(x.abs().max()):
         return
-    gaps = (x.abs() - x.abs().nextafter(torch.zeros_like(x))).double()
+    gaps = (x.abs() - next_after(x.abs(), torch.zeros_like(x))).double()
     if (stuck := (gaps > radius) & (radius > 0)).any():
         raise InputError(
             f"eps is smaller than the gaps of up to {gaps[stuck].max():.3g} between neighbouring {x.dtype} values in "
@@ -60,6 +62,15 @@ def require_resolution(threat: Threat, x: Tensor, start: int = 0) -> None:
 
 
 def spelt(eps: float) -> str:
-    """As people write it: 8/255, or 0.3."""
-    levels = round(eps * 255, 4) if math.isfinite(eps) else 0.5
-    return f"{levels:g}/255" if levels % 1 == 0 and round(eps, 3) != eps else f"{eps:.4g}"
+    """Return a radius as people write it: 8/255, 0.15/255 or 0.3."""
+    if not math.isfinite(eps) or _is_near(eps, round(eps, 3)) or _is_near(eps, float(f"{eps:.3g}")):
+        return f"{eps:.4g}"
+    levels = eps * 255
+    for rounded in (round(levels), float(f"{levels:.3g}")):
+        if _is_near(levels, rounded):
+            return f"{rounded:g}/255"
+    return f"{eps:.4g}"
+
+
+def _is_near(value: float, rounded: float) -> bool:
+    return math.isclose(value, rounded, rel_tol=_SAME_NUMBER)
