@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST_PYTHON ?= python3.10
+OLDEST_VENV ?= .venv-oldest
+OLDEST_UV := $(OLDEST_VENV)/bin/uv pip install --quiet --python $(OLDEST_VENV)/bin/python
+CORE_TESTS := checks ci cli compare distances engine evaluate limit lost_gates oldest_versions proofs run_folder \
+	table_rules toml_text
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test test-oldest lint benchmarks
 
 demo: .venv/core
 	$(BIN)/jostle demo
 
 test: .venv/test .venv-mlserver/ready .venv-mlflow/ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# jostle is installed each time, so that several checkouts can share one environment.
+test-oldest: $(OLDEST_VENV)/ready
+	$(OLDEST_UV) --no-deps --editable .
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest -k 'not onnx' $(CORE_TESTS:%=tests/test_%.py)
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -31,6 +41,17 @@ benchmarks: .venv/test .venv-mlserver/ready
 .venv/test: .venv/core
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	$(BIN)/pip install --quiet --no-deps torchattacks
+	touch $@
+
+# The core dependencies get the oldest versions that pyproject.toml allows. The tests build their models and data with
+# the packages of two extras, which get the newest versions that fit those.
+$(OLDEST_VENV)/ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/pip install --quiet uv
+	$(OLDEST_VENV)/bin/uv pip compile --quiet --python $(OLDEST_VENV)/bin/python --resolution lowest-direct \
+		pyproject.toml > $(OLDEST_VENV)/oldest.txt
+	$(OLDEST_UV) --constraint $(OLDEST_VENV)/oldest.txt --editable '.[http,tables]' \
+		hypothesis junitparser markdown-it-py pytest
 	touch $@
 
 # MLServer's pins would hold back everything else. It needs Python 3.12 or older; without it, its tests skip.

@@ -65,7 +65,11 @@ def test_every_way_to_name_a_torch_model_gives_one_figure(digits, tmp_path):
         ("models.py:net test.npz --min-robust-accuracy 0.5", 2, "--eps"),
         ("models.py:nett test.npz --eps 0.1", 2, "It has: net"),
         ("models.py:net absent.npz --eps 0.1", 2, "no file"),
-        ("weights.pt test.npz --eps 0.1", 2, "give the file with --weights"),
+        (
+            "weights.pt test.npz --eps 0.1",
+            2,
+            "give the file with --weights" if torch.__version__ >= "2.6" else "safely",
+        ),
         ("models.py:net test.npz --eps 0.1 --rate 5", 2, "not a URL"),
     ],
 )
