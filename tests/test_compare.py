@@ -6,6 +6,7 @@ import shutil
 from dataclasses import make_dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import stored_cases
 import torch
@@ -188,7 +189,8 @@ def test_bad_arguments(tmp_path, monkeypatch, capsys, arguments, words):
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/*")), ids=lambda path: "/".join(path.parts[-2:]))
 def test_stored_folders_compare_with_newer_runs(folder):
-    model, arguments, keywords = stored_cases.CASES[folder.name]()
+    with pd.option_context("future.infer_string", True):  # The stored tables have the text columns of pandas 3.
+        model, arguments, keywords = stored_cases.CASES[folder.name]()
     newer = STORED / "format-2" / folder.name
     other = newer if newer.exists() and newer != folder else jostle.evaluate(model, *arguments, **keywords)
     comparison, stored = jostle.compare(folder, other), jostle.load(folder)

@@ -52,10 +52,11 @@ def values_given(argv: list[str], option: str) -> list[str]:
 
 def paths_in_file(path: Path, option: str) -> list[str]:
     """Return each path that a file of options gives for one option, whatever else is wrong with the file."""
-    if not path.is_file():
-        return []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_MOST_BYTES)
+    text = ""
+    with suppress(OSError):  # `read` reports it.
+        if path.is_file():  # A pipe can be read only once.
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(_MOST_BYTES)
     try:
         entries = list(parse_toml(text, path).items())
     except InputError:
