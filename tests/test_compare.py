@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import make_dataclass, replace
 
 import numpy as np
@@ -189,7 +190,8 @@ def test_bad_arguments(tmp_path, monkeypatch, capsys, arguments, words):
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/*")), ids=lambda path: "/".join(path.parts[-2:]))
 def test_stored_folders_compare_with_newer_runs(folder):
-    with pd.option_context("future.infer_string", True):  # The stored tables have the text columns of pandas 3.
+    # The stored tables have the text columns of pandas 3.
+    with pd.option_context("future.infer_string", True) if pd.__version__.startswith("2.") else nullcontext():
         model, arguments, keywords = stored_cases.CASES[folder.name]()
     newer = STORED / "format-2" / folder.name
     other = newer if newer.exists() and newer != folder else jostle.evaluate(model, *arguments, **keywords)
