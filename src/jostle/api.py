@@ -1,5 +1,6 @@
 """The public functions. They hold the arguments, and leave the work to the layers below."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -269,9 +270,11 @@ def evaluate(
         shared: dict[str, Any] = {"effort": effort, "attacks": methods, "name": name, "ray": ray, "progress": progress}
         return partial(run_evaluation, problem, plan, surrogates=as_models(surrogate), **shared)
 
+    began = time.monotonic()
     with own_autograd():
         runs, folder = {one: prepared(one) for one in by_norm}, None if out is None else Path(out)
-        return run_in_turn(runs, folder) if len(runs) > 1 else runs.popitem()[1](folder)
+        report = run_in_turn(runs, folder) if len(runs) > 1 else runs.popitem()[1](folder)
+    return replace(report, _seconds=time.monotonic() - began)
 
 
 def load(folder: str | Path) -> Report:

@@ -30,6 +30,7 @@ class Problem:
     given: Any = None  # the user's own x
     data_name: str | None = None
     sample: list[int] | None = None  # the inputs' places in the whole data, if only some were taken
+    unsampled_classes: list[str] | None = None  # those of which the sample has no input, if there are labels
     radii: list[float] = field(default_factory=list)  # one number for each threat
     radius_names: list[str] = field(default_factory=list)
     class_names: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from jostle.evaluation.distances import GRID_SLACK, finite
 from jostle.evaluation.metrics import Figures
 from jostle.report import distance_text, junit, markdown, page, text
 from jostle.report.gallery import Example
-from jostle.report.gates import Gate, check
+from jostle.report.gates import Gate, check, checked_share
 from jostle.threats.table import LEAST_SHARE
 
 FORMAT_VERSION = 2  # of report.json, and of every other file in a run folder
@@ -39,6 +39,7 @@ class Settings(TypedDict, total=False):
     attacks: list[str]
     prove: bool | float
     sample: list[int]
+    unsampled_classes: list[str]
     goal: str
     output: str
 
@@ -138,6 +139,7 @@ class Report(Contents):
     _adversarial: Callable[[], Any]
     _gallery: Callable[[], list[Example]]
     _store: Any  # for `compare`
+    _seconds: float = 0.0  # how long the call to `evaluate` took; a run folder does not record it
     by_norm: dict[str, "Report"] = field(default_factory=dict)
 
     @cached_property
@@ -175,7 +177,7 @@ class Report(Contents):
     def gate(self, min_robust_accuracy: float) -> str:
         """The release gate: "passed", "failed", or "inconclusive" if the run is or the threshold lies in its range."""
         self._require_radius()
-        least = min_robust_accuracy - 1e-12
+        least = checked_share("min_robust_accuracy", min_robust_accuracy) - 1e-12
         if self.verdict == "inconclusive":
             return "inconclusive"
         if self.robust_accuracy < least:
@@ -185,9 +187,10 @@ class Report(Contents):
     def proof_gate(self, min_proved_accuracy: float) -> str:
         """As `gate`, for the share that is proved. It is "inconclusive" if no prover could run."""
         self._require_radius()
+        least = checked_share("min_proved_accuracy", min_proved_accuracy) - 1e-12
         if self.verdict == "inconclusive" or self.proved_accuracy is None:
             return "inconclusive"
-        return "failed" if self.proved_accuracy < min_proved_accuracy - 1e-12 else "passed"
+        return "failed" if self.proved_accuracy < least else "passed"
 
     def passes(self, min_robust_accuracy: float) -> bool:
         return self.gate(min_robust_accuracy) == "passed"

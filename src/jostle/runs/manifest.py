@@ -50,6 +50,8 @@ def describe(
         settings["attacks"] = [repr(method) for method in attacks]
     if problem.sample is not None:
         settings["sample"] = problem.sample
+    if problem.unsampled_classes is not None:
+        settings["unsampled_classes"] = problem.unsampled_classes
     if plan.prove is not None:
         settings["prove"] = plan.prove
     goal = GoalSpec.of(plan.goal)

@@ -15,6 +15,7 @@ from jostle.threats.l0 import L0Region
 from jostle.threats.l1 import L1Region
 from jostle.threats.l2 import L2Region
 from jostle.threats.linf import LinfRegion
+from jostle.threats.neighbours import next_after
 from jostle.threats.region import Grid, Region
 
 REGIONS: dict[str, type[Region]] = {region.name: region for region in (LinfRegion, L2Region, L1Region, L0Region)}
@@ -231,20 +232,14 @@ def rows_of(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
 def _at_most(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Round down to `dtype`."""
     rounded = values.to(dtype)
-    return torch.where(rounded > values, _next_towards(rounded, torch.full_like(rounded, -math.inf)), rounded)
+    return torch.where(rounded > values, next_after(rounded, torch.full_like(rounded, -math.inf)), rounded)
 
 
 def _shifted(clean: Tensor, offset: Tensor) -> Tensor:
     """clean + offset, stepped back wherever rounding carried it past the offset."""
     moved = clean + offset
     too_far = moved.to(torch.float64, copy=True).sub_(clean).abs_() > offset.abs()
-    return torch.where(too_far, _next_towards(moved, clean), moved)
-
-
-def _next_towards(values: Tensor, targets: Tensor) -> Tensor:
-    if values.dtype == torch.float16:  # torch 2.4 has no `nextafter` for it on CUDA.
-        return values.cpu().nextafter(targets.cpu()).to(values.device)
-    return values.nextafter(targets)
+    return torch.where(too_far, next_after(moved, clean), moved)
 
 
 def _aligned(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:

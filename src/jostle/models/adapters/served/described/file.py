@@ -1,6 +1,5 @@
 """Read a service's TOML file."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,16 @@ from jostle.models.adapters.served.described.description import Description, Rep
 from jostle.models.adapters.served.described.paths import Each, ReplyPath
 from jostle.models.adapters.served.described.request_section import request_format
 from jostle.models.adapters.served.described.sections import REPLY, REQUEST, TOP, checked
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from jostle.toml_text import parse_toml
 
 FORMAT_VERSION = 1
 MOST_BYTES = 2**20
 
 
 def read_description(path: Path) -> Description:
-    text = _read_text(path)
+    contents = parse_toml(_read_text(path), path)
     try:
-        return _description(path, tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
-    except RecursionError:
-        raise InputError(f"{path} nests its values too deeply. Flatten them.") from None
+        return _description(path, contents)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
