@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from jostle.comparison.run import Run
 from jostle.comparison.tables import mean
+from jostle.evaluation.distances import GRID_SLACK
 from jostle.report.charts import LEFT, RIGHT, height
 
 Curve = list[tuple[float, float]]
@@ -27,22 +28,24 @@ class Chart:
 def charts(runs: Sequence[Run], counted: Sequence[int]) -> list[Chart]:
     distances = [[run.distances[index] for index in counted] for run in runs if run.distances is not None]
     if distances:
-        return [_whole_curves(distances)]
+        return [_whole_curves(distances, runs[0].grid_step)]
     return ([_at_the_radii(runs, counted)] if runs[0].eps else []) + [_against_queries(runs)]
 
 
-def accuracy_curve(distances: Sequence[float], largest: float) -> Curve:
+def accuracy_curve(distances: Sequence[float], largest: float, smallest: float = 0.0) -> Curve:
     """Accuracy at eps is the share of the distances above it."""
     ordered = sorted(distances)
-    radii = [largest * step / _STEPS for step in range(_STEPS + 1)]
-    return [(eps, 1 - bisect_right(ordered, eps) / len(ordered)) for eps in radii]
+    radii = [smallest + (largest - smallest) * step / _STEPS for step in range(_STEPS + 1)]
+    return [(eps, 1 - bisect_right(ordered, eps * (1 + GRID_SLACK)) / len(ordered)) for eps in radii]
 
 
-def _whole_curves(distances: list[list[float]]) -> Chart:
+def _whole_curves(distances: list[list[float]], grid_step: float) -> Chart:
+    """On a grid, the curves begin at its first step."""
     found = [sorted(distance for distance in run if 0 < distance < math.inf) for run in distances]
     largest = max((run[int(_SHOWN * len(run))] for run in found if run), default=1.0)
+    largest = max(largest, 2 * grid_step)
     ticks = [(largest * quarter / 4, f"{largest * quarter / 4:.2g}") for quarter in range(5)]
-    curves = [accuracy_curve(run, largest) for run in distances]
+    curves = [accuracy_curve(run, largest, grid_step) for run in distances]
     return _placed(Chart("Accuracy against eps", "eps", curves, ticks), lambda eps: eps / largest)
 
 

@@ -13,7 +13,7 @@ from jostle.comparison.run import Question, Run, worst_case
 from jostle.engine.outcomes import Outcomes, Status
 from jostle.errors import InputError
 from jostle.goals.goal import class_name
-from jostle.report import Report, threat_text
+from jostle.report import Report, distance_text, threat_text
 from jostle.report.gates import inputs_in_doubt
 from jostle.runs.schema import RunSpec
 from jostle.runs.store import Store
@@ -73,6 +73,7 @@ def read_run(report: Report, name: str) -> Run:
         robust=dict(zip(_radius_names(report.settings["eps"]), accuracy.T.double().tolist())),
         eps=[entry["eps"] for entry in report.by_radius],
         distances=None if report.distance is None else report.distance.tolist(),
+        grid_step=distance_text.grid_step(report),
         against_queries=report.curve,
         effort=report.settings["effort"],
         budget=report.settings["budget"],

@@ -38,6 +38,7 @@ class Run:
     robust: dict[str, list[float]]  # the same under attack, by the name of the radius. The last is the main figure
     eps: list[float]  # for each of those, if they lie along one axis
     distances: list[float] | None = None  # in a run with no radius: 0 if wrong from the start, infinite if unbroken
+    grid_step: float = 0.0  # Nothing nearer than this was searched.
     against_queries: list[tuple[int, float]]
     effort: str
     budget: int
