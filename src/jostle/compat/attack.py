@@ -21,6 +21,7 @@ from jostle.goals import Goal
 from jostle.models.options import ModelOptions, Standardisation
 from jostle.models.oracle import Oracle, device_of
 from jostle.models.session import in_eval_mode, own_autograd
+from jostle.models.torch_settings import callers_settings, own_settings
 from jostle.problem.problem import Problem
 from jostle.runs.single_attack import Result, run_attack
 from jostle.threats import Threat
@@ -52,11 +53,13 @@ class Attack:
     def forward(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define forward(images, labels).")
 
+    @own_settings()
     def __call__(self, inputs: Any, labels: Any = None, *args: Any, **kwargs: Any) -> Any:
         given = as_inputs(inputs) if not isinstance(inputs, Tensor) else inputs
         with self._attack_time_flags():
             if self.normalization_used is None or self._in_unit_range:
-                found = self.forward(given, labels, *args, **kwargs)
+                with callers_settings():  # a subclass's forward is the caller's code
+                    found = self.forward(given, labels, *args, **kwargs)
             else:
                 threat = Threat.of(given.shape, given.dtype, 0, **self._statistics(given))
                 unit = self.inverse_normalize(given)
@@ -64,7 +67,7 @@ class Attack:
                     threat.check(given)
                 threat.check_statistics_fit(given)
                 unit = unit.clamp(0, 1)
-                with self._standardising():
+                with self._standardising(), callers_settings():
                     moved = self.forward(unit, labels, *args, **kwargs)
                 found = torch.where(
                     moved == unit.to(moved.device), given.detach().to(moved.device), self.normalize(moved)
@@ -116,12 +119,15 @@ class Attack:
             yield
 
     def get_logits(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return self.model(self.normalize(inputs) if self._in_unit_range else inputs)
+        batch = self.normalize(inputs) if self._in_unit_range else inputs
+        with callers_settings():
+            return self.model(batch)
 
     def get_output_with_eval_nograd(self, inputs: Tensor) -> Any:
         with in_eval_mode(self.model), torch.no_grad():
             return self.get_logits(inputs)
 
+    @own_settings()
     def _scores(self, inputs: Tensor, labels: Tensor | None = None, instead: Tensor | None = None) -> Tensor:
         """Class scores in eval mode, for the inputs or for points found near them, whatever form the output takes."""
         asked = (inputs if instead is None else instead).to(self.device)
@@ -187,6 +193,7 @@ class Attack:
 
     # Normalisation
 
+    @own_settings()
     def set_normalization_used(self, mean: Any, std: Any) -> None:
         """Declare that inputs are already standardised, as the model expects. eps stays in [0, 1] units."""
         given = {"mean": mean, "std": std}
@@ -198,12 +205,14 @@ class Attack:
         channels = max(len(value) for value in flat.values())
         self._pass_on("set_normalization_used", *(value.expand(channels).tolist() for value in flat.values()))
 
+    @own_settings()
     def _adopt_statistics(self) -> None:
         if self.model_name == "RobModel":  # the model wrapper that torchattacks recognises by name
             mean, std = (torch.as_tensor(getattr(self.model, name, plain)) for name, plain in (("mean", 0), ("std", 1)))
             if (mean != 0).any() or (std != 1).any():
                 self.set_normalization_used(mean, std)
 
+    @own_settings()
     def _statistics(self, inputs: Tensor) -> dict[str, Any]:
         if self.normalization_used is None:
             raise InputError("No normalisation is declared. Call set_normalization_used(mean, std) first.")
@@ -278,7 +287,8 @@ class Attack:
             raise InputError(
                 "There is no target. Call a set_mode_targeted_... method first, with a function if need be."
             )
-        return self._target_map_function(inputs, labels)
+        with callers_settings():
+            return self._target_map_function(inputs, labels)
 
     def _labels_or_targets(self, images: Tensor, labels: Any) -> Any:
         """The classes to leave or, in a targeted mode, to reach. `images` are in [0, 1]."""
@@ -289,12 +299,14 @@ class Attack:
         with self._standardising():
             return self.get_target_label(images, labels)
 
+    @own_settings()
     def get_least_likely_label(self, inputs: Tensor, labels: Any = None) -> Tensor:
         scores, labels = self._scores_and_labels(inputs, labels)
         if self._kth_min >= scores.shape[1]:
             raise InputError(f"kth_min is {self._kth_min}, but there are only {scores.shape[1] - 1} other classes.")
         return scores.scatter(1, labels[:, None], math.inf).kthvalue(self._kth_min, 1).indices
 
+    @own_settings()
     def get_random_target_label(self, inputs: Tensor, labels: Any = None) -> Tensor:
         scores, labels = self._scores_and_labels(inputs, labels)
         offsets = torch.randint(1, scores.shape[1], labels.shape).to(labels.device)
@@ -310,6 +322,7 @@ class Attack:
 
     # Files
 
+    @own_settings()
     def save(
         self,
         data_loader: Any,

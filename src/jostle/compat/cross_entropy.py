@@ -12,6 +12,7 @@ from jostle.errors import InputError
 from jostle.goals import Aim
 from jostle.goals.answers import ReplyForm
 from jostle.models.decision import Vocabulary
+from jostle.models.gradients.backward import NO_PATH, input_gradient
 from jostle.models.gradients.source import NoGradient
 from jostle.models.outputs import ScoreReader
 from jostle.models.replies import parts_of
@@ -36,9 +37,9 @@ class CrossEntropy:
             scores = reply if self._gives_logits else self._read(reply)
             loss = self._loss(scores)
         self.scores = scores.detach()
-        (gradient,) = torch.autograd.grad(loss, batch, allow_unused=True) if loss.requires_grad else (None,)
+        gradient = input_gradient(loss, batch)
         if gradient is None:
-            raise NoGradient("autograd finds no path from its input to its output")
+            raise NoGradient(NO_PATH)
         return gradient
 
     def _read(self, reply: Any) -> Tensor:

@@ -16,6 +16,7 @@ from jostle.compat.refusals import no_gradient, number_within, warn_of_unattacke
 from jostle.errors import whole_number
 from jostle.models.gradients.source import NoGradient
 from jostle.models.session import own_autograd
+from jostle.models.torch_settings import own_settings
 from jostle.threats import Region
 
 _FEEBLE = 1e-3  # of a full step
@@ -41,6 +42,7 @@ class _FixedSteps(Attack):
         self.eps = eps
         self.supported_mode = ["default", "targeted"]
 
+    @own_settings()
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         """The attack, on values in [0, 1], with the model's flags as they are."""
         x = as_inputs(images).to(self.device)

@@ -10,6 +10,7 @@ from jostle.arrays import as_inputs, like
 from jostle.compat.attack import Attack
 from jostle.compat.held import is_attack
 from jostle.errors import InputError
+from jostle.models.torch_settings import callers_settings, own_settings
 
 
 class MultiAttack(Attack):
@@ -28,6 +29,7 @@ class MultiAttack(Attack):
         if any(member.model is not self.attacks[0].model for member in self.attacks):
             raise InputError("The attacks are on different models. Build them all on the same model object.")
 
+    @own_settings()
     def __call__(self, inputs: Any, labels: Any = None) -> Any:
         # Each member undoes any normalisation for itself.
         found = self._in_turn(as_inputs(inputs).to(self.device), labels)
@@ -38,6 +40,7 @@ class MultiAttack(Attack):
             found: Tensor = self(images, labels)
         return found
 
+    @callers_settings()
     def _run_member(self, member: Any, inputs: Tensor, labels: Tensor) -> Any:
         if self._in_unit_range and not is_attack(member):  # a plain callable cannot be told, so it gets the usual scale
             return self.inverse_normalize(member(self.normalize(inputs), labels))

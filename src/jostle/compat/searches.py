@@ -19,6 +19,7 @@ from jostle.errors import InputError, one_of, whole_number
 from jostle.goals.aim import nearest_rivals
 from jostle.models.gradients.source import NoGradient
 from jostle.models.session import own_autograd
+from jostle.models.torch_settings import own_settings
 from jostle.runs.single_attack import Result
 
 Run = Callable[[Cohort], Search]
@@ -75,6 +76,7 @@ class _Search(Attack):
     def _norm(self) -> str:
         return one_of("norm", self.norm, ("linf", "l2"))
 
+    @own_settings()
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         """The attack, on values in [0, 1], with the model's flags as they are."""
         x = as_inputs(images).to(self.device)

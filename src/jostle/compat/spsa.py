@@ -14,6 +14,7 @@ from jostle.compat.attack import Attack
 from jostle.errors import InputError, one_of, whole_number
 from jostle.goals.aim import pick, rival_scores
 from jostle.models.session import own_autograd
+from jostle.models.torch_settings import own_settings
 from jostle.threats import Threat
 
 _STEPS = 100
@@ -99,6 +100,7 @@ class SPSA(Attack):
         derived = {f"_{name}": name for name in ("delta", "lr", "nb_iter")}
         return {derived.get(name, name): getattr(self, derived.get(name, name)) for name in vars(self)}
 
+    @own_settings()
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         """The attack, on values in [0, 1], with the model's flags as they are."""
         images = as_inputs(images).to(self.device)
@@ -111,12 +113,14 @@ class SPSA(Attack):
             raise InputError("loss_fn must return one value for each input. Build it with reduction='none'.")
         return value if self.targeted else -value
 
+    @own_settings()
     def linf_clamp_(self, dx: Tensor, x: Tensor, eps: Any) -> Tensor:
         """Limit the offset `dx` in place, to eps and so that x + dx lies in [0, 1]."""
         radius = torch.as_tensor(eps).to(dx)
         dx.detach().clamp_(-radius, radius).clamp_(-x.detach(), 1 - x.detach())
         return dx
 
+    @own_settings()
     def spsa_perturb(self, x: Tensor, y: Any) -> Tensor:
         """The search itself. In a targeted mode, `y` holds the targets."""
         method = spsa.method(
@@ -130,6 +134,7 @@ class SPSA(Attack):
         found: Tensor = result.adversarial
         return found
 
+    @own_settings()
     def spsa_grad(self, images: Tensor, labels: Any, delta: Any, nb_sample: int, max_batch_size: int) -> Tensor:
         """An estimate of the gradient of `loss`, shaped like `images`."""
         size, pairs = _step_size("delta", delta, images), whole_number("nb_sample", nb_sample, 1)

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from jostle.arrays import as_inputs, as_labels, spread_over
 from jostle.errors import InputError, one_of
+from jostle.models.torch_settings import own_settings
 from jostle.threats.threat import per_channel
 
 FORMAT_VERSION = 1  # torchattacks' own files have no such key, and it ignores ours
@@ -95,6 +96,7 @@ def _write(path: Path, tensors: dict[str, Tensor], save_type: str) -> None:
         partial.unlink(missing_ok=True)
 
 
+@own_settings()
 def load(
     path: Any, batch_size: int, shuffle: bool, normalize: dict[str, Any] | None, predictions: bool, clean_inputs: bool
 ) -> DataLoader[Any]:

@@ -1,6 +1,7 @@
 """Rows in, answers out, and a gradient if there is one."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -16,11 +17,26 @@ from jostle.models.naming import with_names
 from jostle.models.options import ModelOptions
 from jostle.models.outputs import Reading, ScoreReader
 from jostle.models.replies import Parts, joined, parts_of
+from jostle.models.torch_settings import callers_settings
 from jostle.sizes import sizes_for
 
 T = TypeVar("T")
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory")
+# What libraries say, in lower case, when a batch is too large. cuDNN's words can have other causes too, and then the
+# error comes back with a batch of one.
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "failed to allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "_status_alloc_failed",  # cuBLAS, cuDNN and cuSPARSE
+    "cudnn_status_not_supported",
+    "unable to find a valid cudnn algorithm",
+    "unable to find an engine to execute this computation",
+    "oom when allocating",  # TensorFlow
+)
 _FEWEST_ROWS, _MOST_ROWS = 8, 4096  # in a batch whose size is chosen
 
 
@@ -30,7 +46,23 @@ class ModelState:
 
     reading: Reading
     random: bool = False  # two calls on the same point were seen to disagree
-    batch_noise: float = 0.0  # how far the rest of a batch has been seen to move a margin
+    batch_noise: float = (
+        0.0  # how far the rest of a batch has been seen to move a margin, if rounding cannot explain it
+    )
+    score_size: float = 0.0  # of a typical clean input's scores
+    format_step: float = 0.0  # the relative step of the coarsest format narrower than float32 that it was seen to use
+    batch_rounding: float = 0.0  # how far rounding may move a margin, going by the replies in batches of other sizes
+    batches_compared: bool = False  # whether clean inputs were asked about in batches of several sizes
+
+    @property
+    def rounding(self) -> float:
+        """How far the model's rounding may move a margin. It is zero if nothing coarser than float32 was seen."""
+        return max(self.format_step * self.score_size, self.batch_rounding)
+
+    def note_format(self, dtype: torch.dtype) -> None:
+        """Record that the model computes in this float format, at least in part."""
+        if torch.finfo(dtype).bits < 32:
+            self.format_step = max(self.format_step, torch.finfo(dtype).eps)
 
 
 def device_of(model: Any) -> torch.device | None:
@@ -67,6 +99,7 @@ class Oracle:
         self._vocabulary = Vocabulary(card.classes or options.class_names, options.form.no_answer)
         self.arrays = card.arrays or (options.arrays and not isinstance(model, nn.Module))
         self.dtype = _input_dtype(model, example, options)
+        self.settings: Callable[[], AbstractContextManager[None]] = callers_settings  # of torch, for the model's calls
         self.forget()
         self._answered = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
@@ -129,7 +162,9 @@ class Oracle:
         batch = self.prepared(rows)
         extra = {} if self.options.extra_inputs is None else self.options.extra_inputs.of(index, batch)
         try:
-            reply = self.model(self._in_kind(batch), **{name: self._in_kind(one) for name, one in extra.items()})
+            given, named = self._in_kind(batch), {name: self._in_kind(one) for name, one in extra.items()}
+            with self.settings():
+                reply = self.model(given, **named)
         except (InputError, ModelError):
             raise
         except Exception as error:
@@ -148,6 +183,8 @@ class Oracle:
         message = f"The model raised {type(error).__name__}: {error}"
         if "when training" in str(error):
             return f"{message}\nIt is in training mode. Call model.eval(), or pass the module itself, not a wrapper."
+        if ran_out_of_memory(error) and len(batch) == 1:
+            return f"{message}\nThat was a batch of one input. If memory ran out, free some or use another device."
         if self._answered:
             return message
         fix = "Check that x has a batch axis, and the shape, layout and dtype that the model takes."

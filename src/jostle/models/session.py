@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from jostle.models.card import unwrapped
+from jostle.models.torch_settings import own_settings
 
 Restore = Callable[[], None]
 
@@ -97,8 +98,8 @@ def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def own_autograd() -> Iterator[None]:
-    """Gradients are off, but can be turned on, whatever mode the caller is in."""
-    with torch.inference_mode(False), torch.no_grad():
+    """Use jostle's own settings, with gradients that are off but can be turned on, whatever mode the caller is in."""
+    with own_settings(), torch.inference_mode(False), torch.no_grad():
         yield
 
 

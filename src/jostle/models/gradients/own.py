@@ -1,9 +1,12 @@
 """The model's own gradient, as autograd gives it."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
 from jostle.errors import ModelError
+from jostle.models.gradients.backward import NO_PATH, input_gradient, noting_formats
 from jostle.models.gradients.soft_relu import soft_relus
 from jostle.models.gradients.source import ONLY_CALLED, Gradients, NoGradient, Objective, gathered, positions_of
 from jostle.models.oracle import Oracle, ran_out_of_memory
@@ -12,6 +15,7 @@ from jostle.models.oracle import Oracle, ran_out_of_memory
 class OwnGradient:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle, self._differentiated, self._softens = oracle, False, True
+        self._formats: set[torch.dtype] = set()  # that the model computes in
 
     def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
         """Raises NoGradient if the first batch has none."""
@@ -30,7 +34,7 @@ class OwnGradient:
                 parts = oracle.call(batch, objective.index_of(span))
             scores = objective.scores(oracle.reader.read(parts), positions)
             loss = objective.loss(scores, positions)
-            (gradient,) = torch.autograd.grad(loss.sum(), batch)
+            gradient = self._backward(loss.sum(), batch)
         except RuntimeError as error:
             cause = error.__cause__ or error
             if softness and not ran_out_of_memory(cause):  # as under checkpointing, or torch.func
@@ -41,3 +45,13 @@ class OwnGradient:
             raise NoGradient(str(cause).partition("\n")[0], span.stop) from error
         self._differentiated = True
         return Gradients(scores.detach(), loss.detach(), gradient, scores.detach())
+
+    def _backward(self, loss: Tensor, batch: Tensor) -> Tensor:
+        """The first pass also shows a narrow format that the replies hide, as a softmax in float32 does."""
+        with nullcontext() if self._differentiated else noting_formats(loss, self._formats):
+            gradient = input_gradient(loss, batch)
+        if gradient is None:
+            raise RuntimeError(NO_PATH)
+        for dtype in self._formats:
+            self._oracle.state.note_format(dtype)
+        return gradient
