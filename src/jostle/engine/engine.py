@@ -126,7 +126,9 @@ class _Engine:
         )
         vars(cohort.state).update({name: values[span] for name, values in task.state.items()})
         cohort.state.clean_scores = (task.record or outcomes).clean_scores[rows]
-        cohort.state.rounding = rounding_noise(self._meter.oracle.state, cohort.state.clean_scores)
+        model = self._meter.oracle.state
+        # Attacks aim for twice this margin. The measured rounding is generous already, so only half of it counts.
+        cohort.state.rounding = rounding_noise(model, cohort.state.clean_scores) - model.rounding / 2
         cohort.minimising = task.near_enough is not None and task.method.minimises
         cohort.guide = self._guide if self._surrogates.models else None
         cohort.best_points = (task.record or outcomes).best
@@ -224,6 +226,9 @@ class _Engine:
         if self._nearest is not None:
             owners, every = _repeated(rows, request.count), scores.flatten(0, -2)
             margins = self._nearest.consider(owners, request.model_rows, margins.flatten(), every).view_as(margins)
+            if request.loss is None and not self._meter.oracle.state.random:
+                # A search that closes in on the boundary is to stop where its examples still hold in any batch.
+                margins = margins - self._meter.oracle.state.rounding
         elif isinstance(request.yielded, Candidate) and self._task.keeps:
             improved = self._keep_better(self._outcomes, request, margins, scores)
             if self._task.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):

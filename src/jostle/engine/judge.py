@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from jostle.attacks.protocol import labels_alone
 from jostle.engine.meter import QueryMeter
 from jostle.engine.outcomes import Status
+from jostle.engine.rounding import FINE_ROUNDING, WIDEST_RANGE, could_be_rounding, note_batch_changes
 from jostle.models.oracle import ModelState
 from jostle.threats import Threat
 
@@ -15,9 +17,10 @@ DRAWS = 16  # on which a random model's success is verified
 RECOUNT_DRAWS = 64  # on which its stored example is
 _MOSTLY = 0.5  # of the final draws, for a point that never passed verification to count as an example
 _STILL_FOOLS = 0.25  # of the draws of a recount. An example fooled most draws once, and this leaves room for chance
-_NOISE_FACTOR = 10  # times the rounding noise, beyond which two replies differ
-_CPU_PRECISION, _GPU_PRECISION = 1e-5, 1e-3  # of the scores' range. GPUs convolve in TF32
-_WIDEST_RANGE = 50  # beyond it, scores are saturated and not rounded
+_FLOAT32_NOISE = 1e-5  # of the scores' range: how far summing in another order moves a margin
+# Two replies really differ beyond these multiples of float32's noise, and of the rounding that was measured.
+_NOISE_FACTOR, _ROUNDING_FACTOR = 10, 3
+_OTHER_BATCH_SIZES = (1, 2)  # libraries have kernels of their own for a single row
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,21 @@ SINGLE_ATTACK = RandomRule(needed=12, final_draws=0)
 EVALUATION = RandomRule(needed=DRAWS, final_draws=64)  # stopping at "mostly wrong" would overstate the accuracy
 
 
-def rounding_noise(model: ModelState, scores: Tensor, same_batch: bool = False) -> Tensor:
-    """How far another batch size might move a margin, or another call on the same batch."""
-    least, most = scores.aminmax(dim=-1)
-    own = model.reading.precision
-    precision = max(own, _CPU_PRECISION if scores.is_cpu or same_batch else _GPU_PRECISION)
-    return (most - least).clamp(max=_WIDEST_RANGE) * precision + most.abs() * own + model.batch_noise
+def rounding_noise(model: ModelState, scores: Tensor) -> Tensor:
+    """Return how far a batch of another size might move the margin of each row."""
+    return _float32_noise(model, scores) + model.batch_noise + model.rounding
 
 
 def tolerance(model: ModelState, scores: Tensor, same_batch: bool = False) -> Tensor:
-    """A margin that moves further than this has really changed."""
-    return _NOISE_FACTOR * rounding_noise(model, scores.nan_to_num(), same_batch) + 1e-12
+    """Return how far each row's margin must move to have really changed."""
+    noise = _float32_noise(model, scores.nan_to_num()) + model.batch_noise
+    return _NOISE_FACTOR * noise + (1 if same_batch else _ROUNDING_FACTOR) * model.rounding + 1e-12
+
+
+def _float32_noise(model: ModelState, scores: Tensor) -> Tensor:
+    lowest, highest = scores.aminmax(dim=-1)
+    step = min(model.reading.precision, torch.finfo(torch.float32).eps)
+    return (highest - lowest).clamp(max=WIDEST_RANGE) * _FLOAT32_NOISE + highest.abs() * step
 
 
 def apart(one: Tensor, other: Tensor) -> Tensor:
@@ -91,10 +98,10 @@ class Judge:
             return
         allowed = is_allowed(self.threat, self.x[rows], outcomes.index[rows], outcomes.best[rows])
         fresh = self.fresh_margins(rows, outcomes.best[rows], 1)[0]
-        drift = (fresh - outcomes.margin[rows]).abs().nan_to_num(posinf=0)
-        model.random |= bool((drift > tolerance(model, outcomes.clean_scores[rows])).any())
+        self._explain_drift(rows, fresh, budget)
         outcomes.margin[rows] = torch.where(allowed, fresh, -math.inf)
-        fooled = allowed & (fresh > 0)
+        self.try_other_batches(rows, budget)
+        fooled = outcomes.margin[rows] > 0
         if model.random:
             fooled &= outcomes.queries[rows] + DRAWS - 1 <= budget
             if len(again := rows[fooled]):
@@ -104,6 +111,53 @@ class Judge:
         outcomes.status[rows[~fooled]] = Status.OPEN
         outcomes.distance[rows[~fooled]] = math.inf
         self._credit(rows[fooled & (outcomes.status[rows] == Status.OPEN)], finder)
+
+    def try_other_batches(self, rows: Tensor, budget: int) -> None:
+        """Ask about the best points that rounding could undo in batches of other sizes, and keep the lowest margins."""
+        outcomes = self.meter.outcomes
+        for size in _OTHER_BATCH_SIZES:
+            affordable = outcomes.queries[rows] + size <= budget
+            for row in rows[self._could_be_undone(rows) & affordable]:
+                copies = row.repeat(size)
+                margins = self.fresh_margins(copies, outcomes.best[copies], 1)
+                outcomes.margin[row] = torch.minimum(outcomes.margin[row], margins.min())
+
+    def _could_be_undone(self, rows: Tensor) -> Tensor:
+        """Return which of the rows' best points fool the model, but may not do so in another batch."""
+        outcomes, model = self.meter.outcomes, self.meter.oracle.state
+        margins = outcomes.margin[rows]
+        if model.random:  # its examples are judged on many draws
+            return torch.zeros_like(margins, dtype=torch.bool)
+        if self._hides_margins():
+            return margins > 0
+        unmeasured = 0 if model.batches_compared else FINE_ROUNDING * model.score_size
+        return (margins > 0) & (margins <= max(2 * model.rounding, unmeasured))
+
+    def _explain_drift(self, rows: Tensor, fresh: Tensor, budget: int) -> None:
+        """Put a change in the margins of the best points down to rounding in another batch, or else to randomness."""
+        outcomes, model = self.meter.outcomes, self.meter.oracle.state
+        clean = outcomes.clean_scores[rows]
+        drift = (fresh - outcomes.margin[rows]).abs().nan_to_num(posinf=0)
+        if model.random or (drift <= tolerance(model, clean)).all():
+            return
+        # A label shows chance only by changing, so it takes more calls to rule that out.
+        repeats = DRAWS if self._hides_margins() else 1
+        if not (self._hides_margins() or could_be_rounding(model, drift)):
+            model.random = True
+        elif (outcomes.queries[rows] + repeats <= budget).all():
+            # Rounding gives the same reply to the same batch, and chance does not.
+            again = self.fresh_margins(rows, outcomes.best[rows], repeats)
+            model.random = bool(((again - fresh).abs() > tolerance(model, clean, same_batch=True)).any())
+            if not model.random and could_be_rounding(model, drift):
+                note_batch_changes(model, drift)
+        else:  # with no queries left to tell, only what TF32 could do passes for rounding
+            model.random = bool((drift > _ROUNDING_FACTOR * FINE_ROUNDING * model.score_size).any())
+
+    def _hides_margins(self) -> bool:
+        """Return whether the replies are labels, for which a search walks along the boundary, unseen but very near."""
+        clean = self.meter.outcomes.clean_scores
+        labels = self.meter.oracle.state.reading.kind == "labels" or (len(clean) > 1 and labels_alone(clean))
+        return labels and self.threat.probes_may_leave
 
     def improve(self, rows: Tensor, points: Tensor) -> Tensor:
         """Put allowed `points` in place of these rows' examples, where they clearly fool the model. Returns where."""

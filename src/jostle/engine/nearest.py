@@ -6,12 +6,25 @@ import torch
 from torch import Tensor
 
 from jostle.engine.judge import DRAWS, SINGLE_ATTACK, Judge, is_allowed
+from jostle.engine.meter import QueryMeter
 from jostle.engine.outcomes import Status
+from jostle.engine.rounding import LUCKY_ROUNDING
 
 REAL_GAIN = 0.95  # of the distance before, for an attack to have done better and not just polished
 _THIN_GAIN = 0.997  # the same, for a success within rounding of the boundary to replace a clear one
+_FRAGILE_GAIN = 0.75  # the same, where the model's rounding is coarse enough for another batch to undo the success
 _FIRST_DRAWS = 3  # of a random model. Most lucky points fail in these
 _STEP_BACK = 1.01  # from the input, for a point that a fresh call did not confirm
+
+
+def clearly_nearer(meter: QueryMeter, before: Tensor) -> Tensor:
+    """Return the rows whose distance has fallen from `before` by more than polish or lucky rounding could take off."""
+    outcomes, rounding = meter.outcomes, meter.oracle.state.rounding
+    share = torch.full_like(before, REAL_GAIN)
+    if rounding:
+        clean_margins = meter.goal.aim.margin(outcomes.clean_scores, outcomes.labels).abs()
+        share -= LUCKY_ROUNDING * rounding / (clean_margins + LUCKY_ROUNDING * rounding)
+    return (outcomes.distance < torch.where(before.isinf(), before, share * before)).nonzero()[:, 0]
 
 
 class NearestKeeper:
@@ -31,8 +44,10 @@ class NearestKeeper:
             return margins
         owners, found = rows[hits], points[hits].to(outcomes.best.dtype)
         distance = judge.threat.distance(found, judge.x[owners], outcomes.index[owners])
-        wanted = outcomes.distance[owners] * torch.where(judge.is_clear(margins[hits], scores[hits]), 1, _THIN_GAIN)
-        chosen = _least_of_each(owners, torch.where(distance < wanted, distance, math.inf), len(outcomes))
+        worth = self._handicapped(distance, margins[hits])
+        wanted = self._handicapped(outcomes.distance[owners], outcomes.margin[owners])
+        wanted *= torch.where(judge.is_clear(margins[hits], scores[hits]), 1, _THIN_GAIN)
+        chosen = _least_of_each(owners, torch.where(worth < wanted, worth, math.inf), len(outcomes))
         if self._meter.oracle.state.random:
             confirmed, lowest = self._most_draws_fooled(owners[chosen], found[chosen])
             margins = margins.index_copy(0, hits[chosen[~confirmed]], lowest[~confirmed].to(margins.dtype))
@@ -41,16 +56,23 @@ class NearestKeeper:
         outcomes.distance[owners[chosen]] = distance[chosen]
         return margins
 
+    def _handicapped(self, distance: Tensor, margins: Tensor) -> Tensor:
+        """Count an example as farther than it is if rounding could undo it, so that a firm one is preferred."""
+        model = self._meter.oracle.state
+        if model.random or not model.rounding:
+            return distance.clone()
+        return torch.where(margins > model.rounding, distance, distance / _FRAGILE_GAIN)
+
     def settle(self) -> None:
         outcomes, before = self._outcomes, self._before
-        rows = (outcomes.distance < before.distance).nonzero()[:, 0]
+        rows = (outcomes.distance != before.distance).nonzero()[:, 0]
         failed = self._unconfirmed(rows)
         if len(failed):
             self._step_back(failed)
             failed = self._unconfirmed(failed)
         for name in ("best", "margin", "answer", "distance"):
             getattr(outcomes, name)[failed] = getattr(before, name)[failed]
-        credited = (outcomes.distance < REAL_GAIN * before.distance).nonzero()[:, 0]
+        credited = clearly_nearer(self._meter, before.distance)
         outcomes.mark_broken(credited, self._finder, 0, outcomes.distance[credited])
 
     def _unconfirmed(self, rows: Tensor) -> Tensor:
@@ -58,12 +80,14 @@ class NearestKeeper:
             return rows
         judge, outcomes = self._judge, self._outcomes
         good = is_allowed(judge.threat, judge.x[rows], outcomes.index[rows], outcomes.best[rows])
-        good &= outcomes.distance[rows] < self._before.distance[rows]
+        before = self._handicapped(self._before.distance[rows], self._before.margin[rows])
+        good &= outcomes.distance[rows] < before
         if self._meter.oracle.state.random:  # its points were drawn for as they were kept
             return rows[~good]
         good &= outcomes.queries[rows] < self._budget
         if len(asked := rows[good]):
             outcomes.margin[asked] = judge.fresh_margins(asked, outcomes.best[asked], 1)[0]
+            judge.try_other_batches(asked, self._budget)
         return rows[~(good & (outcomes.margin[rows] > 0))]
 
     def _step_back(self, rows: Tensor) -> None:

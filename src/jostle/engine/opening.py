@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.engine.meter import QueryMeter
 from jostle.engine.outcomes import Outcomes, Status
+from jostle.engine.rounding import note_clean_replies
 from jostle.errors import InputError, ModelError
 from jostle.goals.aim import leads
 from jostle.goals.answers import Answers
@@ -32,6 +33,7 @@ def open_outcomes(
     _require_classes("y", truth, answers)
     _require_classes("target", targets, answers)
     settle_clean(meter, [answers], truth, targets)
+    note_clean_replies(meter.oracle.state, reader.scores_in(parts), outcomes.clean_scores)
     usable = ~outcomes.clean_scores[:, 0].isnan()
     outcomes.errors += ~usable
     outcomes.status[usable] = Status.OPEN

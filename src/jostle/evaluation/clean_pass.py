@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from jostle.engine.judge import apart, tolerance
+from jostle.engine.judge import apart, rounding_noise, tolerance
 from jostle.engine.meter import QueryMeter
 from jostle.engine.opening import settle_clean
 from jostle.engine.outcomes import Status
+from jostle.engine.rounding import WIDEST_RANGE, could_be_rounding, note_batch_changes
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.inverted_scores import inverted_scores
 from jostle.evaluation.preprocessing import better_preprocessing
@@ -20,7 +21,7 @@ _LEAST_TO_LOOK_AGAIN = 8  # queries in the budget
 _CLEAN_DRAWS = 16  # for a random model, if they take at most a quarter of the budget
 _SEEDED_INPUTS = 8
 _BATCH_TRIALS = 4  # inputs
-_WIDEST_RANGE = 50
+_WORTH_A_FINDING = 0.005  # of the scores' range. Another batch changes less than this in TF32 and float16
 
 
 def clean_pass(context: ShardContext) -> None:
@@ -57,22 +58,56 @@ def seeded_scores(meter: QueryMeter, x: Tensor, check: bool = False) -> Tensor:
 
 
 def look_again(context: ShardContext) -> None:
-    """The same batch twice shows randomness. A few inputs beside their own copies show dependence on the batch."""
+    """The same batch twice shows randomness. Batches of other sizes show rounding, or dependence on the batch."""
     if context.plan.budget < _LEAST_TO_LOOK_AGAIN:
         return
+    _repeat_the_batch(context)
+    if not context.random:
+        _compare_batch_sizes(context)
+
+
+def _repeat_the_batch(context: ShardContext) -> None:
     meter, x, model = context.meter, context.x, context.oracle.state
     every, first = torch.arange(len(x), device=x.device), context.outcomes.clean_scores
-    spread = float((first.amax(1) - first.amin(1)).nan_to_num().clamp(max=_WIDEST_RANGE).mean()) + 1e-12
-    drift = apart(first, meter.scores(every, x))
-    if (drift > tolerance(model, first, same_batch=True)).any():
-        model.random = True
-        context.measurements.drift = context.by_input(every[drift > 0], drift[drift > 0] / spread)
-    elif len(x) > 1 and context.oracle.batch_size > 1 and len(some := every[context.outcomes.usable][:_BATCH_TRIALS]):
-        pairs = (row.repeat(2) for row in some)
-        gaps = torch.cat([apart(first[pair[:1]], meter.scores(pair, x[pair])[:1]) for pair in pairs])
-        if (gaps > tolerance(model, first[some])).any():
-            model.batch_noise = float(gaps.max())
-            context.measurements.batch_effect = context.by_input(some, gaps / spread)
+    allowed = tolerance(model, first, same_batch=True)
+    second = meter.scores(every, x)
+    drift = apart(first, second)
+    if (drift <= allowed).all():
+        return
+    # The first call may have been split otherwise, while a server's limit or the memory's was being found.
+    if could_be_rounding(model, drift) and (apart(second, meter.scores(every, x)) <= allowed).all():
+        note_batch_changes(model, drift)
+        return
+    model.random = True
+    context.measurements.drift = context.by_input(every[drift > 0], drift[drift > 0] / _typical_range(first))
+
+
+def _compare_batch_sizes(context: ShardContext) -> None:
+    """Ask about a few inputs alone and beside their own copies, and compare with their replies in the full batch."""
+    meter, x, model, first = context.meter, context.x, context.oracle.state, context.outcomes.clean_scores
+    some = context.outcomes.usable.nonzero()[:_BATCH_TRIALS, 0]
+    if not len(some) or context.oracle.batch_size == 1:
+        return
+
+    def changes_in_batches_of(size: int) -> Tensor:
+        batches = (row.repeat(size) for row in some)
+        return torch.cat([apart(first[rows[:1]], meter.scores(rows, x[rows])[:1]) for rows in batches])
+
+    changes = torch.maximum(changes_in_batches_of(1), changes_in_batches_of(2))
+    model.batches_compared = True
+    shares = changes / _typical_range(first)
+    if ((changes > tolerance(model, first[some])) & (shares > _WORTH_A_FINDING)).any():
+        context.measurements.batch_effect = context.by_input(some, shares)
+    if (changes <= rounding_noise(model, first[some])).all():
+        return
+    if could_be_rounding(model, changes):
+        note_batch_changes(model, changes)
+    else:
+        model.batch_noise = float(changes.max())
+
+
+def _typical_range(scores: Tensor) -> float:
+    return float((scores.amax(1) - scores.amin(1)).nan_to_num().clamp(max=WIDEST_RANGE).mean()) + 1e-12
 
 
 def _keep_seeded_scores(context: ShardContext) -> None:

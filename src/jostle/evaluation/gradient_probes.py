@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from jostle.arrays import spread_over
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
 from jostle.engine.judge import tolerance
+from jostle.engine.rounding import FINE_ROUNDING
 from jostle.evaluation import finders
 from jostle.evaluation.context import Guidance, ShardContext
 from jostle.evaluation.measurements import PerInput
@@ -23,6 +25,11 @@ _SIDEWAYS = (
 _DIRECTIONS = 6
 _SIDEWAYS_INPUTS, _BPDA_INPUTS = 12, 32
 _LEAST_SPARE = 100  # queries, for the steps sideways
+_CLEAR_GAIN = 8  # times the model's rounding, for a step along the gradient to be read
+_LONGEST_STEP = 4.0  # in radii, to gain that much
+_JITTER_OF_BEND = 1.5  # noise gives first differences about 0.6 of the second ones, and this leaves room for chance
+_MOST_JITTER = 20  # times the model's rounding. Deep networks add up many roundings, but larger jumps are real
+_BEYOND_FINE_ROUNDING = 0.3  # of the change along the long steps sideways, left unexplained
 
 
 @dataclass
@@ -49,34 +56,70 @@ class SlopeTest:
 
     def _along(self, cohort: Cohort, start: Reply, gradient: Tensor) -> Search:
         """A long step may overshoot on an honest model, so a failure gets a short one too."""
+        rounding = self.context.oracle.state.rounding
         ratio, again = torch.full_like(start.margin, torch.nan), start.valid
         for size in self.step_sizes:
-            steps = (cohort.region.steepest(gradient) * size)[:, None]
-            gained, promised, valid = yield from _differences(cohort, start, gradient, steps, again)
-            ratio = torch.where(valid & (promised[:, 0] != 0), (gained / promised)[:, 0], ratio)
+            steps = _clear_of_rounding(cohort.region.steepest(gradient), gradient, size, rounding)
+            seen = yield from _differences(cohort, start, gradient, steps[:, None], again)
+            gained, promised = seen.gained[:, 0], seen.promised[:, 0]
+            readable = seen.valid & (promised != 0) & (torch.maximum(gained.abs(), promised.abs()) >= rounding)
+            ratio = torch.where(readable, gained / promised, ratio)
             self.ratio |= self.context.by_input(cohort.rows, ratio)
             again = ratio < 0
 
     def _across(self, cohort: Cohort, start: Reply, gradient: Tensor) -> Search:
         """Along noise the gradient promises little. If the scores move all the same, it has left something out.
 
-        Curvature does that too, but ever less as the steps get shorter and sparser.
+        Curvature does that too, but ever less as the steps get shorter and sparser. Rounding drowns such short steps.
+        For a model that rounds coarsely, a change that runs straight through the point therefore counts at any length:
+        neither curvature nor rounding makes one.
         """
-        region, limit = cohort.region, self.context.plan.thresholds.unexplained
+        region, model = cohort.region, self.context.oracle.state
+        limit, values = self.context.plan.thresholds.unexplained, region.clean[0].numel()
         asked = start.valid & gradient.flatten(1).any(1)
         asked &= asked.cumsum(0) <= _SIDEWAYS_INPUTS - len(self.unexplained)
-        latest, noise = torch.full_like(start.margin, torch.nan), tolerance(self.context.oracle.state, start.scores)
-        values = region.clean[0].numel()
+        latest, straight = torch.full_like(start.margin, torch.nan), torch.zeros_like(start.margin)
+        noise = tolerance(model, start.scores)
         for size, share, most in _SIDEWAYS:
             moving = cohort.random.uniform(_DIRECTIONS, *cohort.shape) < min(max(share * values, 2), most) / values
             length = torch.maximum(size * region.share, region.resolution)[:, None]
             steps = cohort.random.signs(_DIRECTIONS, *cohort.shape) * moving * length
-            gained, promised, valid = yield from _differences(cohort, start, gradient, steps, asked)
-            missed = ((gained - promised).norm(dim=1) - noise).clamp(min=0)
-            unexplained = (missed / (gained.norm(dim=1) + 1e-30)).square().clamp(max=1)
-            latest = torch.where(valid, unexplained, latest)
+            seen = yield from _differences(cohort, start, gradient, steps, asked)
+            jitter = _JITTER_OF_BEND * seen.bend.norm(dim=1)
+            if model.rounding:
+                straight = torch.where(seen.valid, straight.maximum(seen.unexplained(noise + jitter)), straight)
+            # TF32 may have gone unmeasured. It excuses nothing once a longer step has shown far more than it could do.
+            unmeasured = torch.where(latest > _BEYOND_FINE_ROUNDING, 0, FINE_ROUNDING * model.score_size)
+            most_jitter = unmeasured.clamp(min=_MOST_JITTER * model.rounding)
+            unexplained = seen.unexplained(noise + jitter.minimum(most_jitter))
+            latest = torch.where(seen.valid, unexplained.maximum(straight), latest)
             self.unexplained |= self.context.by_input(cohort.rows, latest)
             asked = latest > limit / 2
+
+
+@dataclass(frozen=True)
+class _Differences:
+    """What steps to both sides of a point did to the nearest rival's lead. The first three are (inputs, steps)."""
+
+    gained: Tensor  # from behind the point to ahead of it
+    promised: Tensor  # the same, according to the gradient
+    bend: Tensor  # the second difference, which is zero along a straight line
+    valid: Tensor  # for each input, whether all of its replies were usable
+
+    def unexplained(self, noise: Tensor) -> Tensor:
+        """Return the share of each input's change that neither the gradient nor so much noise accounts for."""
+        missed = ((self.gained - self.promised).norm(dim=1) - noise).clamp(min=0)
+        share: Tensor = (missed / (self.gained.norm(dim=1) + 1e-30)).square().clamp(max=1)
+        return share
+
+
+def _clear_of_rounding(steepest: Tensor, gradient: Tensor, size: float, rounding: float) -> Tensor:
+    """Return steps of `size` radii, or longer ones where the model's rounding would hide what those gain."""
+    if not rounding:
+        return steepest * size
+    promised = 2 * (steepest * gradient).flatten(1).sum(1)  # from one radius behind to one ahead
+    sizes = (_CLEAR_GAIN * rounding / promised.clamp(min=1e-30)).clamp(size, max(size, _LONGEST_STEP))
+    return steepest * spread_over(sizes, steepest)
 
 
 def _near_the_input(cohort: Cohort) -> Candidate:
@@ -86,15 +129,19 @@ def _near_the_input(cohort: Cohort) -> Candidate:
 
 def _differences(
     cohort: Cohort, start: Reply, gradient: Tensor, steps: Tensor, only: Tensor
-) -> Generator[Probe, Reply, tuple[Tensor, Tensor, Tensor]]:
-    """From behind to ahead along each step: the change in the nearest rival's lead, and what the gradient promised."""
+) -> Generator[Probe, Reply, _Differences]:
     centre = start.points[:, None]
     ends = yield Probe(torch.cat([centre + steps, centre - steps], 1), only)
     promised = (torch.sub(*ends.points.chunk(2, 1)) * gradient[:, None]).flatten(2).sum(2)
-    change = torch.sub(*ends.scores.chunk(2, 1))
     pair = torch.stack([rival_scores(start.scores, cohort.labels).argmax(1), cohort.labels], 1)
-    rival, own = change.gather(2, pair[:, None].expand(-1, steps.shape[1], -1)).unbind(2)
-    return (cohort.aim.sign * (rival - own)).to(promised.dtype), promised, ends.valid.all(1)
+
+    def lead_in(scores: Tensor) -> Tensor:
+        rival, own = scores.gather(2, pair[:, None].expand(-1, scores.shape[1], -1)).unbind(2)
+        return (cohort.aim.sign * (rival - own)).to(promised.dtype)
+
+    ahead, behind = ends.scores.chunk(2, 1)
+    bend = lead_in(ahead + behind) - 2 * lead_in(start.scores[:, None])
+    return _Differences(lead_in(ahead - behind), promised, bend, ends.valid.all(1))
 
 
 def gradients(context: ShardContext) -> None:

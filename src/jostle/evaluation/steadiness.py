@@ -7,6 +7,7 @@ from jostle.attacks.protocol import labels_alone
 from jostle.engine.judge import apart, tolerance
 from jostle.engine.meter import QueryMeter
 from jostle.engine.outcomes import Outcomes
+from jostle.engine.rounding import WIDEST_RANGE
 from jostle.errors import ModelError
 
 ROWS_BETWEEN_CHECKS = 800
@@ -14,7 +15,6 @@ KEPT_FOR_THE_END = 2  # of the reserve: one last check, and one for a written ex
 _SAMPLE = 4  # inputs in one check, which makes its cost half a percent
 _SECOND_LOOKS = 3
 _LEAST_CHANGE = 0.02  # of the scores' range
-_WIDEST_RANGE = 50
 
 
 class ModelChanged(ModelError):
@@ -36,7 +36,7 @@ def require_steady(meter: QueryMeter, x: Tensor, most: int, random: bool, once: 
     if not len(rows):
         return
     before = meter.outcomes.clean_scores[rows]
-    spread = (before.amax(1) - before.amin(1)).clamp(max=_WIDEST_RANGE)
+    spread = (before.amax(1) - before.amin(1)).clamp(max=WIDEST_RANGE)
     allowed = torch.maximum(tolerance(meter.oracle.state, before), _LEAST_CHANGE * spread)
     changed = torch.ones_like(rows, dtype=torch.bool)
     for _ in range(looks):  # an answer that comes back was only chance

@@ -1,0 +1,56 @@
+"""Tell from a model's replies how coarsely it rounds.
+
+A device says little about that. A GPU may sit behind numpy or a server, and a CPU may run in bfloat16.
+"""
+
+import torch
+from torch import Tensor
+
+from jostle.models.oracle import ModelState
+
+WIDEST_RANGE = 50  # of the scores. Beyond it, they are saturated and not rounded
+FINE_ROUNDING = 2e-3  # of the scores' size: how far TF32 or float16 may move a margin without showing in the replies
+LUCKY_ROUNDING = 3  # times the model's rounding: the margin that a search can gain by picking lucky points
+_COARSEST_ROUNDING = 0.1  # of the scores' size. A larger change is never put down to rounding
+_NARROW_FORMATS = (torch.bfloat16, torch.float16)
+
+
+def note_clean_replies(model: ModelState, raw: Tensor, scores: Tensor) -> None:
+    """Record the size and the precision of the clean scores. `raw` holds them as the model returned them."""
+    if model.reading.kind == "labels":
+        return
+    scores = scores[scores.isfinite().all(1)]
+    if not len(scores):
+        return
+    lowest, highest = scores.aminmax(dim=1)
+    half_range = (highest - lowest).clamp(max=WIDEST_RANGE) / 2
+    model.score_size = float(torch.maximum(highest.abs(), half_range).mean())
+    if model.reading.kind == "probabilities":  # rounding moves their logarithms even where those are near zero
+        model.score_size = max(model.score_size, 1.0)
+    for dtype in _NARROW_FORMATS:
+        if raw.dtype == dtype or _was_rounded_to(dtype, raw):
+            model.note_format(dtype)
+
+
+def could_be_rounding(model: ModelState, changes: Tensor) -> bool:
+    """Return whether these changes in margins are all small enough for some float format to explain them."""
+    return bool((changes <= _COARSEST_ROUNDING * model.score_size).all())
+
+
+def note_batch_changes(model: ModelState, changes: Tensor) -> None:
+    """Record how far another batch moved some margins. A few inputs do not show the worst case, so it is doubled."""
+    model.batch_rounding = max(model.batch_rounding, 2 * float(changes.max()))
+
+
+def _was_rounded_to(dtype: torch.dtype, values: Tensor) -> bool:
+    """Return whether the values use just the digits of this format, as they do after `.float()`.
+
+    Whole numbers and shares of votes fit a narrow format too. They lie on an even grid, so only the largest of them can
+    need its last digit, while rounded floats of every size do.
+    """
+    values = values.detach().float().cpu()
+    fractions, exponents = torch.frexp(values[values.isfinite()])
+    in_last_digits = fractions * (2 / torch.finfo(dtype).eps)
+    if (in_last_digits % 1 != 0).any():
+        return False
+    return len(exponents[in_last_digits % 2 == 1].unique()) > 1
