@@ -83,13 +83,16 @@ LOW_PRECISION = {
 }
 
 
-@pytest.mark.parametrize("name", LOW_PRECISION)
-def test_low_precision_is_not_masking(case, name):
+@pytest.mark.parametrize("eps", [0.0005, 0.004])
+def test_low_precision_is_not_masking(case, eps):
     net, x, y = case
-    plain = jostle.evaluate(net, x, y, eps=0.004, **QUICK)
-    report = jostle.evaluate(LOW_PRECISION[name](net), x, y, eps=0.004, **QUICK)
-    assert report.verdict == "consistent" and torch.equal(report.robust, plain.robust)
-    assert report.queries.sum() <= 1.5 * plain.queries.sum()
+    # Every format holds the digits' sixteenths exactly, so they are moved off that grid.
+    x = 0.9 * x + 0.1 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
+    plain = jostle.evaluate(net, x, y, eps=eps, **QUICK)
+    for name, lowered in LOW_PRECISION.items():
+        report = jostle.evaluate(lowered(net), x, y, eps=eps, **QUICK)
+        assert report.verdict == "consistent" and torch.equal(report.robust, plain.robust), name
+        assert report.queries.sum() <= 1.5 * plain.queries.sum(), name
 
 
 def with_a_hidden_branch(net, x):

@@ -20,6 +20,7 @@ _STILL_FOOLS = 0.25  # of the draws of a recount. An example fooled most draws o
 _FLOAT32_NOISE = 1e-5  # of the scores' range: how far summing in another order moves a margin
 # Two replies really differ beyond these multiples of float32's noise, and of the rounding that was measured.
 _NOISE_FACTOR, _ROUNDING_FACTOR = 10, 3
+_THIN_MARGIN = 1e-3  # of the scores' size. Emulated TF32 moved single margins by a sixth to a half of this
 _OTHER_BATCH_SIZES = (1, 2)  # libraries have kernels of their own for a single row
 
 
@@ -130,7 +131,7 @@ class Judge:
             return torch.zeros_like(margins, dtype=torch.bool)
         if self._hides_margins():
             return margins > 0
-        unmeasured = 0 if model.batches_compared else FINE_ROUNDING * model.score_size
+        unmeasured = 0 if model.batches_compared else _THIN_MARGIN * model.score_size
         return (margins > 0) & (margins <= max(2 * model.rounding, unmeasured))
 
     def _explain_drift(self, rows: Tensor, fresh: Tensor, budget: int) -> None:
