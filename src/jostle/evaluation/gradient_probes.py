@@ -29,7 +29,6 @@ _CLEAR_GAIN = 8  # times the model's rounding, for a step along the gradient to 
 _LONGEST_STEP = 4.0  # in radii, to gain that much
 _JITTER_OF_BEND = 1.5  # noise gives first differences about 0.6 of the second ones, and this leaves room for chance
 _MOST_JITTER = 20  # times the model's rounding. Deep networks add up many roundings, but larger jumps are real
-_BEYOND_FINE_ROUNDING = 0.3  # of the change along the long steps sideways, left unexplained
 
 
 @dataclass
@@ -88,10 +87,10 @@ class SlopeTest:
             jitter = _JITTER_OF_BEND * seen.bend.norm(dim=1)
             if model.rounding:
                 straight = torch.where(seen.valid, straight.maximum(seen.unexplained(noise + jitter)), straight)
-            # TF32 may have gone unmeasured. It excuses nothing once a longer step has shown far more than it could do.
-            unmeasured = torch.where(latest > _BEYOND_FINE_ROUNDING, 0, FINE_ROUNDING * model.score_size)
-            most_jitter = unmeasured.clamp(min=_MOST_JITTER * model.rounding)
-            unexplained = seen.unexplained(noise + jitter.minimum(most_jitter))
+            unexplained = seen.unexplained(noise + jitter.clamp(max=_MOST_JITTER * model.rounding))
+            # TF32 may have gone unmeasured. It is an excuse only if it explains all that the longest steps missed.
+            within_tf32 = seen.unexplained(noise + jitter.clamp(max=FINE_ROUNDING * model.score_size)) == 0
+            unexplained = torch.where(within_tf32 & latest.isnan(), 0, unexplained)
             latest = torch.where(seen.valid, unexplained.maximum(straight), latest)
             self.unexplained |= self.context.by_input(cohort.rows, latest)
             asked = latest > limit / 2
