@@ -158,7 +158,7 @@ def attack(
     with own_autograd():
         problem = checked_in_memory(build_problem(model, x, y, options))
         result = run_attack(problem, chosen, surrogates=as_models(surrogate), budget=budget, seed=seed)
-    return _in_the_kind_of_x(result, problem)
+        return _in_the_kind_of_x(result, problem)
 
 
 def evaluate(
@@ -279,7 +279,8 @@ def evaluate(
 
 def load(folder: str | Path) -> Report:
     """The report of the run in a folder, with its examples."""
-    return load_report(Path(folder))
+    with own_autograd():
+        return load_report(Path(folder))
 
 
 def verify(

@@ -12,6 +12,7 @@ from jostle.comparison.reading import read_runs
 from jostle.comparison.run import Run
 from jostle.comparison.statistics import ALPHA, sign_test
 from jostle.evaluation.schedule import EFFORTS
+from jostle.models.torch_settings import own_settings
 from jostle.report import Report
 from jostle.report.page import in_a_frame
 from jostle.report.text import TO_SETTLE
@@ -75,7 +76,8 @@ def compare(*runs: str | Path | Report, names: Sequence[str] | None = None) -> C
     Raises:
         InputError: A run cannot be read, or the runs differ in their data, labels, goal or threat.
     """
-    return compare_runs(read_runs(runs, names))
+    with own_settings():
+        return compare_runs(read_runs(runs, names))
 
 
 def compare_runs(runs: list[Run]) -> Comparison:

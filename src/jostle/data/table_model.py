@@ -78,7 +78,7 @@ class TableModel(Wrapper):
     def with_gradients(self, matrix: torch.Tensor) -> Any:
         """The same reply, joined to `matrix` for autograd. A category's code has a slope only if it is its value."""
         numbers = self.prepared(matrix.detach().numpy())
-        sloped = torch.tensor([column.categories in (None, [0, 1]) for column in self._codec.columns])
+        sloped = matrix.new_tensor([column.categories in (None, [0, 1]) for column in self._codec.columns])
         return self.inner(numbers + ((matrix - matrix.detach()) * sloped).to(numbers).reshape(numbers.shape))
 
     def prepared(self, matrix: Any) -> Any:

@@ -3,6 +3,7 @@
 import torch
 
 from jostle.attacks import BY_LABELS, memory
+from jostle.engine.rounding import LUCKY_ROUNDING
 from jostle.evaluation import finders
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.shard import Need
@@ -20,10 +21,17 @@ def audit_scores(context: ShardContext) -> None:
     failing = audited.new_tensor([] if measured.borrowed_gradient_holds else context.symptoms.gradient_fails_on())
     unguided = context.survivors[torch.isin(index[context.survivors], failing)]
     guided = audited[~torch.isin(audited, unguided)]
+    close_calls = _close_calls(context)
     for rows, times in ((guided, 1), (unguided, schedule.longer_audit)):
         won = context.attack(finders.SCORES, _AFRESH, rows, min(times * schedule.audit_queries, context.spare))
         measured.scores_audited += len(rows)
-        measured.scores_audit_wins |= context.indices(won)
+        measured.scores_audit_wins |= context.indices(won) - close_calls
+
+
+def _close_calls(context: ShardContext) -> set[int]:
+    """Return the inputs that the model's rounding alone could tip, whose fall says nothing against the gradient."""
+    margins, rounding = context.outcomes.margin, context.oracle.state.rounding
+    return context.indices((margins <= 0) & (margins > -LUCKY_ROUNDING * rounding))
 
 
 def audit_labels(context: ShardContext) -> None:

@@ -17,7 +17,7 @@ from jostle.evaluation.measurements import PerInput
 from jostle.goals.aim import rival_scores
 from jostle.models.gradients.bpda import ALL_MEMBERS, OUTPUT, View
 
-STEP_SIZES = (1 / 4, 1 / 32)  # in radii
+_STEP_SIZES = (1 / 4, 1 / 32)  # in radii
 _SIDEWAYS = (
     (1 / 8, 1, math.inf),
     (1 / 64, 1 / 8, 200),
@@ -36,7 +36,6 @@ class SlopeTest:
     """One source of gradients, against finite differences of the model's own scores."""
 
     context: ShardContext
-    step_sizes: tuple[float, ...] = STEP_SIZES
     sideways: bool = True
     size: PerInput = field(default_factory=dict)
     ratio: PerInput = field(default_factory=dict)
@@ -57,7 +56,7 @@ class SlopeTest:
         """A long step may overshoot on an honest model, so a failure gets a short one too."""
         rounding = self.context.oracle.state.rounding
         ratio, again = torch.full_like(start.margin, torch.nan), start.valid
-        for size in self.step_sizes:
+        for size in _STEP_SIZES:
             steps = _clear_of_rounding(cohort.region.steepest(gradient), gradient, size, rounding)
             seen = yield from _differences(cohort, start, gradient, steps[:, None], again)
             gained, promised = seen.gained[:, 0], seen.promised[:, 0]

@@ -14,7 +14,7 @@ from jostle.evaluation.context import ShardContext
 from jostle.evaluation.shard import Need
 
 _BY_SCORES = memory.method()
-_SETBACK = 2  # queries that are kept for confirming a point
+_SETBACK = 8  # queries that are kept for confirming a point in batches of three sizes, and again after a step back
 
 
 def search_scores(context: ShardContext, rows: Tensor | None = None) -> None:

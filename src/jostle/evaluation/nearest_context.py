@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from jostle.engine.engine import Task
-from jostle.engine.nearest import REAL_GAIN
+from jostle.engine.nearest import REAL_GAIN, clearly_nearer
 from jostle.engine.outcomes import Status
 from jostle.evaluation.context import ShardContext
 from jostle.evaluation.distances import GRID_SLACK
@@ -58,7 +58,7 @@ class NearestContext(ShardContext):
             self._run_task(replace(task, around=around, near_enough=self._least_possible()))
         else:
             self._at_one_radius_after_another(task)
-        return (self.outcomes.distance < REAL_GAIN * before).nonzero()[:, 0]
+        return clearly_nearer(self.meter, before)
 
     def contested_region(self, rows: Tensor) -> Region:
         distance, usual = self.outcomes.distance[rows], usual_radius(self.threat, self.x)

@@ -112,7 +112,9 @@ def _network_prover(context: ShardContext) -> Prover:
 
 
 def compare_at_corners(context: ShardContext, prover: Prover) -> None:
-    outcomes, broken = context.outcomes, context.outcomes.broken
+    outcomes, broken, model = context.outcomes, context.outcomes.broken, context.oracle.state
+    if isinstance(prover, NetworkProver) and (model.format_step or (model.rounding and context.x.is_cpu)):
+        raise NoProof("it rounds more coarsely than float32, which the bounds do not allow for")
     _require_agreement(context, prover, broken, outcomes.best[broken], outcomes.margin[broken])
     if len(context.survivors) and context.spare < _CORNERS + KEPT_FOR_THE_AUDIT:
         raise NoProof("the budget leaves no queries to compare the model with what was read from it")

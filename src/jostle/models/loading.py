@@ -29,6 +29,7 @@ from jostle.models.devices import usable_device
 from jostle.models.file_kinds import FORMS, FileKind, kind_of_file
 from jostle.models.options import LoadOptions
 from jostle.models.oracle import device_of
+from jostle.models.torch_settings import callers_settings
 from jostle.models.weights import Weights
 
 FILE_MODULES: set[str] = set()  # the modules made from users' files
@@ -171,7 +172,10 @@ def _built(found: Any, name: str, options: LoadOptions) -> Loaded:
 
 def _called(builder: Any, name: str, arguments: dict[str, Any]) -> Any:
     try:
-        with torch.random.fork_rng([]):  # layers draw their first weights from the caller's generator
+        with (
+            callers_settings(),
+            torch.random.fork_rng([]),
+        ):  # layers draw their first weights from the caller's generator
             return builder(**arguments)
     except Exception as error:
         advice = ". Give its arguments with --model-args NAME=VALUE." * ("argument" in str(error))

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from jostle.errors import InputError
 from jostle.evaluation.distances import GRID_SLACK, finite
 from jostle.evaluation.metrics import Figures
+from jostle.models.torch_settings import own_settings
 from jostle.report import distance_text, junit, markdown, page, text
 from jostle.report.gallery import Example
 from jostle.report.gates import Gate, check, checked_share
@@ -144,7 +145,8 @@ class Report(Contents):
 
     @cached_property
     def adversarial(self) -> Any:
-        return self._adversarial()
+        with own_settings():
+            return self._adversarial()
 
     @property
     def has_radius(self) -> bool:
@@ -221,7 +223,8 @@ class Report(Contents):
 
     def html(self, **limits: Any) -> str:
         """One self-contained page."""
-        return page.render(self, self._gallery(), self.gates(**limits))
+        with own_settings():
+            return page.render(self, self._gallery(), self.gates(**limits))
 
     def junit(self, **limits: Any) -> str:
         """JUnit XML, with a test for the verdict and one for each gate."""

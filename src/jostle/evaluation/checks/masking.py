@@ -7,9 +7,15 @@ from jostle.evaluation import finders
 from jostle.evaluation.findings import Facts, Finding, Severity
 from jostle.models.gradients.source import ONLY_CALLED
 
-_NO_PGD = "Do not quote PGD or other gradient attacks on this model; quote this figure."
 _SURROGATE = "If you have the network without its defence, pass it as a surrogate to tighten the figure."
 _WITHOUT_OWN_GRADIENT = finders.BPDA, finders.SCORES, finders.LABELS
+
+
+def _what_to_quote(facts: Facts) -> str:
+    """The figure is recommended only where a gradient was checked against the model, or no survivor is left."""
+    advice = "Do not quote PGD or other gradient attacks on this model"
+    is_in_doubt = facts.symptoms.rests_on_calls() and facts.measured.survivors
+    return f"{advice}." if is_in_doubt else f"{advice}; quote this figure."
 
 
 def no_gradient(facts: Facts) -> Finding | None:
@@ -17,7 +23,7 @@ def no_gradient(facts: Facts) -> Finding | None:
         return None
     broken = sorted(facts.measured.won_by(finders.SURROGATE, *_WITHOUT_OWN_GRADIENT))
     numbers = {"broken_without_it": len(broken)}
-    if facts.black_box:
+    if facts.black_box and not facts.measured.has_steps:
         reason = facts.measured.no_gradient
         because = "" if reason == ONLY_CALLED else f" ({reason})"
         summary = f"The model can only be called{because}, so it was attacked through its answers."
@@ -37,7 +43,9 @@ def zero_gradient(facts: Facts) -> Finding | None:
         return None
     tried = len(facts.measured.gradient_size)
     summary = f"The gradient is exactly zero at {len(flat)} of the {tried} inputs tried, so PGD stands still."
-    return Finding("zero_gradient", "masked", summary, _NO_PGD, {"zero": len(flat), "tried": tried}, sorted(flat))
+    return Finding(
+        "zero_gradient", "masked", summary, _what_to_quote(facts), {"zero": len(flat), "tried": tried}, sorted(flat)
+    )
 
 
 def misleading_gradient(facts: Facts) -> Finding | None:
@@ -52,9 +60,11 @@ def misleading_gradient(facts: Facts) -> Finding | None:
         tried = len(measured.finite_difference_ratio)
         summary = f"A step along the gradient gained nothing at {len(wrong)} of the {tried} inputs tried. {summary}"
         numbers |= {"steps_without_gain": len(wrong), "steps_tried": tried}
-        return Finding("misleading_gradient", "masked", summary, _NO_PGD, numbers, sorted(wrong.keys() | beaten))
+        return Finding(
+            "misleading_gradient", "masked", summary, _what_to_quote(facts), numbers, sorted(wrong.keys() | beaten)
+        )
     if len(beaten) >= max(symptoms.many_wins(), limits.misleading_wins_of_all * facts.count):
-        return Finding("misleading_gradient", "masked", summary, _NO_PGD, numbers, sorted(beaten))
+        return Finding("misleading_gradient", "masked", summary, _what_to_quote(facts), numbers, sorted(beaten))
     if len(beaten) >= max(2, limits.weak_wins_of_all * facts.count):
         advice = "That is usual for some adversarially trained networks. The figure includes them."
         return Finding("weak_gradient", "remark", summary, advice, numbers, sorted(beaten))
@@ -70,7 +80,7 @@ def partial_gradient(facts: Facts) -> Finding | None:
         f"it misses {share:.0%} of their change. A part of the model is hidden from it, or is full of jumps."
     )
     numbers = {"inputs": len(partial), "tried": tried, "share_missed": share}
-    return Finding("partial_gradient", "masked", summary, _NO_PGD, numbers, sorted(partial))
+    return Finding("partial_gradient", "masked", summary, _what_to_quote(facts), numbers, sorted(partial))
 
 
 def labels_only(facts: Facts) -> Finding | None:

@@ -9,6 +9,7 @@ from jostle.errors import ModelError
 from jostle.models.gradients.source import ONLY_CALLED, Gradients, GradientSource, NoGradient, Objective
 from jostle.models.oracle import Oracle
 from jostle.models.replies import DECISION
+from jostle.models.torch_settings import own_settings
 
 _MOST_APART = 0.1  # of the scores' range, on average. An int8 graph and its copy round differently
 
@@ -18,7 +19,9 @@ def twin_of(oracle: Oracle, example: Tensor) -> Oracle:
     if not hasattr(oracle.model, "differentiable"):
         raise NoGradient(ONLY_CALLED)
     options = replace(oracle.options, arrays=False, batch_size=oracle.batch_size, output_name=None)
-    return Oracle(oracle.model.differentiable().to(oracle.device), example.float(), options)
+    twin = Oracle(oracle.model.differentiable().to(oracle.device), example.float(), options)
+    twin.settings = own_settings  # the caller's autocast does not reach the file, so it must not reach the copy
+    return twin
 
 
 class ThroughTwin:
