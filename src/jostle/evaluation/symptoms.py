@@ -53,8 +53,8 @@ class Symptoms:
         measured = self.measured
         broken = measured.no_gradient or self.zero_gradient() or self.wrong_gradient() or self.partial_gradient()
         outdone = len(measured.won_by(finders.SCORES, finders.LABELS)) >= self.many_wins()
-        broken = broken or measured.steps_defy_gradients
-        return bool(broken or self.scores_mislead()) and (outdone or not measured.borrowed_gradient_holds)
+        is_doubted = bool(broken or measured.steps_defy_gradients or self.scores_mislead())
+        return is_doubted and (outdone or not measured.borrowed_gradient_holds)
 
     def many_wins(self) -> float:
         limits = self.limits

@@ -40,8 +40,8 @@ class Head:
         """Arrange the values of its nodes as (inputs, copies, classes)."""
         rows = torch.cat(values).float()
         if self.folding is Folding.BY_INPUT:
-            return rows.unflatten(0, (self.inputs, -1))
-        return rows.unflatten(0, (-1, self.inputs)).transpose(0, 1)
+            return rows.view(self.inputs, -1, self.width)
+        return rows.view(-1, self.inputs, self.width).transpose(0, 1)
 
     def recorded(self) -> Tensor:
         return self.by_input([node.value for node in self.nodes if node.value is not None])
