@@ -51,7 +51,9 @@ def _with_categoricals_placed(known: dict[str, KnownColumn], frame: Any, packed:
         return 4 * share + 2 * is_no_number + placement.split_as_categories + 0.1
 
     every = [placement for column in known.values() for placement in column.placements]
-    placed = {name: KnownColumn("numbers", codes=known[name].codes) for name in values}
+    placed = {
+        name: KnownColumn("numbers", codes=known[name].codes, assumed_code=known[name].assumed_code) for name in values
+    }
     for placement in likeliest(every, evidence):
         name = name_at[placement.column]
         placed[name] = known[name].as_categorical(placement.categories)

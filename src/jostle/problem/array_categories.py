@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from jostle.errors import InputError
-from jostle.models.card import KnownColumn, card_of
+from jostle.models.card import card_of
 from jostle.problem.problem import Problem
 
 _FIX = "Pass a DataFrame, in which a category may become any other, or keep those columns fixed with mask=."
@@ -18,7 +18,7 @@ def with_categories_checked(problem: Problem) -> Problem:
         return problem
     columns = zip(card.columns or range(len(card.known)), card.known, _movable(problem))
     moved = {name: known for name, known, is_movable in columns if is_movable}
-    if names := [name for name, known in moved.items() if _is_misread(known, problem.threats[-1].norm)]:
+    if names := [name for name, known in moved.items() if known.holds == "categories" or known.codes]:
         raise InputError(
             f"The model takes the columns {names[:10]} as categories, which have no distance, and in an array they "
             f"would be moved as numbers. {_FIX}"
@@ -35,9 +35,3 @@ def _movable(problem: Problem) -> list[bool]:
     free = threat.mask & (threat.eps > 0) & (threat.lower < threat.upper)
     shape = (len(free), *problem.source.read(0, 1).shape[1:])
     return torch.broadcast_to(free, shape).flatten(1).any(0).tolist()
-
-
-def _is_misread(known: KnownColumn, norm: str) -> bool:
-    if known.codes:
-        return norm != "l0"  # in L0 a value may become any other, and the model reads any number as some code
-    return known.holds == "categories"

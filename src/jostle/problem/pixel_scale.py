@@ -23,6 +23,7 @@ from jostle.models.options import ModelOptions, Standardisation
 from jostle.problem.trials import CleanSample
 
 _LEAST_SPREAD, _MOST_SPREAD = 0.1, 50.0  # of a trained model's logits, from one input to another
+_SAME_SPREAD = 10.0  # the most that one spread is times another, where the scores do not grow with the scale
 _GOOD, _FAIR, _POOR = 0.9, 0.7, 0.45  # clean accuracy
 _SIGNIFICANT = 2.0  # standard deviations, in a sign test on the inputs that only one scale gets right
 
@@ -214,8 +215,13 @@ def _prefers_unit(unit: _Behaviour, in_bytes: _Behaviour) -> bool | None:
     may_be_adversarial = in_bytes.accuracy == 0 and not unit.tells_inputs_apart
     if _is_significant(gained, lost) and unit.varied and not may_be_adversarial:
         return True
-    if not unit.tells_inputs_apart or unit.is_saturated or _is_significant(lost, gained):
+    if not unit.tells_inputs_apart or _is_significant(lost, gained):
         return False
+    if unit.is_saturated:
+        if in_bytes.spread > _SAME_SPREAD * unit.spread:
+            return False
+        # A tree is sure of its answers on any scale, so only the labels can choose.
+        return None if gained == lost else gained > lost
     # The model works on both scales, and the labels do not clearly favour one.
     if gained > lost and in_bytes.is_saturated:
         return True

@@ -14,6 +14,9 @@ from jostle.models.card import KnownColumn
 from jostle.models.cut_categories import CutCategories
 from jostle.models.pandas_categoricals import Placement, likeliest
 
+# These are bits of LightGBM's decision_type, which it keeps for each split.
+_SPLITS_CATEGORIES, _EXPECTS_EMPTY_CELLS = 0b0001, 0b1100
+
 
 def xgboost_columns(booster: Any) -> list[KnownColumn]:
     known = [KnownColumn("numbers")] * int(booster.num_features())
@@ -33,9 +36,14 @@ def xgboost_columns(booster: Any) -> list[KnownColumn]:
     column = KnownColumn("categories", dtype="category") if booster.feature_names else KnownColumn("numbers")
     for position in positions:
         # A split names the codes of one side only. All that no split names are treated alike, so one stands for them.
-        unnamed = next(code for code in count() if code not in named[position])
-        known[position] = replace(column, codes=tuple(sorted({*named[position], unnamed})), assumed_code=unnamed)
+        known[position] = _with_a_code_for_the_rest(replace(column, codes=tuple(named[position])))
     return known
+
+
+def _with_a_code_for_the_rest(column: KnownColumn) -> KnownColumn:
+    named = set(column.codes)
+    unnamed = next(code for code in count() if code not in named)
+    return replace(column, codes=tuple(sorted({*named, unnamed})), assumed_code=unnamed)
 
 
 def xgboost_categories(booster: Any) -> dict[int, list[Any] | CutCategories]:
@@ -91,11 +99,29 @@ def lightgbm_columns(booster: Any) -> list[KnownColumn]:
         ranks = [rank for rank, categories in enumerate(lists) if _could_be_codes(info, len(categories))]
         placements = tuple(Placement(column, rank, lists[rank], split_as_categories=bool(codes)) for rank in ranks)
         known.append(KnownColumn("anything" if placements else "numbers", codes=codes, placements=placements))
+    if any(one.codes for one in known):
+        for column in _columns_with_unlisted_values(booster):
+            known[column] = _with_a_code_for_the_rest(known[column])
     # The data has the last word, but this first guess says how the cells of a CSV file are to be read.
     every = [placement for column in known for placement in column.placements]
     for placement in likeliest(every, lambda placement: float(placement.split_as_categories)):
         known[placement.column] = known[placement.column].as_categorical(placement.categories)
     return known
+
+
+def _columns_with_unlisted_values(booster: Any) -> set[int]:
+    """Return the categorical columns in which LightGBM met values that `feature_infos` does not list.
+
+    It leaves out rare codes, and treats them like empty cells. Only if it met either do its splits expect empty cells.
+    """
+    text = booster.model_to_string()
+    splits = zip(_of_every_split(text, "split_feature"), _of_every_split(text, "decision_type"))
+    return {column for column, kind in splits if kind & _SPLITS_CATEGORIES and kind & _EXPECTS_EMPTY_CELLS}
+
+
+def _of_every_split(model_text: str, field: str) -> list[int]:
+    lines = re.findall(rf"^{field}=(.*)", model_text, re.MULTILINE)
+    return [int(word) for line in lines for word in line.split()]
 
 
 def _lightgbm_codes(info: str) -> tuple[int, ...]:

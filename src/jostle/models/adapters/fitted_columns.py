@@ -1,6 +1,6 @@
 """What a fitted estimator shows of its columns: its encoders' categories, and where it takes numbers or text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from jostle.models.card import HiddenCategories, KnownColumn
 
 _TAKE_ANYTHING = ("DummyClassifier", "MissingIndicator")
 _UNREADABLE = ("FunctionTransformer", "DictVectorizer", "FeatureHasher")
+_MAKE_CATEGORIES = ("KBinsDiscretizer", "Binarizer", "RandomTreesEmbedding", "MissingIndicator")  # out of numbers
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Unreadable:
     same_place: int | None = None  # the one that stood in this value's place, if as many came out as went in
 
 
-# Which of the model's columns a value is. None is a number that a step of a known kind worked out.
+# Which of the model's columns a value is. None is a category or an indicator that a known step made.
 _Origin = int | _Unreadable | None
 
 
@@ -101,7 +102,10 @@ class _Walk:
             self._learn(origin, known, name)
         if type(step).__name__.endswith(("Scaler", "Imputer")):
             return [_changed_in_place(origin) for origin in origins]
-        return _Uncounted()
+        if type(step).__name__ in _MAKE_CATEGORIES:
+            return _Uncounted()
+        # Arithmetic, such as a logarithm, keeps codes apart, so a later step may still take them as categories.
+        return _mixed([origin for origin, known in zip(origins, shown) if known.holds == "numbers"])
 
     def _follow_by_column(self, step: Any, origins: list[_Origin]) -> _Values:
         outputs: list[_Origin] = [None] * max(span.stop for span in step.output_indices_.values())
@@ -145,7 +149,7 @@ class _Walk:
         output = _mixed(origins)
         if id(step) not in self._opened:
             self._opened.add(id(step))
-            for held in filter(_is_fitted_model, getattr(step, "__dict__", {}).values()):
+            for held in filter(_is_fitted_model, _held_by(step)):
                 self.follow(held, output)
         return output
 
@@ -156,6 +160,17 @@ class _Walk:
             for source in origin.sources:
                 hidden = HiddenCategories(categories, name, same_place=source == origin.same_place)
                 self._learn(source, KnownColumn(hidden=(hidden,), hidden_by="the pipeline"))
+
+
+def _held_by(step: Any) -> Iterator[Any]:
+    """Yield the step's attributes, and the items of those that are lists or dicts."""
+    for value in getattr(step, "__dict__", {}).values():
+        if isinstance(value, dict):
+            yield from value.values()
+        elif isinstance(value, list | tuple):
+            yield from value
+        else:
+            yield value
 
 
 def _is_fitted_model(value: Any) -> bool:
