@@ -55,6 +55,10 @@ def callers_settings(*, autocast: bool = True) -> Iterator[None]:
         yield
 
 
+def is_autocast_on() -> bool:
+    return any(torch.is_autocast_enabled(kind) for kind in _AUTOCAST_DEVICES)
+
+
 def _current_settings() -> _Settings:
     kinds = [kind for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)]
     autocast = tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)

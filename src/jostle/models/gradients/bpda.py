@@ -46,7 +46,8 @@ OUTPUT, ALL_MEMBERS = View(inside=False), View(inside=True)
 class BPDA:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle, self._read_inside = oracle, oracle.stand_in_reader()
-        self._orientations: list[int] | None = None  # of each candidate for class scores, from the first batch
+        # By their number of axes, this holds the sign of each candidate for class scores, from the first batch.
+        self._orientations: dict[int, list[int]] = {}
         self._working: set[View] = set()
         self.members = 0
         self.has_steps = False  # This becomes true once a gradient has passed through a coarse step, such as `sign`.
@@ -132,17 +133,21 @@ class BPDA:
 
     def _members(self, tape: Tape, answers: Answers) -> list[Head]:
         """Return the class scores inside the model, each with the sign that makes high mean likely."""
-        reading, form = self._oracle.state.reading, self._oracle.options.form
-        all_known = reading.columns == reading.classes
-        widths = heads.widths_for(reading.classes, all_known, spare_column=form.no_answer == reading.classes - 1)
-        widths = range(1, widths.stop) if reading.classes == 2 and not form.tags else widths
-        found = heads.candidates(tape.nodes, len(answers.scores), widths)
-        if self._orientations is None or len(self._orientations) != len(found):
-            self._orientations = [heads.orientation(head, answers.scores, form.tags) for head in found]
-        members = [replace(head, sign=sign) for head, sign in zip(found, self._orientations) if sign]
+        members = self._heads(tape, answers, axes=2) or self._heads(tape, answers, axes=3)
         # A hidden layer may agree by chance. The narrowest rows are the last before the answer.
         members = [head for head in members if head.width == min(other.width for other in members)]
         feeding = {node for head in members for node in ancestors(tape.nodes, head.nodes[0].parents)}
         members = [head for head in members if head.nodes[0] not in feeding or len(members) > 2] or members
         self.members = len(members)
         return members
+
+    def _heads(self, tape: Tape, answers: Answers, axes: int) -> list[Head]:
+        """Return the tensors of so many axes that rank the classes as the model's answers do."""
+        reading, form = self._oracle.state.reading, self._oracle.options.form
+        all_known = reading.columns == reading.classes
+        widths = heads.widths_for(reading.classes, all_known, spare_column=form.no_answer == reading.classes - 1)
+        widths = range(1, widths.stop) if reading.classes == 2 and not form.tags else widths
+        found = heads.candidates(tape.nodes, len(answers.scores), widths, axes)
+        if len(self._orientations.get(axes, ())) != len(found):
+            self._orientations[axes] = [heads.orientation(head, answers.scores, form.tags) for head in found]
+        return [replace(head, sign=sign) for head, sign in zip(found, self._orientations.get(axes, ())) if sign]

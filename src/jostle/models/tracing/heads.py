@@ -34,11 +34,11 @@ class Head:
 
     @property
     def width(self) -> int:
-        return self.nodes[0].shape[1]
+        return self.nodes[0].shape[-1]
 
     def by_input(self, values: list[Tensor]) -> Tensor:
         """Arrange the values of its nodes as (inputs, copies, classes)."""
-        rows = torch.cat(values).float()
+        rows = torch.cat([value.flatten(0, -2) for value in values]).float()
         if self.folding is Folding.BY_INPUT:
             return rows.view(self.inputs, -1, self.width)
         return rows.view(-1, self.inputs, self.width).transpose(0, 1)
@@ -54,24 +54,28 @@ class Head:
         return copies.log_softmax(2).logsumexp(1) - math.log(copies.shape[1])
 
 
-def candidates(nodes: list[Node], inputs: int, widths: range) -> list[Head]:
-    """Return what may be class scores for a batch of so many inputs."""
+def candidates(nodes: list[Node], inputs: int, widths: range, axes: int) -> list[Head]:
+    """Return what may be class scores for a batch of so many inputs. With three axes, one of them is for copies."""
     alike: dict[int, list[Node]] = defaultdict(list)
-    for node in _first_rows(nodes, widths):
-        alike[node.shape[1]].append(node)
+    for node in _first_rows(nodes, widths, axes):
+        alike[node.shape[-1]].append(node)
     return [head for same_width in alike.values() for head in _as_heads(same_width, inputs)]
 
 
 def _as_heads(nodes: list[Node], inputs: int) -> list[Head]:
     """Rows can belong to the inputs in several ways. Take the one that makes each input's rows most alike."""
-    whole_batches = [node for node in nodes if node.shape[0] % inputs == 0]
+    whole_batches = [node for node in nodes if _row_count(node) % inputs == 0]
     readings = [[Head((node,), inputs, folding) for node in whole_batches] for folding in Folding]
-    is_looped = len(nodes) % inputs == 0 and sum(node.shape[0] for node in nodes) % inputs == 0
+    is_looped = len(nodes) % inputs == 0 and sum(map(_row_count, nodes)) % inputs == 0
     if not whole_batches:
         return [Head(tuple(nodes), inputs)] if is_looped else []
     if is_looped and inputs > 1:
         readings.append([Head(tuple(nodes), inputs)])
     return min(readings, key=_scatter)
+
+
+def _row_count(node: Node) -> int:
+    return math.prod(node.shape[:-1])
 
 
 def _scatter(heads: list[Head]) -> float:
@@ -80,11 +84,11 @@ def _scatter(heads: list[Head]) -> float:
     return float(rows.nan_to_num(0, 0, 0).var(1, correction=0).mean())
 
 
-def _first_rows(nodes: list[Node], widths: range) -> list[Node]:
+def _first_rows(nodes: list[Node], widths: range, axes: int) -> list[Node]:
     """Return the rows of a fitting width that do not follow straight from other such rows, each after its bias."""
 
     def fits(node: Node) -> bool:
-        return node.value is not None and len(node.shape) == 2 and node.shape[0] > 0 and node.shape[1] in widths
+        return node.value is not None and len(node.shape) == axes and _row_count(node) > 0 and node.shape[-1] in widths
 
     found: list[Node] = []
     after_scores: set[Node] = set()  # These follow from scores, with no layer between.

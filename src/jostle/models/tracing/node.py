@@ -29,6 +29,7 @@ class Node:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     in_place: bool = False
+    autocast: bool = False  # The call ran under autocast, which may have reconciled its arguments' dtypes.
     shape: torch.Size = field(default_factory=torch.Size)
     dtype: torch.dtype = torch.float32
     discrete: bool = False  # it holds whole numbers or booleans, which follow from a comparison

@@ -26,6 +26,8 @@ def replayed(node: Node, values: Values) -> Any:
     """Return a node's value from those of the nodes before it."""
     args, kwargs = _arguments(node, values)
     if node.kind is Kind.CALL:
+        if node.autocast:  # The replay has no autocast, so it runs such calls in float32.
+            args, kwargs = mapped(_at_least_float32, (args, kwargs))
         return _call(node, args, kwargs)
     assert node.value is not None
     if node.kind is Kind.LOOKUP:
@@ -55,6 +57,11 @@ def _arguments(node: Node, values: Values) -> tuple[tuple[Any, ...], dict[str, A
 
     args, kwargs = mapped(value_of, (node.args, node.kwargs))
     return args, kwargs
+
+
+def _at_least_float32(leaf: Any) -> Any:
+    is_narrow = isinstance(leaf, Tensor) and leaf.dtype in (torch.bfloat16, torch.float16)
+    return leaf.float() if is_narrow else leaf
 
 
 def _call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -31,8 +31,8 @@ def smooth_replay(nodes: list[Node], batch: Tensor, wanted: list[Node], noise: T
 
 
 def has_steps(nodes: list[Node], wanted: list[Node]) -> bool:
-    """Return whether smoothing would change anything on the way to the wanted nodes."""
-    return any(steps.staircase_of(node) for node in ancestors(nodes, wanted))
+    """Return whether a coarse step lies on the way to the wanted nodes."""
+    return any(steps.staircase_of(node) or steps.hides_a_jump(node) for node in ancestors(nodes, wanted))
 
 
 def _fixed_noise(batch: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ class Staircase:
     rises: tuple[float, ...]
 
     def at(self, values: Tensor) -> Tensor:
-        return sum((rise * (values > edge) for edge, rise in zip(self.edges, self.rises)), values * 0 + self.base)
+        terms = (rise * (values > edge).to(values.dtype) for edge, rise in zip(self.edges, self.rises))
+        return sum(terms, values * 0 + self.base)
 
     def expected_at(self, values: Tensor, width: Tensor) -> Tensor:
         """Return its mean over Gaussian noise around `values`, whose standard deviation is `width`."""
@@ -45,6 +46,14 @@ def argument_if_step_is_possible(name: str, args: tuple[Any, ...], kwargs: dict[
     divides_whole = name in _WHOLE_DIVISION or (name == "div" and bool(kwargs.get("rounding_mode")))
     is_possible = name in _JUMPS | _ROUNDING | _SQUASHING or (divides_whole and isinstance(args[-1], int | float))
     return args[0].detach().clone() if is_possible and args and isinstance(args[0], Tensor) else None
+
+
+def hides_a_jump(node: Node) -> bool:
+    """Return whether the node is a TorchScript module that calls `sign` or the like, out of the tape's sight."""
+    if not isinstance(node.function, torch.jit.ScriptModule):
+        return False
+    graph: Any = node.function.inlined_graph
+    return any(graph.findAllNodes(f"aten::{name}{suffix}") for name in _JUMPS for suffix in ("", "_"))
 
 
 def mark_if_step(node: Node, argument: Tensor, result: Tensor) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
+from jostle.models.torch_settings import is_autocast_on
 from jostle.models.tracing import steps
 from jostle.models.tracing.node import Kind, Node, leaves, mapped
 
@@ -113,7 +114,7 @@ class Tape(TorchFunctionMode):
     def _record(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
     ) -> None:
-        node = Node(Kind.CALL, name, func, args, kwargs, in_place)
+        node = Node(Kind.CALL, name, func, args, kwargs, in_place, is_autocast_on())
         if not node.parents or name in _FROM_AUTOGRAD:
             return
         if isinstance(result, Tensor):
@@ -163,7 +164,7 @@ class Tape(TorchFunctionMode):
 
     def _bind(self, tensor: Tensor, node: Node) -> Node:
         node.shape, node.dtype, node.discrete = tensor.shape, tensor.dtype, not _holds_fractions(tensor)
-        if node.value is None and tensor.ndim == 2 and tensor.is_floating_point():
+        if node.value is None and tensor.ndim in (2, 3) and tensor.is_floating_point():
             node.value = tensor.detach()
         self.nodes.append(node)
         self._aliases.pop(id(tensor), None)
