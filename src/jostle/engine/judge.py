@@ -84,8 +84,11 @@ class Judge:
 
     @property
     def cost(self) -> int:
-        """Of verifying one success."""
-        return DRAWS if self.meter.oracle.state.random else 1
+        """The queries to keep for verifying one success. Where batches round differently, it is tried in several."""
+        model = self.meter.oracle.state
+        if model.random:
+            return DRAWS
+        return 1 + sum(_OTHER_BATCH_SIZES) if model.batch_rounding else 1
 
     def is_clear(self, margins: Tensor, scores: Tensor) -> Tensor:
         """Whether a success would hold in a batch of another size."""
@@ -99,6 +102,7 @@ class Judge:
             return
         allowed = is_allowed(self.threat, self.x[rows], outcomes.index[rows], outcomes.best[rows])
         fresh = self.fresh_margins(rows, outcomes.best[rows], 1)[0]
+        fooled_once = allowed & fresh.isfinite() & (torch.maximum(outcomes.margin[rows], fresh) > 0)
         self._explain_drift(rows, fresh, budget)
         outcomes.margin[rows] = torch.where(allowed, fresh, -math.inf)
         self.try_other_batches(rows, budget)
@@ -109,6 +113,7 @@ class Judge:
                 more = self.fresh_margins(again, outcomes.best[again], DRAWS - 1)
                 outcomes.margin[again] = more.mean(0)
                 fooled[fooled.clone()] = (more > 0).sum(0) + 1 >= self.rule.needed
+        outcomes.mark_wavering(rows[fooled_once & ~fooled], self.radius)
         outcomes.status[rows[~fooled]] = Status.OPEN
         outcomes.distance[rows[~fooled]] = math.inf
         self._credit(rows[fooled & (outcomes.status[rows] == Status.OPEN)], finder)
@@ -176,6 +181,13 @@ class Judge:
         outcomes = self.meter.outcomes
         return ((outcomes.status == Status.OPEN) | (outcomes.broken_at == self.radius)).nonzero()[:, 0]
 
+    def wavering(self) -> Tensor:
+        """Return which inputs fooled the model in some batches, and have no example that holds in all of them."""
+        outcomes = self.meter.outcomes
+        if self.meter.oracle.state.random:  # Its final draws decide.
+            return torch.zeros_like(outcomes.fooled)
+        return outcomes.wavered_within(self.radius) & ~outcomes.fooled
+
     def close(self, draws: int, finder: str, last: bool) -> None:
         """Record each input's accuracy at this radius. `draws` are for a random model, whose points are now frozen."""
         outcomes = self.meter.outcomes
@@ -189,7 +201,7 @@ class Judge:
         if self.radius:  # what fools the model at a smaller radius does so at this one
             accuracy = torch.minimum(accuracy, outcomes.accuracy[:, self.radius - 1])
         spoilt = (outcomes.errors > 0) & ~outcomes.fooled
-        outcomes.accuracy[:, self.radius] = accuracy * ~spoilt
+        outcomes.accuracy[:, self.radius] = accuracy * ~(spoilt | self.wavering())
 
     def fresh_margins(self, rows: Tensor, points: Tensor, draws: int) -> Tensor:
         """(draws, rows). Unusable replies give minus infinity."""

@@ -48,6 +48,7 @@ class Outcomes:
     proved_radii: Tensor  # how many of the radii, from the smallest, it is proved robust at
     accuracy: Tensor  # (inputs, radii): the chance that the model is not fooled at `best`
     broken_at: Tensor  # the position of the radius
+    wavered_at: Tensor  # the position of the first radius with a point that fooled the model in some batches only
     finder: Tensor  # a position in `finders`
     found_after: Tensor  # queries
     queries: Tensor  # of attacks and their verification
@@ -81,6 +82,7 @@ class Outcomes:
             proved_radii=filled(0),
             accuracy=filled(0, torch.float32, radii),
             broken_at=filled(NOBODY),
+            wavered_at=filled(NOBODY),
             finder=filled(NOBODY),
             found_after=filled(0),
             queries=filled(0),
@@ -139,6 +141,13 @@ class Outcomes:
         self.broken_at[rows] = radius
         self.found_after[rows] = self.queries[rows]
         self.distance[rows] = distance
+
+    def mark_wavering(self, rows: Tensor, radius: int) -> None:
+        """Record that an allowed point fooled the model in one batch, and not in another."""
+        self.wavered_at[rows[~self.wavered_within(radius)[rows]]] = radius
+
+    def wavered_within(self, radius: int) -> Tensor:
+        return (self.wavered_at != NOBODY) & (self.wavered_at <= radius)
 
     def mark_proved(self, rows: Tensor, radius: int, distance: Tensor) -> None:
         """One that is also broken stays so, and the checks then report the contradiction."""

@@ -32,6 +32,16 @@ def note_clean_replies(model: ModelState, raw: Tensor, scores: Tensor) -> None:
             model.note_format(dtype)
 
 
+def note_stored_replies(model: ModelState, scores: Tensor) -> None:
+    """Read the rounding from a stored run's clean scores, if the version that made the run did not measure it."""
+    if model.score_size or model.reading.kind == "labels":
+        return
+    note_clean_replies(model, scores, scores)
+    for dtype in _NARROW_FORMATS:
+        if model.reading.precision == torch.finfo(dtype).eps:
+            model.note_format(dtype)
+
+
 def could_be_rounding(model: ModelState, changes: Tensor) -> bool:
     """Return whether these changes in margins are all small enough for some float format to explain them."""
     return bool((changes <= _COARSEST_ROUNDING * model.score_size).all())

@@ -106,6 +106,9 @@ def differences(earlier: RunSpec, now: RunSpec) -> list[str]:
             "the proofs asked for": repr(settings.get("prove")),
         }
 
+    if earlier.minimises and earlier.settings["grid"] and now.off_the_grid:
+        # Leaving the grid also turns uint8 data into floats, so the other differences may only follow from this one.
+        return ["the grid, which that run kept to (for 8-bit data, pass --levels 256, or levels=256)"]
     before = decisive(earlier)
     return [name for name, value in decisive(now).items() if before[name] != value]
 
