@@ -24,6 +24,7 @@ def close(context: ShardContext) -> None:
         measured.within_reach = {}
     spoilt = ((outcomes.errors > 0) & ~outcomes.fooled).nonzero()[:, 0]
     measured.unusable_replies = context.by_input(spoilt, outcomes.errors[spoilt])
+    measured.wavering = context.indices(context.judge.wavering())
     moved = (outcomes.best != context.x).reshape(len(outcomes), -1).any(1)
     measured.moved = int((moved | (outcomes.answer != outcomes.clean_scores.argmax(1))).sum())
     measured.survivors = len(context.survivors)

@@ -105,6 +105,7 @@ class Measurements:
 
     # The close
     unusable_replies: PerInput = _per_input()  # of inputs that were not broken
+    wavering: set[int] = _inputs()  # A point fooled the model in some batches, and none did so in all.
     moved: int = _total()  # inputs whose best point or answer is not the clean one
     survivors: int = _total()
     proved: int = _total()  # at this radius or a smaller one

@@ -15,7 +15,8 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from jostle.engine.outcomes import Outcomes
+from jostle.engine.outcomes import NOBODY, Outcomes
+from jostle.engine.rounding import note_stored_replies
 from jostle.errors import InputError
 from jostle.evaluation.shard import Shard, Witnesses
 from jostle.report.report import Contents
@@ -122,7 +123,10 @@ class RunFolder(Store):
         self._saved_at = time.monotonic()
 
     def get(self, number: int) -> Shard | None:
-        return self._read_shard(number, leave=())
+        shard = self._read_shard(number, leave=())
+        if shard is not None:
+            note_stored_replies(shard.model, shard.outcomes.clean_scores)
+        return shard
 
     def summary(self, number: int) -> Shard | None:
         shard = self._read_shard(number, leave=_BULKY)
@@ -139,6 +143,7 @@ class RunFolder(Store):
         tensors = dict.fromkeys(leave, torch.empty(0)) | file.tensors
         witnesses = Witnesses(**{part.name: tensors.pop(part.name, None) for part in fields(Witnesses)})
         broken_inputs = tensors.pop("broken_inputs")
+        tensors.setdefault("wavered_at", torch.full_like(tensors["broken_at"], NOBODY))  # Older runs lack it.
         outcomes = Outcomes(**tensors, finders=facts.finders)
         return Shard(outcomes, facts.model, broken_inputs, facts.radii, witnesses, facts.retried)
 

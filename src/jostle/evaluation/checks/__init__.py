@@ -23,6 +23,7 @@ CHECKS = (
     masking.partial_gradient,
     remarks.calls_alone,
     proofs.no_proof,
+    remarks.fooled_in_some_batches,
     remarks.own_decision,
     remarks.rejected_inputs,
     remarks.candidates_outside,

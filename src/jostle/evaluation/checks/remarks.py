@@ -32,6 +32,14 @@ def calls_alone(facts: Facts) -> Finding | None:
     return Finding("calls_alone", "remark", summary, advice, {"within_reach": len(near)}, near)
 
 
+def fooled_in_some_batches(facts: Facts) -> Finding | None:
+    if not (inputs := facts.measured.wavering):
+        return None
+    summary = f"For {len(inputs)} inputs, an allowed point fooled the model in one batch and not in another."
+    advice = "They do not count as robust. No example is stored for them, since it would not hold in every batch."
+    return Finding("fooled_in_some_batches", "remark", summary, advice, {"inputs": len(inputs)}, sorted(inputs))
+
+
 def rejected_inputs(facts: Facts) -> Finding | None:
     if not facts.abstained:
         return None
