@@ -10,7 +10,7 @@ from helpers import linear_case
 from torch.overrides import TorchFunctionMode
 
 import jostle
-from jostle.models.gradients.onnx.layers import OPERATORS
+from jostle.models.gradients.onnx.attention import OPERATORS
 from jostle.threats.neighbours import next_after
 from jostle.threats.terms import Term
 

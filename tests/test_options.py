@@ -85,10 +85,6 @@ KEYWORDS = {
 @pytest.mark.parametrize("data", ["tensor", "array", "uint8", "dataset", "float file", "8-bit file", "images", "table"])
 def test_no_keyword_is_ignored(kinds, data, model):
     base = {"model": kinds[1][model], "eps": 8 / 255, "budget": 12} | kinds[0][data]
-    if (data, model) == ("table", "onnx"):
-        with pytest.raises(jostle.InputError, match="columns"):
-            jostle.attack(**base)
-        return
     usual = np.asarray(jostle.attack(**base).adversarial, float)
     ignored = []
     for name, change in KEYWORDS.items():

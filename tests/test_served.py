@@ -80,14 +80,14 @@ def test_the_token_goes_to_the_server_and_nowhere_else(server, tmp_path, monkeyp
     monkeypatch.setenv("JOSTLE_TOKEN", "s3cret")
 
     def redirect(handler, rows):
-        if len(server.seen) > 9:
+        if len(server.seen) > 19:
             handler.send(307, handler.headers["Authorization"].encode(), Location=f"{server.url}/elsewhere")
-        return len(server.seen) > 9
+        return len(server.seen) > 19
 
     server.fault = redirect
     with pytest.raises(jostle.ModelError, match="redirects are not followed") as raised:
         jostle.evaluate(server.url, X, Y, out=tmp_path, **SETTINGS)
-    assert len(server.seen) == 10 and server.seen[0][1]["Authorization"] == "Bearer s3cret"
+    assert len(server.seen) == 20 and server.seen[0][1]["Authorization"] == "Bearer s3cret"
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"s3cret" not in written and b"withheld" in written and "s3cret" not in str(raised.value)
 

@@ -6,7 +6,7 @@ import jostle
 from jostle.cli.gate_options import KeepHighest
 from jostle.cli.input_arguments import MODEL, add_data_options, add_model_options
 from jostle.cli.values import class_share, fraction, levels, numbers, radii, threshold
-from jostle.models.outputs import KINDS
+from jostle.models.output_kinds import KINDS
 
 DONE, BELOW_GATE, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUSES = {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}

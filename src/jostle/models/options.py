@@ -46,7 +46,7 @@ class Standardisation:
 class ModelOptions:
     arrays: bool = False  # a plain function is given numpy arrays
     batch_size: int | None = None
-    output: str | None = None  # one of the KINDS in outputs.py
+    output: str | None = None  # one of the KINDS in output_kinds.py
     output_name: str | None = None  # the key or position of the scores, in a reply with several parts
     class_names: tuple[str, ...] = ()
     standardise: Standardisation | None = None

@@ -11,10 +11,9 @@ from jostle.errors import InputError, ModelError, one_of
 from jostle.goals.answers import Answers, ReplyForm, led_by, signed_by
 from jostle.models import decision, top_scores
 from jostle.models.decision import NO_ANSWER
+from jostle.models.output_kinds import KINDS
 from jostle.models.replies import CLASSES, DECISION, Parts, choose_part
 
-RAW_KINDS = ("score", "similarity", "distance")  # The goal says how these decide, so they are passed on like logits.
-KINDS = ("logits", "probabilities", "labels", *RAW_KINDS)
 MOST_CLASSES = 100_000
 _SUM_TOLERANCE = 0.051  # for probabilities that were rounded to two decimals
 _FEW_ROWS = 16

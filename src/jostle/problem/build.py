@@ -23,7 +23,7 @@ from jostle.models.card import Card, card_of
 from jostle.models.extra_inputs import LoadedExtraInputs
 from jostle.models.loading import is_booster, knowing_classes, load_model, output_name_left, with_class_values
 from jostle.models.naming import with_names
-from jostle.models.outputs import KINDS
+from jostle.models.output_kinds import KINDS
 from jostle.models.session import layers_in_training_mode
 from jostle.problem.array_categories import with_categories_checked
 from jostle.problem.arrays import Labelling, array_problem

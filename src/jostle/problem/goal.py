@@ -15,7 +15,7 @@ from jostle.errors import InputError, whole_number
 from jostle.goals import Goal, MultiLabel, Reject, Threshold, TopK
 from jostle.goals.raw_scores import LowestWins, ScoreThreshold
 from jostle.models.card import Card
-from jostle.models.outputs import RAW_KINDS
+from jostle.models.output_kinds import RAW_KINDS
 from jostle.problem.options import GoalOptions
 
 
