@@ -171,3 +171,14 @@ def test_a_network_under_autocast_gets_no_proof(case):
     assert jostle.evaluate(net, x[:4], y[:4], eps=0.001, prove=True, **QUICK).proved.any()
     with torch.autocast("cpu", torch.bfloat16):
         assert not jostle.evaluate(net, x[:4], y[:4], eps=0.001, prove=True, **QUICK).proved.any()
+
+
+def test_a_network_of_plateaus_costs_little_more_in_bfloat16(zoo):
+    net, (x, y) = zoo.load("mnist_fc4"), (part[:16] for part in zoo.data("mnist"))
+
+    def narrow(batch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return net(batch).float()
+
+    plain, rounded = (jostle.evaluate(model, x, y, eps=0.05, effort="quick") for model in (net, narrow))
+    assert rounded.verdict == "consistent" and rounded.queries.sum() < 1.5 * plain.queries.sum()

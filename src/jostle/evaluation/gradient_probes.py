@@ -57,10 +57,15 @@ class SlopeTest:
         rounding = self.context.oracle.state.rounding
         ratio, again = torch.full_like(start.margin, torch.nan), start.valid
         for size in _STEP_SIZES:
-            steps = _clear_of_rounding(cohort.region.steepest(gradient), gradient, size, rounding)
+            steepest = cohort.region.steepest(gradient)
+            sizes = _clear_of_rounding(steepest, gradient, size, rounding)
+            steps = steepest * spread_over(sizes, steepest)
             seen = yield from _differences(cohort, start, gradient, steps[:, None], again)
             gained, promised = seen.gained[:, 0], seen.promised[:, 0]
-            readable = seen.valid & (promised != 0) & (torch.maximum(gained.abs(), promised.abs()) >= rounding)
+            change = torch.maximum(gained.abs(), promised.abs())
+            # A step that had to be lengthened may run off a plateau, which says nothing about the gradient there.
+            is_bent = (sizes > size) & (seen.bend[:, 0].abs() > change / 2)
+            readable = seen.valid & (promised != 0) & (change >= rounding) & ~is_bent
             ratio = torch.where(readable, gained / promised, ratio)
             self.ratio |= self.context.by_input(cohort.rows, ratio)
             again = ratio < 0
@@ -112,12 +117,9 @@ class _Differences:
 
 
 def _clear_of_rounding(steepest: Tensor, gradient: Tensor, size: float, rounding: float) -> Tensor:
-    """Return steps of `size` radii, or longer ones where the model's rounding would hide what those gain."""
-    if not rounding:
-        return steepest * size
+    """Return `size` radii for each input, or more where the model's rounding would hide what such a step gains."""
     promised = 2 * (steepest * gradient).flatten(1).sum(1)  # from one radius behind to one ahead
-    sizes = (_CLEAR_GAIN * rounding / promised.clamp(min=1e-30)).clamp(size, max(size, _LONGEST_STEP))
-    return steepest * spread_over(sizes, steepest)
+    return (_CLEAR_GAIN * rounding / promised.clamp(min=1e-30)).clamp(size, max(size, _LONGEST_STEP))
 
 
 def _near_the_input(cohort: Cohort) -> Candidate:

@@ -10,12 +10,14 @@ import torch
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu")
 
+Autocast = tuple[tuple[str, torch.dtype], ...]  # These are the kinds of device on which it is on, each with its dtype.
+
 
 @dataclass(frozen=True)
 class _Settings:
     """The defaults are torch's own, which jostle's arithmetic is written for."""
 
-    autocast: tuple[tuple[str, torch.dtype], ...] = ()  # the kinds of device on which it is on, each with its dtype
+    autocast: Autocast = ()
     dtype: torch.dtype = torch.float32
     device: torch.device = torch.device("cpu")  # noqa: RUF009
 
@@ -55,15 +57,23 @@ def callers_settings(*, autocast: bool = True) -> Iterator[None]:
         yield
 
 
-def is_autocast_on() -> bool:
-    return any(torch.is_autocast_enabled(kind) for kind in _AUTOCAST_DEVICES)
+def current_autocast() -> Autocast:
+    kinds = [kind for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)]
+    return tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)
+
+
+def under_autocast(autocast: Autocast) -> ExitStack:
+    """Turn autocast on, until the stack that is returned is closed."""
+    stack = ExitStack()
+    for kind, dtype in autocast:
+        # Weights that were cast without a gradient must not be left in the cache for the caller's training step.
+        stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+    return stack
 
 
 def _current_settings() -> _Settings:
-    kinds = [kind for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)]
-    autocast = tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)
     # A new tensor also shows a `with torch.device(...)` block, which get_default_device misses in older versions.
-    return _Settings(autocast, torch.get_default_dtype(), torch.empty(0).device)
+    return _Settings(current_autocast(), torch.get_default_dtype(), torch.empty(0).device)
 
 
 @contextmanager
@@ -89,9 +99,7 @@ def _switched(present: _Settings, wanted: _Settings, set_aside: _Settings | None
         stack.callback(_SET_ASIDE.reset, _SET_ASIDE.set(set_aside))
         for kind, _ in present.autocast:
             stack.enter_context(torch.autocast(kind, enabled=False))
-        for kind, dtype in wanted.autocast:
-            # Weights that were cast without a gradient must not be left in the cache for the caller's training step.
-            stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+        stack.enter_context(under_autocast(wanted.autocast))
         if wanted.dtype != present.dtype:
             stack.callback(torch.set_default_dtype, present.dtype)
             torch.set_default_dtype(wanted.dtype)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.models.torch_settings import Autocast
+
 
 class Kind(Enum):
     INPUT = auto()
@@ -29,7 +31,7 @@ class Node:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     in_place: bool = False
-    autocast: bool = False  # The call ran under autocast, which may have reconciled its arguments' dtypes.
+    autocast: Autocast = ()  # A replay under another would round differently, and seem to have another gradient.
     shape: torch.Size = field(default_factory=torch.Size)
     dtype: torch.dtype = torch.float32
     discrete: bool = False  # it holds whole numbers or booleans, which follow from a comparison

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.goals.answers import with_gradient_of as straight_through
+from jostle.models.torch_settings import under_autocast
 from jostle.models.tracing import quantised, steps
 from jostle.models.tracing.node import Kind, Node, ancestors, mapped
 
@@ -26,9 +27,8 @@ def replayed(node: Node, values: Values) -> Any:
     """Return a node's value from those of the nodes before it."""
     args, kwargs = _arguments(node, values)
     if node.kind is Kind.CALL:
-        if node.autocast:  # The replay has no autocast, so it runs such calls in float32.
-            args, kwargs = mapped(_at_least_float32, (args, kwargs))
-        return _call(node, args, kwargs)
+        with under_autocast(node.autocast):
+            return _call(node, args, kwargs)
     assert node.value is not None
     if node.kind is Kind.LOOKUP:
         return straight_through(node.value, _soft_lookup(node.slope * args[0], args[1], node.value))
@@ -57,11 +57,6 @@ def _arguments(node: Node, values: Values) -> tuple[tuple[Any, ...], dict[str, A
 
     args, kwargs = mapped(value_of, (node.args, node.kwargs))
     return args, kwargs
-
-
-def _at_least_float32(leaf: Any) -> Any:
-    is_narrow = isinstance(leaf, Tensor) and leaf.dtype in (torch.bfloat16, torch.float16)
-    return leaf.float() if is_narrow else leaf
 
 
 def _call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
-from jostle.models.torch_settings import is_autocast_on
+from jostle.models.torch_settings import current_autocast
 from jostle.models.tracing import steps
 from jostle.models.tracing.node import Kind, Node, leaves, mapped
 
@@ -114,7 +114,7 @@ class Tape(TorchFunctionMode):
     def _record(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
     ) -> None:
-        node = Node(Kind.CALL, name, func, args, kwargs, in_place, is_autocast_on())
+        node = Node(Kind.CALL, name, func, args, kwargs, in_place, current_autocast())
         if not node.parents or name in _FROM_AUTOGRAD:
             return
         if isinstance(result, Tensor):
