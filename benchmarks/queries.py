@@ -21,13 +21,14 @@ def without(*sources):
 
 
 PARTS = {
+    "The sweep": {"sweep": False},
+    "Learning its order": {"learn_order": False},
     "The belief": without("belief", "bold"),
     "Its smooth prior": {"smoothness": 0},
     "Its memory of covariance": {"memory": 1},
     "Following several rivals": {"rivals": 1},
     "Choosing moves by their gain": {"adapt": False},
-    "The input's own detail": {"use_detail": False} | without("soften"),
-    "Restarts": {"restart": False},
+    "The input's own detail": without("soften"),
     "Flat windows": without("flat"),
     "Waves": without("wave"),
     "Moves from other inputs": without("peer", "kin", "example"),

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import Linear, linear_case
+from helpers import Linear, Recorder, linear_case
 
 import jostle
 from jostle.attacks import memory
@@ -52,20 +52,30 @@ def test_the_model_as_its_own_surrogate_leaves_little_to_ask(digits):
     assert easy.sum() >= 20 and cost(jostle.attack(net, x[easy], y[easy], eps=0.1, budget=300, surrogate=net), 300) < 8
 
 
-def test_it_starts_again_from_a_peak_that_is_far_from_the_boundary():
-    def model(x):  # a tilt gains a little, and the only way out is to be bright all over
-        left, right = ((half.flatten(1).mean(1) - 0.5) / 0.1 for half in x.chunk(2, 3))
-        return torch.stack([0 * left + 2, 0.1 * (left - right) + 20 * (left + right - 1.8).relu()], 1)
-
-    x, y = torch.full((12, 1, 12, 12), 0.5), torch.zeros(12).long()
-    arms = {"belief": (1,), "flat": (1e-9,)}
-    stuck, freed = (
-        jostle.attack(
-            model, x, y, eps=0.1, budget=600, method=memory.method(settings=memory.Settings(arms, restart=on))
-        )
-        for on in (False, True)
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_one_sweep_of_the_basis_reaches_a_linear_model_s_optimum(norm):
+    model, x, y = linear_case((3, 12, 12), count=12, classes=2)
+    x = 0.25 + x / 2
+    y = model(x).argmax(1)
+    eps = (1.03 * model.distances(x, y, norm)).float().view(-1, 1, 1, 1)
+    swept, unswept = (
+        jostle.attack(model, x, y, eps=eps, norm=norm, budget=650, method=method).success.sum()
+        for method in ("auto", memory.method(settings=memory.Settings(sweep=False)))
     )
-    assert stuck.success.sum() <= 6 and freed.success.sum() >= 11
+    assert swept == 12 and unswept <= 6
+
+
+@pytest.mark.parametrize(
+    ("response", "sweeps"),
+    [(lambda change: change, True), (lambda change: change**5, False), (lambda change: (4 * change).round() / 4, True)],
+    ids=["straight", "bent", "rounded"],
+)
+def test_only_a_nearly_linear_model_is_swept(response, sweeps):
+    linear, x, eps = Linear((3, 12, 12), classes=2), torch.full((1, 3, 12, 12), 0.5), 0.01
+    model = Recorder(lambda rows: linear(0.5 + eps * response((rows - 0.5) / eps)) + torch.tensor([100, 0]))
+    jostle.attack(model, x, torch.tensor([0]), eps=eps, budget=400)
+    in_blocks = sum(len(batch) for batch in model.batches if len(batch) > 2)
+    assert in_blocks > 200 if sweeps else in_blocks == 0
 
 
 def test_a_surrogate_with_other_classes_is_refused():

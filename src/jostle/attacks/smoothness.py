@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.attacks.patterns import standardised
 from jostle.streams import Streams
@@ -21,15 +22,36 @@ class Smoothness:
         self._layout, self._flat = layout, power == 0 or not layout.ordered
         self._axes = [axis + 1 for axis in layout.spatial]
         self._sizes = [layout.shape[axis] for axis in layout.spatial]
-        spectrum = (1 + _squared_frequencies(layout, device) / _KNEE**2) ** -power
-        spectrum = 1 / (1 / (spectrum / spectrum.mean() + _ROUGH) + settled)
+        self._power = power
+        frequencies = [
+            torch.fft.fftfreq(layout.shape[axis], device=device).view(layout.along(axis)) for axis in layout.spatial
+        ]
+        spectrum = 1 / (1 / self._power_at(frequencies) + settled)
         self._spectrum = (spectrum / spectrum.mean()).narrow(layout.spatial[-1], 0, self._sizes[-1] // 2 + 1)
         self._root = self._spectrum.sqrt()
         from_the_middle = sum(((2 * place + 1) / place.numel() - 1).square() for place in layout.positions)
         self._envelope = standardised((-_FALL_OFF * torch.as_tensor(from_the_middle)).exp())
 
-    def times(self, values: Tensor) -> Tensor:
-        return values.clone() if self._flat else self._filter(values * self._envelope, self._spectrum, _COLOUR)
+    def times(self, values: Tensor, ceiling: Tensor | None = None) -> Tensor:
+        """Multiply by the covariance. `ceiling` limits the variance at any frequency, for each input."""
+        if self._flat:
+            return values.clone()
+        spectrum = self._spectrum if ceiling is None else self._spectrum.minimum(spread_over(ceiling, values))
+        return self._filter(values * self._envelope, spectrum, _COLOUR)
+
+    def power_of_cosines(self) -> Tensor:
+        """Return the variance along each function of the cosine basis, in the shape of one input."""
+        layout = self._layout
+        power = self._power_at([position[0] / (2 * position.numel()) for position in layout.positions])
+        power = (torch.ones_like(power) if self._flat else power).expand(layout.shape).clone()
+        if layout.channel is not None:
+            power.movedim(layout.channel, 0)[1:] *= _COLOUR
+        return power
+
+    def _power_at(self, frequencies: list[Tensor]) -> Tensor:
+        squared = torch.as_tensor(sum(frequency.square() for frequency in frequencies))
+        power: Tensor = (1 + squared / _KNEE**2) ** -self._power
+        return power / power.mean() + _ROUGH
 
     def draw(self, random: Streams, count: int = 1) -> Tensor:
         """`count` for each input, one input after another."""
@@ -44,8 +66,3 @@ class Smoothness:
         frequencies = torch.fft.rfftn(values, dim=self._axes).mul_(spectrum)
         filtered: Tensor = torch.fft.irfftn(frequencies, self._sizes, self._axes)
         return filtered.mul_(self._envelope)
-
-
-def _squared_frequencies(layout: Layout, device: torch.device) -> Tensor:
-    each = (torch.fft.fftfreq(layout.shape[axis], device=device).view(layout.along(axis)) for axis in layout.spatial)
-    return torch.as_tensor(sum(frequency.square() for frequency in each))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Cohort
+from jostle.attacks.memory.state import SearchState
 
 _OWN_RETENTION = 0.98  # a step
 _POOLED_SPAN = 500  # queries that the cohort remembers
@@ -20,10 +20,10 @@ def choose(weights: Tensor, uniform: Tensor) -> Tensor:
 
 
 class Bandit:
-    def __init__(self, cohort: Cohort, source: Tensor) -> None:
+    def __init__(self, state: SearchState, source: Tensor) -> None:
         """`source` numbers the source of each arm."""
-        s = self._state = cohort.state
-        s.tries = torch.zeros(len(cohort), len(source), device=source.device)
+        s = self._state = state
+        s.tries = torch.zeros(len(s.point), len(source), device=source.device)
         s.gains = torch.zeros_like(s.tries)
         self._tries, self._gains = torch.zeros_like(s.tries[0]), torch.zeros_like(s.tries[0])
         itself = torch.eye(len(source), device=source.device)
@@ -45,10 +45,6 @@ class Bandit:
         s.tries, s.gains = tried.add(s.tries, alpha=own), gained.add(s.gains, alpha=own)
         self._tries = tried.sum(0).add(self._tries, alpha=pooled)
         self._gains = gained.sum(0).add(self._gains, alpha=pooled)
-
-    def forget(self, kept: Tensor) -> None:
-        self._state.tries *= kept
-        self._state.gains *= kept
 
 
 def _over_the_usual(gains: Tensor, tries: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
+from jostle.attacks.memory.state import SearchState
 from jostle.attacks.patterns import blurred
 from jostle.attacks.protocol import Cohort
 from jostle.goals import Aim
@@ -42,10 +43,10 @@ class Guide:
     multiple, and what is left of those slopes is the part that the belief has not yet found for itself.
     """
 
-    def __init__(self, cohort: Cohort, layout: Layout) -> None:
+    def __init__(self, cohort: Cohort, state: SearchState, layout: Layout) -> None:
         assert cohort.guide is not None
-        self._cohort, self._gradient = cohort, cohort.guide
-        s, region = cohort.state, cohort.region
+        self._cohort, self._state, self._gradient = cohort, state, cohort.guide
+        s, region = state, cohort.region
         s.lent_slopes = torch.zeros_like(s.slopes[:, :_MOST_RIVALS][:, : s.rivals.shape[1]])
         for rival, slopes in zip(s.rivals.T, s.lent_slopes.unbind(1)):
             lead = partial(_lead, Aim.LEAVE, rival, cohort.labels)
@@ -60,18 +61,18 @@ class Guide:
     @property
     def fidelity(self) -> Tensor:
         """The share of the replies' variance that the surrogates have predicted, shaped (inputs, 1)."""
-        lent, both, _, own = self._cohort.state.products.view(-1, 4, 1).unbind(1)
+        lent, both, _, own = self._state.products.view(-1, 4, 1).unbind(1)
         share: Tensor = (both.clamp(min=0) / (lent + 1e-30)) * (both / (own + 1e-30))
         return share
 
     def gradient(self, weights: Tensor) -> Tensor:
-        s = self._cohort.state
+        s = self._state
         fit = self.fidelity[:, None] * self._count * s.lent_slopes.shape[1]
         multiple = s.products[:, :1, 1:] / (s.products[:, :1, :1] + 1e-30) * fit / (fit + _CHANCE_FIT)
         return torch.bmm(weights[..., : s.lent_slopes.shape[1]] * multiple, s.lent_slopes)
 
     def measure(self, move: Tensor, gain: Tensor, surprise: Tensor, scale: Tensor) -> None:
-        s = self._cohort.state
+        s = self._state
         lent = torch.bmm(move.reshape(len(move), 1, -1), s.lent_slopes.mT) * scale
         both = torch.cat([lent, surprise[..., : lent.shape[2]]], 1)
         s.products.baddbmm_(both, both.mT)
@@ -80,7 +81,7 @@ class Guide:
 
     def attack(self, rows: Tensor, gradient: Tensor) -> Tensor:
         """The bearing of a point that fools the surrogates. The first run is against all rivals, then each in turn."""
-        cohort, s = self._cohort, self._cohort.state
+        cohort, s = self._cohort, self._state
         region, labels, runs = cohort.region[rows], cohort.labels[rows], s.guided_runs[rows]
         random, rivals = cohort.random.for_rows(rows, purpose=2), s.rivals[rows]
         rival = rivals.gather(1, (runs[:, None] - 1) % rivals.shape[1])[:, 0]

@@ -10,6 +10,7 @@ from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.guide import Guide
 from jostle.attacks.memory.sources import Sources
+from jostle.attacks.memory.state import SearchState
 from jostle.attacks.protocol import Cohort
 
 Arms = dict[str, tuple[float, ...]]
@@ -36,15 +37,18 @@ class Moves:
 
     openers: tuple[str, ...] = ("guide", "soften", "wave")  # those that can be used make the first moves
 
-    def __init__(self, cohort: Cohort, layout: Layout, sources: Sources, guide: Guide | None, arms: Arms) -> None:
-        self._cohort, self._layout, self._sources, self._guide = cohort, layout, sources, guide
+    def __init__(
+        self, cohort: Cohort, state: SearchState, layout: Layout, sources: Sources, guide: Guide | None, arms: Arms
+    ) -> None:
+        self._cohort, self._state, self._layout = cohort, state, layout
+        self._sources, self._guide = sources, guide
         self._names = names = list(arms)
         kinds = [(name, 4.0**-size, weight) for name in arms for size, weight in enumerate(arms[name]) if weight]
         usable = {name: sources.usable(name) & (name != "guide" or guide is not None) for name in names}
         offered = {name for name in names if usable[name].any()}
-        cohort.state.base = torch.stack([usable[name] * float(weight) for name, _, weight in kinds], 1)
+        state.base = torch.stack([usable[name] * float(weight) for name, _, weight in kinds], 1)
         self.source = cohort.rows.new_tensor([names.index(name) for name, _, _ in kinds])
-        self._share = cohort.state.base.new_tensor([share for _, share, _ in kinds])
+        self._share = state.base.new_tensor([share for _, share, _ in kinds])
         self._recipes = cohort.region.clean.new_tensor([_recipe(name) for name in names])
         self._scatters = "scatter" in offered
         worked_out = {"beside": sources.beside} | ({"guide": guide.attack} if guide else {})
@@ -53,12 +57,11 @@ class Moves:
         }
         largest = {name: arm for arm, (name, _, _) in reversed(list(enumerate(kinds))) if name in offered}
         self.opening = [largest[name] for name in self.openers if name in largest]
-        self.fresh_start = largest.get("flat", 0)
 
     @property
     def weights(self) -> Tensor:
         """Of each input and arm."""
-        base: Tensor = self._cohort.state.base
+        base = self._state.base
         if self._guide is None or "guide" not in self._names:
             return base
         guided = self.source == self._names.index("guide")
@@ -66,7 +69,7 @@ class Moves:
 
     def plan(self, arms: Tensor, uniform: Tensor, residual_rms: Tensor) -> None:
         """`uniform` has a number for each input and step to choose a direction by, and one for each spatial axis."""
-        s, source = self._cohort.state, self.source[arms]
+        s, source = self._state, self.source[arms]
         s.sources, s.shares = source, self._share[arms]
         s.table_rows = self._sources.plan(source, uniform[..., 0])
         s.recipes = self._recipes[source]
@@ -75,12 +78,12 @@ class Moves:
 
     def trial(self, turn: int, gradient: Tensor) -> Tensor:
         """The point that each input's move leads to, at one of the planned steps."""
-        s, region = self._cohort.state, self._cohort.region
+        s, region = self._state, self._cohort.region
         goal = self._goal(turn, gradient)
         return geometry_of(region).turn(region, s.point, goal, s.windows.select(1, turn), s.shares.select(1, turn))
 
     def _goal(self, turn: int, gradient: Tensor) -> Tensor:
-        s, region = self._cohort.state, self._cohort.region
+        s, region = self._state, self._cohort.region
         drawn = self._sources.directions(s.table_rows.select(1, turn))
         recipe = s.recipes.select(1, turn).view(len(drawn), -1, *self._layout.along())
         size, _, of_gradient, of_input, uphill, scattered = recipe.unbind(1)
@@ -97,7 +100,7 @@ class Moves:
         return torch.where(scattered > 0, inside, goal)
 
     def _windows(self, uniform: Tensor) -> Tensor:
-        cohort, shares = self._cohort, self._cohort.state.shares
+        cohort, shares = self._cohort, self._state.shares
         if self._layout.ordered:
             return self._layout.loose_windows(uniform, shares.flatten())
         # A table's columns have no order, so a window is any of those that can change, and at least one.

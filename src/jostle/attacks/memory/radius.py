@@ -5,6 +5,7 @@ from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.attacks.memory.belief import Belief
+from jostle.attacks.memory.state import SearchState
 from jostle.attacks.protocol import Cohort
 from jostle.threats.l0 import L0Region
 
@@ -12,11 +13,11 @@ _SHRINK_EVERY, _GROW_EVERY = 4, 16  # steps
 _LEAST_CUT = 0.985
 
 
-def follow_the_boundary(cohort: Cohort, belief: Belief, gradient: Tensor, step: int) -> Tensor | None:
+def follow_the_boundary(cohort: Cohort, s: SearchState, belief: Belief, gradient: Tensor, step: int) -> Tensor | None:
     """Resize the balls by the secant through the clean input. Returns the inputs whose point must be scored again."""
     if step % _SHRINK_EVERY:
         return None
-    s, region = cohort.state, cohort.region
+    region = cohort.region
     factor = (s.gap / (s.gap - s.left).clamp(min=1e-30)).clamp(0.5, 2).flatten()
     nearest = region.length(cohort.best() - region.clean)
     most = torch.where(nearest > 0, _LEAST_CUT * nearest, region.widest)

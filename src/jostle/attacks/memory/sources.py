@@ -8,7 +8,8 @@ from torch import Tensor
 
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.bandit import choose
-from jostle.attacks.patterns import waves
+from jostle.attacks.memory.state import SearchState
+from jostle.attacks.patterns import detail, waves
 from jostle.attacks.protocol import Cohort
 from jostle.attacks.smoothness import Smoothness
 from jostle.goals import Aim
@@ -22,9 +23,9 @@ _BORROWED = ("peer", "kin", "example")
 class Sources:
     """The table holds the best that each input has reached, the inputs, their details, and fresh draws of each kind."""
 
-    def __init__(self, cohort: Cohort, layout: Layout, prior: Smoothness, names: list[str]) -> None:
-        self._cohort, self._layout, self._prior = cohort, layout, prior
-        s, clean, count = cohort.state, cohort.region.clean, len(cohort)
+    def __init__(self, cohort: Cohort, state: SearchState, layout: Layout, prior: Smoothness, names: list[str]) -> None:
+        self._cohort, self._state, self._layout, self._prior = cohort, state, layout, prior
+        s, clean, count = state, cohort.region.clean, len(cohort)
         makers: dict[str, Callable[[Streams, int], Tensor]] = {
             "smooth": prior.draw,
             "flat": self._flat,
@@ -39,7 +40,7 @@ class Sources:
         self._bearings, inputs, softened = self._table[: 3 * count].split(count)
         self._draws = self._table[3 * count :].split(_MOST_DRAWS)
         inputs.copy_(clean)
-        torch.sub(prior.draw(cohort.random).to(clean) / 3, s.details, out=softened)
+        torch.sub(prior.draw(cohort.random).to(clean) / 3, detail(layout, clean), out=softened)
         self._worth = clean.new_zeros(count, 1, 1)
 
         s.slot = torch.arange(count, device=clean.device)
@@ -57,17 +58,17 @@ class Sources:
 
     def usable(self, name: str) -> Tensor:
         if name in _BORROWED:
-            relatives: Tensor = self._cohort.state.relatives[:, _BORROWED.index(name)]
+            relatives = self._state.relatives[:, _BORROWED.index(name)]
             return relatives.any(1)
         return torch.full_like(self._cohort.live, self._suits(name))
 
     def publish(self, bearings: Tensor, gain: Tensor) -> None:
-        self._bearings.index_copy_(0, self._cohort.state.slot, bearings)
-        self._worth.index_copy_(0, self._cohort.state.slot, gain)
+        self._bearings.index_copy_(0, self._state.slot, bearings)
+        self._worth.index_copy_(0, self._state.slot, gain)
 
     def plan(self, source: Tensor, uniform: Tensor) -> Tensor:
         """The table's row for each input and each of the next steps."""
-        s, (inputs, steps) = self._cohort.state, source.shape
+        s, (inputs, steps) = self._state, source.shape
         count, random = min(inputs * steps, _MOST_DRAWS), self._cohort.random.for_rows(slice(1), purpose=0)
         for make, draws in zip(self._makers, self._draws):
             draws[:count] = make(random, count)
@@ -84,7 +85,7 @@ class Sources:
 
     def beside(self, rows: Tensor, gradient: Tensor) -> Tensor:
         """The neighbours of the changed values that are believed to do most, changed as they are."""
-        held = self._cohort.state.point[rows] - self._cohort.region.clean[rows]
+        held = self._state.point[rows] - self._cohort.region.clean[rows]
         noise = self._noise(self._cohort.random.for_rows(rows, purpose=1), 1)
         return self._prior.times(held * (held * gradient).clamp(min=1e-20)).add_(noise, alpha=1e-25)
 

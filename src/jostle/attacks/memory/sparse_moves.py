@@ -28,13 +28,13 @@ class SparseMoves(Moves):
     openers = ("guide", "noise")
 
     def _windows(self, uniform: Tensor) -> Tensor:
-        flat = self._cohort.state.sources.flatten() == self._names.index("flat")
+        flat = self._state.sources.flatten() == self._names.index("flat")
         if not self._layout.ordered:
             return torch.ones_like(flat)[:, None]
         return self._layout.loose_windows(uniform, torch.where(flat, _WINDOW, 1.0))
 
     def trial(self, turn: int, gradient: Tensor) -> Tensor:
-        cohort, s, region = self._cohort, self._cohort.state, self._cohort.region
+        cohort, s, region = self._cohort, self._state, self._cohort.region
         assert isinstance(region, SparseRegion)
         source, share = s.sources[:, turn], s.shares[:, turn].to(gradient.dtype)
         goal = self._goal(turn, gradient) * s.windows[:, turn]
