@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 from jostle import attacks as known_attacks
 from jostle.arrays import like
@@ -30,12 +30,16 @@ from jostle.problem.problem import Problem
 from jostle.problem.sample import sampled
 from jostle.problem.tables import is_frame
 from jostle.report import Report
-from jostle.runs.evaluation import plan_evaluation, run_evaluation
+from jostle.runs.cost import Cost, cost_of
+from jostle.runs.evaluation import demand_of, plan_evaluation, run_evaluation
+from jostle.runs.funding import Demand, Funds, fund
 from jostle.runs.progress import Progress
 from jostle.runs.recount import Recount
 from jostle.runs.several_norms import run_in_turn
 from jostle.runs.single_attack import Result, run_attack
 from jostle.runs.stored import load_report, verify_examples
+
+_Arguments = ParamSpec("_Arguments")
 
 
 def attack(
@@ -54,6 +58,7 @@ def attack(
     multi_label: bool = False,
     goal: Goal | None = None,
     budget: int = 10_000,
+    max_queries: int | None = None,
     method: Any = "auto",
     batch_size: int | None = None,
     seed: int = 0,
@@ -96,6 +101,7 @@ def attack(
         multi_label: y is multi-hot, each score is its own yes or no, and one wrong tag is a success.
         goal: Any other `jostle.goals.Goal`.
         budget: The most model rows for one input, the clean check and the final check included.
+        max_queries: The most model rows in all, with trials and retries. The budget is lowered to fit it.
         method: "auto", which needs no gradients; "spsa", "square", "labels", "descent", "apgd" or "pgd"; or a
             `jostle.method`.
         batch_size: The most rows in one model call.
@@ -155,10 +161,17 @@ def attack(
     if surrogate is not None and chosen.name != "auto":
         raise InputError(f"method={chosen.name!r} has no use for a surrogate. Use method='auto'.")
     budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
-    with own_autograd():
+
+    def demand() -> Demand:
         problem = checked_in_memory(build_problem(model, x, y, options))
-        result = run_attack(problem, chosen, surrogates=as_models(surrogate), budget=budget, seed=seed)
-        return _in_the_kind_of_x(result, problem)
+        chosen.require_norm(problem.threats[0].norm)
+        return Demand(problem, budget)
+
+    with own_autograd():
+        (funds,) = fund([demand], model, max_queries)
+        with funds.ledger.in_force():
+            result = run_attack(funds.problem, chosen, surrogates=as_models(surrogate), budget=funds.budget, seed=seed)
+        return _in_the_kind_of_x(result, funds.problem)
 
 
 def evaluate(
@@ -179,6 +192,7 @@ def evaluate(
     goal: Goal | None = None,
     effort: str = "standard",
     budget: int | None = None,
+    max_queries: int | None = None,
     attacks: Sequence[Any] = (),
     candidates: Any = None,
     prove: bool | float | None = None,
@@ -261,20 +275,44 @@ def evaluate(
     budget = None if budget is None else whole_number("budget", budget, len(by_norm)) // len(by_norm)
     seed = whole_number("seed", seed, 0)
 
-    def prepared(norm: str) -> Callable[[Path | None], Report]:
+    folder = None if out is None else Path(out)
+    planned = partial(plan_evaluation, effort=effort, seed=seed, attacks=methods, prove=prove)
+
+    def demand(norm: str) -> Demand:
         threat = replace(options.threat, norm=norm, radii=by_norm[norm])
         problem = sampled(build_problem(model, x, y, replace(options, threat=threat)), limit, seed)
-        plan = plan_evaluation(problem, effort=effort, budget=budget, seed=seed, attacks=methods, prove=prove)
+        plan = planned(problem, budget=budget)
         if len(by_norm) == 1:
             refuse_ambiguous_list(eps, problem.source.read(0, 1).shape)
+        return demand_of(problem, plan, folder / norm if folder is not None and len(by_norm) > 1 else folder)
+
+    def prepared(funds: Funds) -> Callable[[Path | None], Report]:
+        plan = planned(funds.problem, budget=funds.budget)
         shared: dict[str, Any] = {"effort": effort, "attacks": methods, "name": name, "ray": ray, "progress": progress}
-        return partial(run_evaluation, problem, plan, surrogates=as_models(surrogate), **shared)
+        return partial(run_evaluation, funds, plan, surrogates=as_models(surrogate), **shared)
 
     began = time.monotonic()
     with own_autograd():
-        runs, folder = {one: prepared(one) for one in by_norm}, None if out is None else Path(out)
+        funded = fund([partial(demand, one) for one in by_norm], model, max_queries)
+        runs = {one: prepared(funds) for one, funds in zip(by_norm, funded)}
         report = run_in_turn(runs, folder) if len(runs) > 1 else runs.popitem()[1](folder)
     return replace(report, _seconds=time.monotonic() - began)
+
+
+def dry_run(
+    function: Callable[_Arguments, Report | Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Cost:
+    """Return the most that `function(*args, **kwargs)` can cost. The model is asked nothing, and no file is written.
+
+    Args:
+        function: `jostle.evaluate` or `jostle.attack`.
+
+    Raises:
+        InputError: An argument cannot be used, as far as that shows without a query.
+    """
+    if function not in (evaluate, attack):
+        raise InputError("dry_run takes jostle.evaluate or jostle.attack first, and then that function's arguments.")
+    return cost_of(partial(function, *args, **kwargs))
 
 
 def load(folder: str | Path) -> Report:

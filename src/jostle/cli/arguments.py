@@ -65,6 +65,8 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the search").add_argument
     add("--effort", default="standard", type=str.lower, choices=("quick", "standard", "thorough"))
     add("--budget", type=int, metavar="N", help="the most model rows for one input (default: follows the effort)")
+    add("--max-queries", type=int, metavar="N", help="the most model rows in all, retries included; lowers the budget")
+    add("--dry-run", action="store_true", help="print the most that the run can cost, and send no query")
     add("--attacks", metavar="NAMES", help="further attacks to run, such as apgd,square or file.py:name")
     add("--candidates", action="append", metavar="FILE", help="points that another tool found; may be repeated")
     add("--verbose", action="store_true", help="say which stage ran, on how many inputs, and why")

@@ -1,6 +1,8 @@
 """What each command does. It returns the exit status."""
 
+import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,12 @@ from jostle.models.adapters.served.address import is_address
 from jostle.models.loading import find_in_python
 from jostle.problem.tables import split_label
 from jostle.report.report import NO_GATE_WITHOUT_EPS
+from jostle.runs.cost import Cost, telling
 
 _PASSED_ON = (
     *("norm", "bounds", "levels", "features"),
     *("target", "reject", "top_k", "threshold", "multi_label"),
-    *("effort", "budget", "seed", "surrogate", "candidates", "output", "keep_mode", "ray", "out"),
+    *("effort", "budget", "max_queries", "seed", "surrogate", "candidates", "output", "keep_mode", "ray", "out"),
 )
 
 
@@ -29,30 +32,46 @@ def demo(options: Namespace) -> int:
     from jostle.demo import EPS, defended_classifier
 
     print("Training a small network on digits, and hiding it behind a defence that rounds its inputs.\n")
-    with progress_bar(served=False) as progress:
+    with progress_bar() as progress:
         report = jostle.evaluate(*defended_classifier(), eps=EPS, budget=5000, out=options.out, progress=progress)
     return _show(report, options.out)
 
 
 def evaluate(options: Namespace) -> int:
+    if options.dry_run:
+        return _dry_run(options)
     with gating.reporting(options):
-        report = _evaluated(options)
+        keywords = _evaluate_keywords(options)
+        stating_cost = telling(_state) if is_address(options.model) else nullcontext()
+        with progress_bar(options.verbose) as progress, stating_cost:
+            report = jostle.evaluate(**keywords, progress=progress)
     _show(report, options.out)
     return gating.conclude(report, options)
 
 
-def _evaluated(options: Namespace) -> jostle.Report:
+def _dry_run(options: Namespace) -> int:
+    print(jostle.dry_run(jostle.evaluate, **_evaluate_keywords(options)))
+    if not gating.limits(options):
+        return DONE
+    print("A dry run measures nothing, so its gates are inconclusive.")  # A forgotten flag must not pass a build.
+    return INCONCLUSIVE
+
+
+def _state(cost: Cost) -> None:
+    print(cost, file=sys.stderr)
+
+
+def _evaluate_keywords(options: Namespace) -> dict[str, Any]:
     if options.eps is None and options.features is None and gating.limits(options):
         raise InputError(NO_GATE_WITHOUT_EPS)
     if not Path(options.data).exists():
         raise InputError(f"There is no file or folder {options.data}.")
-    model, served = model_from(options), is_address(options.model)
+    model = model_from(options)
     keywords = {name: getattr(options, name) for name in _PASSED_ON}
     keywords |= input_keywords(options, model)
     keywords |= {"eps" if "," in options.norm else "radii": options.eps}
     keywords |= {"attacks": _attacks(options.attacks), "prove": _prove(options)}
-    with progress_bar(served, options.verbose) as progress:
-        return jostle.evaluate(model, options.data, options.labels, progress=progress, **keywords)
+    return keywords | {"model": model, "x": options.data, "y": options.labels}
 
 
 def _prove(options: Namespace) -> bool | float | None:

@@ -9,14 +9,13 @@ from contextlib import contextmanager, nullcontext
 import rich.console
 import rich.progress
 
-from jostle.models.adapters.served.transport import RETRIES
 from jostle.runs.progress import Progress
 
 _LINE_EVERY = 60.0  # seconds
 
 
 @contextmanager
-def progress_bar(served: bool, verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
+def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
     console = rich.console.Console(stderr=True)
     columns = "{task.description:<14}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
     clock = "{task.fields[queries]:,} queries", rich.progress.TimeElapsedColumn(), "{task.fields[left]}"
@@ -28,9 +27,6 @@ def progress_bar(served: bool, verbose: bool = False) -> Iterator[Callable[[Prog
 
         def show(progress: Progress) -> None:
             nonlocal last_line
-            if progress.stage == "start" and served:
-                cost = f"This run can cost at most {progress.most_queries:,} queries."
-                print(f"{cost} A request that fails is sent again up to {RETRIES} times.", file=sys.stderr)
             left = time_left(progress)
             counts = f"{progress.done:,} of {progress.total:,} done, {progress.queries:,} queries"
             if not console.is_terminal and time.monotonic() - last_line >= _LINE_EVERY:

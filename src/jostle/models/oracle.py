@@ -13,6 +13,7 @@ from jostle.errors import InputError, ModelError, whole_number
 from jostle.goals.answers import Answers
 from jostle.models.card import card_of
 from jostle.models.decision import Vocabulary
+from jostle.models.ledger import charge
 from jostle.models.naming import with_names
 from jostle.models.options import ModelOptions
 from jostle.models.outputs import Reading, ScoreReader
@@ -100,6 +101,7 @@ class Oracle:
         self.arrays = card.arrays or (options.arrays and not isinstance(model, nn.Module))
         self.dtype = _input_dtype(model, example, options)
         self.settings: Callable[[], AbstractContextManager[None]] = callers_settings  # of torch, for the model's calls
+        self.is_counted = True  # The calls of a surrogate, or of a copy in torch, are free.
         self.forget()
         self._answered = False
         self._channels_last = example.ndim == 4 and self.device.type == "cpu" and _likes_channels_last(model)
@@ -159,6 +161,8 @@ class Oracle:
 
     def call(self, rows: Tensor, index: Tensor | None = None) -> Parts:
         """One model call."""
+        if self.is_counted:
+            charge(called=len(rows))
         batch = self.prepared(rows)
         extra = {} if self.options.extra_inputs is None else self.options.extra_inputs.of(index, batch)
         try:

@@ -24,7 +24,7 @@ from jostle.problem.options import PictureOptions, ThreatOptions
 from jostle.problem.pixel_scale import ScaleTrial
 from jostle.problem.preprocessing import preparation
 from jostle.problem.problem import Problem
-from jostle.problem.trials import CleanSample
+from jostle.problem.trials import CleanSample, may_try
 from jostle.problem.unlimited import unlimited_threat
 from jostle.threats import Threat
 from jostle.threats.reach import require_reach, spelt
@@ -179,6 +179,8 @@ def _as_the_model_takes_it(model: Any, source: Source, options: ModelOptions) ->
     ways = [(layout, arrays) for layout in layouts for arrays in kinds]
     if len(ways) == 1 or not callable(model):
         return ways[0]
+    if not may_try(2 * len(ways)):  # A way with tensors is tried again with an array.
+        return layouts[-1], False
     works = (way for way in ways if _answers(model, way[0].read(0, 1), replace(options, arrays=way[1])))
     return next(works, (layouts[-1], False))
 

@@ -20,7 +20,7 @@ from jostle.models.adapters.estimator import Estimator
 from jostle.models.card import card_of
 from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions, Standardisation
-from jostle.problem.trials import CleanSample
+from jostle.problem.trials import CleanSample, may_try
 
 _LEAST_SPREAD, _MOST_SPREAD = 0.1, 50.0  # of a trained model's logits, from one input to another
 _SAME_SPREAD = 10.0  # the most that one spread is times another, where the scores do not grow with the scale
@@ -89,6 +89,9 @@ class ScaleTrial:
     def settle(self) -> tuple[ModelOptions, str]:
         """Return the options for the run, and a note if they change what a module or a function gets."""
         is_function = not card_of(self.model).arrays
+        # Each scale is tried at most once, and a function may first be tried with the bytes as they are.
+        if not may_try((3 if is_function else 2) * len(self.sample.x)):
+            return self.options, ""
         as_bytes = self._behaviour(self.options) if is_function and self.of_data is Scale.BYTES else None
         if as_bytes is not None:
             scale = self._choose(Scale.BYTES, as_bytes)
@@ -108,6 +111,8 @@ class ScaleTrial:
             return self.options
         if card_of(self.model).arrays:
             return self.options_for(Scale.BYTES if byte_scale else Scale.UNIT)
+        if not may_try(3 * len(self.sample.x)):
+            return self.options
         as_given = self._behaviour(self.options)
         for scale in (Scale.BYTES, Scale.UNIT):
             as_floats = self._behaviour(self.options_for(scale))

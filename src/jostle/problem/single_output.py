@@ -10,7 +10,7 @@ from jostle.goals import Threshold
 from jostle.goals.raw_scores import ScoreThreshold, raw_score
 from jostle.models.card import card_of
 from jostle.problem.problem import Problem
-from jostle.problem.trials import MOST_INPUTS, CleanSample
+from jostle.problem.trials import MOST_INPUTS, CleanSample, may_try
 
 _CLEARLY_ORDERED = 0.7  # the share of pairs of a yes and a no that must lie the same way round
 _WIDEST_COSINE = 1.01
@@ -38,6 +38,8 @@ def _yes_lies_below(problem: Problem, goal: ScoreThreshold) -> bool:
             raise InputError(f"With a target and no labels, nothing shows which side is yes. {_STATE_THE_SIDE}")
         return False  # Crossing the threshold is a success from either side.
     sample = _of_both_classes(problem, problem.labels)
+    if not may_try(len(sample.x)):
+        return False
     answers = sample.answers(problem.model, problem.options)
     if answers is None or not answers.single_output:
         return False
@@ -64,7 +66,7 @@ def _is_a_logit(problem: Problem, goal: Threshold) -> bool:
     A cosine stays within 1, and a distance on one side of zero. Other numbers count as logits, unless the threshold on
     the raw number makes under half the mistakes of both its sign and the threshold on its sigmoid.
     """
-    if card_of(problem.model).output is not None:
+    if card_of(problem.model).output is not None or not may_try(1 + min(MOST_INPUTS, problem.source.count)):
         return False
     first = CleanSample.of(problem.source, None, most=1).answers(problem.model, problem.options)
     if first is None or not first.single_output:

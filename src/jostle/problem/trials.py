@@ -1,5 +1,8 @@
 """Ask the model about a few clean inputs before a run, to settle what neither the data nor the model declares."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +17,31 @@ from jostle.models.oracle import Oracle
 from jostle.models.session import session
 
 MOST_INPUTS = 64
+_TALLY: ContextVar["TrialTally | None"] = ContextVar("the trials of the problem being built", default=None)
+
+
+@dataclass
+class TrialTally:
+    """The most rows that the trials take while a problem is built. In a rehearsal, none of them is made."""
+
+    is_rehearsal: bool
+    most_rows: int = 0
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        token = _TALLY.set(self)
+        try:
+            yield
+        finally:
+            _TALLY.reset(token)
+
+
+def may_try(most_rows: int) -> bool:
+    """Declare a trial, and return whether to make it. Every query before a run must be declared here."""
+    if (tally := _TALLY.get()) is None:
+        return True
+    tally.most_rows += most_rows
+    return not tally.is_rehearsal
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from jostle.evaluation.shard import Shard
 from jostle.extras import require
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.card import unwrapped
+from jostle.models.ledger import Ledger
 from jostle.models.loading import FILE_MODULES
 from jostle.runs.cluster_actor import Actor, Reply, Setup
 from jostle.runs.worker import Job
@@ -86,6 +88,8 @@ class Cluster:
         self._actors: list[Any] = []
         self._nodes: dict[Any, str] = {}  # where each actor last answered from
         self._setup: list[Any] = []  # in a list, a reference is sent as it is, and is not fetched for every job
+        self._ledger = Ledger(None)
+        self._caps: dict[int, int] = {}  # Under a cap, this holds the rows that each shard has left.
 
     def shard_starts(self, model: Any, count: int, values: int) -> list[int]:
         """Sized for the workers' device, whatever the driver's is."""
@@ -96,9 +100,13 @@ class Cluster:
         shards = max(fewest, min(self._places, len(on_cpus) - 1))  # smaller ones, rather than idle GPUs
         return [count * number // shards for number in range(shards + 1)]
 
-    def start(self, model: Any, surrogates: list[Any], plan: Plan, shards: int) -> None:
+    def start(self, model: Any, surrogates: list[Any], plan: Plan, starts: list[int], ledger: Ledger) -> None:
         """Every actor loads the model now, so that one that cannot is found before any query is spent."""
-        count, gpu = min(self._places, shards), self._resource == "GPU"
+        self._ledger = ledger
+        if (left := ledger.left) is not None:  # Workers cannot share one count, so each shard gets its inputs' part.
+            sizes = [stop - start for start, stop in pairwise(starts)]
+            self._caps = {number: left * size // starts[-1] for number, size in enumerate(sizes)}
+        count, gpu = min(self._places, len(starts) - 1), self._resource == "GPU"
         served = [part for part in map(unwrapped, (model, *surrogates)) if isinstance(part, Endpoint)]
         setup = Setup(
             pickled=self._pickled((model, surrogates, plan)),
@@ -107,9 +115,11 @@ class Cluster:
             needs_token=any(endpoint.has_token for endpoint in served),
         )
         self._setup = [self._ray.put(setup)]
+        # Nobody knows what a lost worker had spent, so under a cap its job is not begun again.
+        retries = _RETRIES if ledger.cap is None else 0
         # An actor that wanted a CPU beside its GPU could wait for ever on a node whose CPUs are taken.
         actor_class = self._ray.remote(
-            num_cpus=int(not gpu), num_gpus=int(gpu), max_restarts=_RETRIES, max_task_retries=_RETRIES
+            num_cpus=int(not gpu), num_gpus=int(gpu), max_restarts=retries, max_task_retries=retries
         )(Actor)
         self._actors = [actor_class.remote() for _ in range(count)]
         busy = {actor.load.remote(self._setup): actor for actor in self._actors}
@@ -126,14 +136,19 @@ class Cluster:
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
         """One shard for each actor at a time, so the driver's memory does not follow the data."""
         idle, busy, waiting = list(self._actors), {}, iter(jobs)
+        shard_of: dict[Any, int] = {}
         while True:
             while idle and (job := next(waiting, None)) is not None:
                 actor = idle.pop()
-                busy[actor.finish.remote(_compact(job), self._setup)] = actor
+                shard_of[actor] = job.batch.number
+                busy[actor.finish.remote(_compact(job), self._setup, self._caps.get(job.batch.number))] = actor
             if not busy:
                 return
             actor, reply = self._next_reply(busy)
             idle.append(actor)
+            self._ledger.charge(called=reply.spent, sent=reply.spent)
+            if self._caps:
+                self._caps[shard_of[actor]] -= reply.spent
             if reply.progress is not None:
                 yield reply.progress
             if reply.failure is not None:

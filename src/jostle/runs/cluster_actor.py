@@ -14,6 +14,7 @@ from jostle.models.adapters.served.address import TOKEN_VARIABLE
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.adapters.served.quoting import read_token
 from jostle.models.card import unwrapped
+from jostle.models.ledger import CapReached, Ledger
 from jostle.runs.worker import Job, Worker
 
 
@@ -29,7 +30,8 @@ class Setup:
 class Reply:
     node: str
     progress: tuple[int, Shard] | None = None  # a shard's number and state
-    failure: Exception | None = None
+    failure: BaseException | None = None
+    spent: int = 0  # rows
 
 
 class Actor:
@@ -44,15 +46,16 @@ class Actor:
             return _reply(failure=error)
         return _reply()
 
-    def finish(self, job: Job, setup: list[Any]) -> Reply:
-        """The work done before a model's failure goes back too."""
-        progress = None
-        try:
-            for shard in self._loaded(setup).advance(job):
-                progress = job.batch.number, shard.copy_to("cpu")
-        except (InputError, ModelError) as error:
-            return _reply(progress, error)
-        return _reply(progress)
+    def finish(self, job: Job, setup: list[Any], cap: int | None) -> Reply:
+        """Spend at most `cap` rows on the job. The work done before a failure goes back too."""
+        progress, ledger = None, Ledger(cap)
+        with ledger.in_force():
+            try:
+                for shard in self._loaded(setup).advance(job):
+                    progress = job.batch.number, shard.copy_to("cpu")
+            except (InputError, ModelError, CapReached) as error:
+                return _reply(progress, error, ledger.spent)
+        return _reply(progress, spent=ledger.spent)
 
     def _loaded(self, setup: list[Any]) -> Worker:
         if self._worker is None:
@@ -60,9 +63,9 @@ class Actor:
         return self._worker
 
 
-def _reply(progress: tuple[int, Shard] | None = None, failure: Exception | None = None) -> Reply:
+def _reply(progress: tuple[int, Shard] | None = None, failure: BaseException | None = None, spent: int = 0) -> Reply:
     node = require("ray", "ray").get_runtime_context().get_node_id()
-    return Reply(node, progress, failure and type(failure)(str(failure)))  # its cause may not be picklable
+    return Reply(node, progress, failure and type(failure)(str(failure)), spent)  # its cause may not be picklable
 
 
 def _build_worker(setup: Setup) -> Worker:

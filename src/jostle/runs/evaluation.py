@@ -21,6 +21,7 @@ from jostle.evaluation.stages import evaluation_stages, nearest_stages
 from jostle.evaluation.steadiness import ModelChanged, reserve
 from jostle.evaluation.thresholds import WITH_NO_RADIUS, Thresholds
 from jostle.models.content import content_of
+from jostle.models.ledger import CapReached
 from jostle.models.oracle import device_of
 from jostle.problem.problem import Problem
 from jostle.report import Report
@@ -28,12 +29,15 @@ from jostle.runs import manifest
 from jostle.runs.cluster import connect
 from jostle.runs.driver import Executor, drive
 from jostle.runs.folder import RunFolder
+from jostle.runs.funding import Demand, Funds
 from jostle.runs.progress import Progress, ProgressTracker
 from jostle.runs.results import Conclusion
-from jostle.runs.resume import resume
+from jostle.runs.resume import most_rows_to_resume, resume
 from jostle.runs.store import Store
 from jostle.runs.worker import Worker
 from jostle.sizes import shard_starts
+
+_TO_READ_A_NETWORK = 5  # The most rows for each input, which is for a shard of one.
 
 
 def plan_evaluation(
@@ -78,8 +82,17 @@ def _proving(prove: Any) -> Proving | None:
     return Proving(asked=True, seconds=float(prove))
 
 
+def demand_of(problem: Problem, plan: Plan, out: Path | None) -> Demand:
+    """Return what an evaluation would like to spend, with what it takes to resume the run in `out`."""
+    radii = len(plan.threats)
+    for_reading = _TO_READ_A_NETWORK * radii if plan.prove else 0
+    # Proofs are made again at each radius, with a whole budget.
+    for_resuming = 0 if out is None else most_rows_to_resume(RunFolder(out), plan.budget * radii + for_reading)
+    return Demand(problem, plan.budget, for_reading * problem.source.count, for_resuming)
+
+
 def run_evaluation(
-    problem: Problem,
+    funds: Funds,
     plan: Plan,
     out: Path | None,
     *,
@@ -90,7 +103,8 @@ def run_evaluation(
     ray: str | bool | None,
     progress: Callable[[Progress], None] | None,
 ) -> Report:
-    with ExitStack() as stack:
+    problem = funds.problem
+    with funds.ledger.in_force(), ExitStack() as stack:
         count, example = problem.source.count, problem.source.read(0, 1)
         cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
         if cluster is None:
@@ -111,18 +125,21 @@ def run_evaluation(
         worker.on_queries = tracker.spend
         executor: Executor = worker
         if cluster is not None:
-            cluster.start(problem.model, surrogates, plan, shards=spec.shards)
+            cluster.start(problem.model, surrogates, plan, spec.starts, funds.ledger)
             executor = cluster
         conclusion, read = Conclusion(store, spec, plan, oracle, problem.given), partial(problem.batch, spec.starts)
         try:
-            tracker.begin(plan.budget)
+            tracker.begin(funds.most_queries)
             drive(plan, executor, store, read, spec.shards, tracker.finish, tracker.keep)
             if spec.shards > 1:  # the shards' own checks cannot see a change between two of them
                 conclusion.require_steady(read(0))
             return conclusion.report()
         except ModelChanged as error:
             return conclusion.report(error)
-        except ModelError as error:
-            if any(store.summary(number) for number in range(spec.shards)):
-                error.report = conclusion.report(error)
+        except (ModelError, CapReached) as error:
+            if not any(store.summary(number) for number in range(spec.shards)):
+                raise
+            if isinstance(error, CapReached):
+                return conclusion.report(error)
+            error.report = conclusion.report(error)
             raise

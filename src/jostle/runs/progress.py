@@ -16,7 +16,7 @@ class Progress:
         done, total: Inputs. With several radii, each counts once for every radius.
         stage: What is running. The first call has "start", and comes before any input is attacked.
         queries: Model rows that attacks have spent in this process.
-        most_queries: What the whole run can cost.
+        most_queries: What the whole call can cost, as `jostle.dry_run` gives it.
         seconds_left: An estimate, from the pace of the inputs that this call has finished. None while there is none.
         most_seconds_left: How long the rest of `most_queries` would take, at the pace of the queries so far.
     """
@@ -37,8 +37,8 @@ class ProgressTracker:
         self._done = self._kept = self._queries = self._most = 0
         self._told = self._began = self._first_finish = self._last_finish = 0.0
 
-    def begin(self, budget: int) -> None:
-        self._most = budget * self._starts[-1]
+    def begin(self, most_queries: int) -> None:
+        self._most = most_queries
         self._began = time.monotonic()
         self._tell("start")
 

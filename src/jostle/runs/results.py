@@ -12,9 +12,11 @@ from jostle.data.table_codec import TableCodec
 from jostle.engine.meter import QueryMeter
 from jostle.errors import InputError, ModelError
 from jostle.evaluation import steadiness
+from jostle.evaluation.findings import Finding
 from jostle.evaluation.metrics import Circumstances, Figures, figures
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Shard
+from jostle.models.ledger import CapReached
 from jostle.models.oracle import Oracle
 from jostle.models.session import session
 from jostle.report import Report
@@ -28,6 +30,12 @@ from jostle.runs.store import Store
 from jostle.runs.table_facts import changes_in_words
 
 _GALLERY = 8
+_CAP_REACHED = Finding(
+    "cap_reached",
+    "inconclusive",
+    "The cap on queries stopped the run: rows that were sent again, or a stored run's checks, took what it needed.",
+    "With a run folder, the same command goes on from here, and may spend the cap once more.",
+)
 
 
 class Conclusion:
@@ -44,7 +52,7 @@ class Conclusion:
             steadiness.require_steady(meter, x, self._plan.reserve - 1, random, once=True)
         self._checks[batch.number] = meter.outcomes.checks.cpu()
 
-    def report(self, error: ModelError | None = None) -> Report:
+    def report(self, error: ModelError | CapReached | None = None) -> Report:
         store, spec, oracle = self._store, self._spec, self._oracle
         examples = self._write_examples(store) if isinstance(store, RunFolder) and error is None else None
         shards = [self._summary(number) for number in range(spec.shards)]
@@ -58,6 +66,8 @@ class Conclusion:
             changed=isinstance(error, steadiness.ModelChanged),
         )
         found = figures(shards, self._plan, known)
+        if isinstance(error, CapReached):  # Every input may look finished, though a further search or check was due.
+            found = replace(found, verdict="inconclusive", findings=[_CAP_REACHED, *found.findings])
         first = next(shard for shard in shards if shard is not None)
         settings = spec.settings.copy()
         settings["output"] = first.model.reading.describe(spec.options.form)

@@ -11,8 +11,8 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Shard
 from jostle.models.content import ModelContent, content_of
 from jostle.runs import manifest
-from jostle.runs.folder import RunFolder
-from jostle.runs.sameness import Sameness, compare
+from jostle.runs.folder import MANIFEST, RunFolder
+from jostle.runs.sameness import Sameness, compare, most_rows_compared
 from jostle.runs.schema import RunSpec
 from jostle.runs.stored_proofs import ProofChecker, has_proofs
 from jostle.runs.worker import Worker
@@ -52,6 +52,21 @@ def resume(
     else:
         spec.starts = earlier.starts
         _keep_versions(folder, earlier, spec)
+
+
+def most_rows_to_resume(folder: RunFolder, rows_to_prove_an_input: int) -> int:
+    """Return the most rows that `resume` sends, for the run that the folder holds now."""
+    if not (folder.path / MANIFEST).is_file():
+        return 0
+    rows, count = 0, _COMPARED_AT_FIRST
+    for shard in folder.all(folder.spec().shards):
+        inputs = len(shard.outcomes)
+        if has_proofs(shard):
+            rows += most_rows_compared(shard, inputs) + inputs * rows_to_prove_an_input
+        else:
+            rows += most_rows_compared(shard, count)
+        count = _COMPARED_LATER
+    return rows
 
 
 def _compare_answers(

@@ -24,6 +24,13 @@ class Sameness(Enum):
     UNKNOWN = "unknown"  # it agrees with the stored answers, but so might another model
 
 
+def most_rows_compared(stored: Shard, count: int) -> int:
+    """Return the most rows that `compare` sends."""
+    witnesses = stored.witnesses
+    kept = (witnesses.boundary_owners, witnesses.seeded_scores)
+    return 2 * min(count, len(stored.outcomes)) + sum(len(part) for part in kept if part is not None)
+
+
 def compare(oracle: Oracle, goal: Goal, stored: Shard, x: Tensor, count: int) -> Sameness:
     """Asks about up to `count` of the shard's inputs, and their best points. Those queries are not kept on record."""
     shard, x = stored.copy_to(oracle.device), x.to(oracle.device)

@@ -19,6 +19,7 @@ from jostle.evaluation.clean_pass import look_again
 from jostle.evaluation.context import RunAttack, ShardContext, survivors
 from jostle.evaluation.plan import Plan, Stage, Work
 from jostle.evaluation.shard import Batch, Shard
+from jostle.models.ledger import CapReached
 from jostle.problem.problem import Problem
 from jostle.runs.driver import drive
 from jostle.runs.store import Store
@@ -36,7 +37,8 @@ class Result:
         queries: Model rows spent, with the clean check and the final check.
         distance: From the input to `adversarial`, in the norm and the units of eps. With no eps, `adversarial` is
             the nearest example found, and the distance is infinite if there is none.
-        errors: Queries answered with NaN or infinity. A failure with errors says nothing about robustness.
+        errors: Queries answered with NaN or infinity. A failure with errors says nothing about robustness. A search
+            that `max_queries` cut short counts one error.
     """
 
     adversarial: Any
@@ -86,8 +88,15 @@ def run_attack(
     def read(number: int) -> Batch:
         return problem.batch(starts, number, x[starts[number] : starts[number + 1]])
 
-    drive(plan, worker, collector, read, len(starts) - 1)
     result = collector.result
+    try:
+        drive(plan, worker, collector, read, len(starts) - 1)
+    except CapReached as stop:
+        cut_short = collector.close_early()
+        warnings.warn(
+            f"{stop} The search was cut short for {cut_short} inputs, which each count an error.", stacklevel=3
+        )
+        return result
     if spoilt := int(((result.errors > 0) & ~result.success).sum()):
         warnings.warn(
             f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. "
@@ -127,6 +136,7 @@ class _Collector(Store):
         super().__init__()
         self._threat, self._x, self._starts = problem.threats[0], x, starts
         self._minimises = problem.minimises
+        self._in_hand: tuple[int, Shard] | None = None  # the worker's own shard, which goes on changing
         self.result = Result(
             adversarial=torch.empty_like(x),
             success=torch.zeros(len(x), dtype=torch.bool),
@@ -136,8 +146,23 @@ class _Collector(Store):
         )
 
     def put(self, number: int, shard: Shard, finished: bool) -> None:
-        if not finished:
-            return
+        self._in_hand = None if finished else (number, shard)
+        if finished:
+            self._write(number, shard)
+
+    def close_early(self) -> int:
+        """Keep what the unfinished blocks have found, and return how many inputs' searches were cut short."""
+        result, first = self.result, self._starts[len(self._shards)]
+        result.adversarial[first:] = self._x[first:]
+        result.distance[first:] = math.inf if self._minimises else 0
+        if self._in_hand is not None:
+            self._write(*self._in_hand)
+        # With no radius, an example that was found may be far from the nearest.
+        cut_short = result.distance[first:] > 0 if self._minimises else ~result.success[first:]
+        result.errors[first:] += cut_short
+        return int(cut_short.sum())
+
+    def _write(self, number: int, shard: Shard) -> None:
         result, outcomes, block = self.result, shard.outcomes, slice(self._starts[number], self._starts[number + 1])
         result.adversarial[block] = outcomes.best
         result.success[block], result.queries[block] = outcomes.fooled, outcomes.queries

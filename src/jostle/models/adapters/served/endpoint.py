@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,21 @@ class Endpoint:
         return self._transport.rows_sent - self._transport.rows_answered
 
     @property
+    def negotiates(self) -> bool:
+        """Whether the first rows may be sent several times, to find out how the server gives its outputs."""
+        return isinstance(self._client, KServeClient)
+
+    @property
+    def fixed_rows(self) -> int:
+        """The rows that every request is filled up to."""
+        return self._client.fixed_rows
+
+    @property
+    def requests_for_a_row(self) -> int:
+        """How often each row is sent, as far as the replies so far have shown."""
+        return self._client.requests_for_a_row
+
+    @property
     def has_token(self) -> bool:
         """Whether it sends JOSTLE_TOKEN."""
         return TOKEN_VARIABLE in self._transport.quote.variables
@@ -93,8 +109,13 @@ class Endpoint:
         return self._client.ask(batch, self._spread)
 
     def _spread(self, send: Callable[[Any], Any], pieces: list[Any]) -> list[Any]:
+        caller = copy_context()  # It holds the run's ledger, which the pool's threads must charge too.
+
+        def send_for_caller(piece: Any) -> Any:
+            return caller.copy().run(send, piece)
+
         try:
-            return list(self._pool.map(send, pieces) if len(pieces) > 1 else map(send, pieces))
+            return list(self._pool.map(send_for_caller, pieces) if len(pieces) > 1 else map(send, pieces))
         except BaseException:  # Ctrl-C too
             self._transport.abandon_requests()
             raise

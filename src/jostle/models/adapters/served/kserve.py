@@ -44,6 +44,16 @@ class KServeClient:
             takes_bytes=self._metadata.input.datatype == "UINT8",
         )
 
+    @property
+    def fixed_rows(self) -> int:
+        if (batching := self._inference.batching) is not None:
+            return batching.fixed_rows or 1
+        return self._metadata.input.shape[0] or 1  # Only the data can tell whether this axis counts rows.
+
+    @property
+    def requests_for_a_row(self) -> int:
+        return 1 if self._routine is None else len(self._routine.requests)
+
     def with_classes(self, names: tuple[str, ...]) -> "KServeClient":
         twin = copy(self)
         twin._classes, twin._routine = names, None

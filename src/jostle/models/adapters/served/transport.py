@@ -13,6 +13,7 @@ from jostle.extras import require
 from jostle.models.adapters.served.address import Address
 from jostle.models.adapters.served.credentials import Credentials
 from jostle.models.adapters.served.quoting import Quoter
+from jostle.models.ledger import charge
 
 _log = logging.getLogger("jostle")
 
@@ -79,6 +80,7 @@ class Transport:
         longest_wait, pause = max(_LONGEST_WAIT, self.timeout), _FIRST_PAUSE
         faults: list[_Fault] = []
         while True:
+            charge(sent=rows)
             self._wait_for_turn(rows)
             if self._times_abandoned > abandoned_before:
                 raise ModelError(f"A request to {url} was dropped, because its batch had been stopped.")

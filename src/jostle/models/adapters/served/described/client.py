@@ -24,6 +24,8 @@ from jostle.models.card import Card
 
 
 class DescribedClient:
+    fixed_rows = requests_for_a_row = 1
+
     def __init__(self, description: Description, transport: Transport, max_bytes: int) -> None:
         self._description, self._transport, self._url = description, transport, description.address.model
         self._max_bytes, self._max_rows = max_bytes, description.request.batch
