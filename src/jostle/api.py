@@ -310,9 +310,10 @@ def dry_run(
     Raises:
         InputError: An argument cannot be used, as far as that shows without a query.
     """
+    run = partial(function, *args, **kwargs)
     if function not in (evaluate, attack):
         raise InputError("dry_run takes jostle.evaluate or jostle.attack first, and then that function's arguments.")
-    return cost_of(partial(function, *args, **kwargs))
+    return cost_of(run)
 
 
 def load(folder: str | Path) -> Report:
