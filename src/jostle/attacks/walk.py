@@ -5,6 +5,11 @@ heading turns with it or against it; and the size shrinks after each wrong label
 holds the walk on the boundary. This is HopSkipJump's gradient estimate and its bisection, made one running process.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -22,10 +27,16 @@ _NUDGE = 0.5  # as a share of the heading's length
 _PACE = 1.05  # of turning, over the root of the steps so far
 _PULL = 0.05  # how fast the size changes, against the heading
 _SHARPNESS = 4.0  # in Linf, values of the heading beyond one part in so many of the usual go all the way
-_SETTLING = {"linf": 0.3, "l2": 2.5}  # how fast nudges turn from smooth to rough. In Linf only their signs count
+_SETTLING = {"linf": 1.5, "l2": 2.5}  # how fast nudges turn from smooth to rough
 _SMOOTHNESS = 2.6  # a label is one bit, so the prior is narrower than for scores
 _TRY_EVERY = 16  # steps, for the heading without a nudge
-_LAP = 8  # steps for each value
+_LAP = {"linf": 16, "l2": 8}  # steps for each value
+_HEAT = 600  # The size of a walk after so many steps shows how near its boundary is.
+_FAR = 1.9  # A walk of more radii than this after a heat seldom reaches the ball.
+_CHALLENGERS = (3, 1, 0)  # These are the numbers of the rays that they start along: smooth noise, waves and detail.
+_SPARE_RAYS = (5, 7, 3, 1)  # These are tried if a challenger's own ray does not fool the model.
+_BUDGET_FOR_A_CHALLENGER = 3000
+_WALK_STATE = ("heading", "size", "plain_size", "sharpness", "streak")
 
 
 def ask(region: Region, offset: Tensor, only: Tensor | None = None) -> Probe:
@@ -35,24 +46,36 @@ def ask(region: Region, offset: Tensor, only: Tensor | None = None) -> Probe:
 def start(cohort: Cohort, prior: Smoothness, inputs: Tensor, classes: Tensor, tries: int) -> Search:
     """Find the nearest point on the boundary among a few directions."""
     s = cohort.state
-    s.offset = torch.zeros_like(cohort.region.clean)
-    s.size = torch.full_like(s.offset.flatten(1)[:, 0], torch.inf)
+    _forget_the_start(cohort)
     for attempt in cohort.steps():
-        region, lost = cohort.region, s.size.isinf()
+        lost = s.size.isinf()
         if attempt >= tries and not (lost & cohort.live).any():
             return
         if attempt >= min(cohort.budget // 2, 200):
             return cohort.give_up(lost)
         ray = _ray(cohort, prior, inputs, classes, attempt + STARTS - tries)
-        ray = ray * spread_over((0.9 * s.size / region.extent(ray).clamp(min=1e-9)).clamp(max=1), ray)
-        better = (yield ask(region, ray, None if attempt < tries else lost)).margin[:, 0] > 0
-        low, high = torch.where(lost, 1 / 64, 1 / 3).to(s.size), torch.ones_like(s.size)
-        for round_ in range(6 if better.any() else 0):
-            middle, asked = (low * high).sqrt(), better & (lost | (round_ < 3))
-            fooled = (yield ask(region, ray * spread_over(middle, ray), asked)).margin[:, 0] > 0
-            low, high = torch.where(fooled, low, middle), torch.where(fooled, middle, high)
-        s.offset = where(better, ray * spread_over(high, ray), s.offset)
-        s.size = torch.where(better, region.extent(s.offset), s.size)
+        yield from _try_ray(cohort, ray, None if attempt < tries else lost)
+
+
+def _forget_the_start(cohort: Cohort) -> None:
+    s = cohort.state
+    s.offset = torch.zeros_like(cohort.region.clean)
+    s.size = torch.full_like(s.offset.flatten(1)[:, 0], torch.inf)
+
+
+def _try_ray(cohort: Cohort, ray: Tensor, only: Tensor | None) -> Search:
+    """Move the start to where the ray crosses the boundary, if that is nearer."""
+    s, region = cohort.state, cohort.region
+    lost = s.size.isinf()
+    ray = ray * spread_over((0.9 * s.size / region.extent(ray).clamp(min=1e-9)).clamp(max=1), ray)
+    better = (yield ask(region, ray, only)).margin[:, 0] > 0
+    low, high = torch.where(lost, 1 / 64, 1 / 3).to(s.size), torch.ones_like(s.size)
+    for round_ in range(6 if better.any() else 0):
+        middle, asked = (low * high).sqrt(), better & (lost | (round_ < 3))
+        fooled = (yield ask(region, ray * spread_over(middle, ray), asked)).margin[:, 0] > 0
+        low, high = torch.where(fooled, low, middle), torch.where(fooled, middle, high)
+    s.offset = where(better, ray * spread_over(high, ray), s.offset)
+    s.size = torch.where(better, region.extent(s.offset), s.size)
 
 
 def _ray(cohort: Cohort, prior: Smoothness, inputs: Tensor, classes: Tensor, attempt: int) -> Tensor:
@@ -92,22 +115,72 @@ def walk(cohort: Cohort) -> Search:
     s, layout = cohort.state, Layout(cohort.shape, cohort.rows.device)
     inputs, classes = cohort.region.clean, s.clean_scores.argmax(1)
     s.slot, headings = torch.arange(len(cohort), device=inputs.device), torch.zeros_like(inputs)
+    prior, steps = Smoothness(layout, 1.5, inputs.device), max(_HEAT, _LAP[cohort.region.name] * inputs[0].numel())
+    # Small inputs need no challengers, since their laps are short.
+    races = cohort.region.name == "linf" and not cohort.minimising and steps > _BUDGET_FOR_A_CHALLENGER
+    challengers = _CHALLENGERS[: cohort.budget // _BUDGET_FOR_A_CHALLENGER] if races else ()
     for lap in cohort.steps():
-        yield from start(cohort, Smoothness(layout, 1.5, inputs.device), inputs, classes, 1 if lap else STARTS)
-        yield from _approach(cohort, layout, headings, max(600, _LAP * inputs[0].numel()))
+        yield from start(cohort, prior, inputs, classes, 1 if lap else STARTS)
+        _set_out(cohort)
+        yield from _approach(cohort, layout, headings, range(_HEAT))
+        for first_ray in challengers:
+            draw_ray = partial(_ray, cohort, prior, inputs, classes)
+            yield from _challenge(cohort, layout, headings, draw_ray, first_ray)
+        yield from _approach(cohort, layout, headings, range(_HEAT, steps))
 
 
-def _approach(cohort: Cohort, layout: Layout, headings: Tensor, steps: int) -> Search:
-    """`headings` holds those of all the inputs, finished ones too, for the others to try."""
-    s, values = cohort.state, headings[0].numel()
+def _challenge(
+    cohort: Cohort, layout: Layout, headings: Tensor, draw_ray: Callable[[int], Tensor], first_ray: int
+) -> Search:
+    """Walk a heat from a new start, which often meets another class, and keep whichever walk came nearer.
+
+    Only inputs that are still far from the ball take part. The others wait, at no cost in queries.
+    """
+    s = cohort.state
+    s.racing = (s.size > _FAR) & cohort.live
+    if not s.racing.any():
+        return
+    for name in _WALK_STATE:  # They are kept in the state, so that they lose the rows of finished inputs too.
+        setattr(s, f"held_{name}", getattr(s, name))
+    _forget_the_start(cohort)
+    for number in (first_ray, *_SPARE_RAYS):
+        if (lost := s.racing & s.size.isinf()).any():
+            yield from _try_ray(cohort, draw_ray(number), lost)
+    s.racing = s.racing & s.size.isfinite()
+    _set_out(cohort)
+    yield from _for_the_racers(cohort, _approach(cohort, layout, headings.clone(), range(_HEAT)))
+    won = s.racing & (s.size < s.held_size)
+    for name in _WALK_STATE:
+        held = getattr(s, f"held_{name}")
+        setattr(s, name, torch.where(spread_over(won, held), getattr(s, name), held))
+
+
+def _for_the_racers(cohort: Cohort, search: Search) -> Search:
+    """Pass on a search's queries about the inputs that are racing, for as long as there are any."""
+    s = cohort.state
+    with suppress(StopIteration):
+        asked = next(search)
+        while (s.racing & cohort.live).any():
+            only = s.racing if asked.only is None else s.racing & asked.only
+            asked = search.send((yield replace(asked, only=only)))
+
+
+def _set_out(cohort: Cohort) -> None:
+    s = cohort.state
     s.size = s.plain_size = s.size.nan_to_num(posinf=1)
     s.heading, s.streak = standardised(s.offset), torch.zeros_like(s.size)
     s.sharpness = spread_over(1 / s.heading.flatten(1).abs().amax(1).clamp(min=1), s.heading)  # as the start was
 
-    for step in cohort.steps(steps):
+
+def _approach(cohort: Cohort, layout: Layout, headings: Tensor, steps: range) -> Search:
+    """`headings` holds those of all the inputs, finished ones too, for the others to try."""
+    s, values = cohort.state, headings[0].numel()
+    for step, _ in zip(steps, cohort.steps()):
         region = cohort.region
+        if step % _TRY_EVERY == 0 or step == steps.start:
+            settled = _SETTLING[region.name] * (step - step % _TRY_EVERY) / values
+            prior = Smoothness(layout, _SMOOTHNESS, headings.device, settled=settled)
         if step % _TRY_EVERY == 0:
-            prior = Smoothness(layout, _SMOOTHNESS, headings.device, settled=_SETTLING[region.name] * step / values)
             yield from _try_the_heading(cohort)
             headings.index_copy_(0, s.slot, s.heading)
         if len(headings) > 1 and step % (4 if step < 100 else 32) == 0:
