@@ -223,7 +223,7 @@ def test_the_time_left_goes_by_the_work_of_this_call(monkeypatch):
 def test_a_log_gets_the_time_left_once_a_minute(monkeypatch, capsys):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(progress_bar, "time", clock)
-    with progress_bar.progress_bar(served=False) as show:
+    with progress_bar.progress_bar() as show:
         for now, left in ((30, None), (61, None), (90, 700), (125, 600)):
             clock.monotonic = lambda now=now: now
             show(jostle.Progress(now, 1000, "pgd", 5000, 10**6, left, 9000))

@@ -29,7 +29,7 @@ def test_shards_that_run_side_by_side_do_not_inflate_the_time_left(monkeypatch):
     now, estimates = 0.0, []
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now))
     tracker = progress.ProgressTracker(list(range(65)), 1, lambda told: estimates.append((now, told.seconds_left)))
-    tracker.begin(budget=100)
+    tracker.begin(most_queries=6400)
     for shard in range(64):
         now = 100.0 * (shard // 16 + 1)
         tracker.finish(0, shard)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jostle.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from jostle.api import attack, evaluate, load, verify
+    from jostle.api import attack, dry_run, evaluate, load, verify
     from jostle.attacks import method
     from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply
     from jostle.comparison import Comparison, compare
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jostle.models.adapters.served.endpoint import Endpoint
     from jostle.models.decision import Decided
     from jostle.report import Report
+    from jostle.runs.cost import Cost
     from jostle.runs.progress import Progress
     from jostle.runs.single_attack import Result
 
@@ -31,6 +32,7 @@ __all__ = [
     "Candidate",
     "Cohort",
     "Comparison",
+    "Cost",
     "Decided",
     "Endpoint",
     "Finding",
@@ -47,6 +49,7 @@ __all__ = [
     "Square",
     "attack",
     "compare",
+    "dry_run",
     "evaluate",
     "load",
     "method",
@@ -55,7 +58,7 @@ __all__ = [
 
 # Imported on first use, so that `jostle --help` need not wait for torch.
 _HOMES = {
-    "api": ("attack", "evaluate", "load", "verify"),
+    "api": ("attack", "dry_run", "evaluate", "load", "verify"),
     "attacks": ("method",),
     "attacks.protocol": ("Candidate", "Cohort", "Method", "Probe", "Reply"),
     "comparison": ("Comparison", "compare"),
@@ -66,6 +69,7 @@ _HOMES = {
     "models.adapters.served.endpoint": ("Endpoint",),
     "models.decision": ("Decided",),
     "report": ("Report",),
+    "runs.cost": ("Cost",),
     "runs.progress": ("Progress",),
     "runs.single_attack": ("Result",),
 }

@@ -31,6 +31,7 @@ class Surrogates:
         # A model from a hub takes plain pixels, and prepares them itself.
         oracles = [Oracle(model, example, bare if card_of(model).resize else alike) for model in self.models]
         for oracle in oracles:
+            oracle.is_counted = False
             oracle.dtype = oracle.dtype if oracle.dtype.is_floating_point else torch.float32
         self._sources = [(OwnGradient(oracle), oracle.device) for oracle in oracles]
 

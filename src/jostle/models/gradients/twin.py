@@ -21,6 +21,7 @@ def twin_of(oracle: Oracle, example: Tensor) -> Oracle:
     options = replace(oracle.options, arrays=False, batch_size=oracle.batch_size, output_name=None)
     twin = Oracle(oracle.model.differentiable().to(oracle.device), example.float(), options)
     twin.settings = own_settings  # the caller's autocast does not reach the file, so it must not reach the copy
+    twin.is_counted = False
     return twin
 
 
