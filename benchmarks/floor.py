@@ -1,53 +1,104 @@
 """`estimated_floor` for models that can only be called, beside the figure that gradients give."""
 
 import statistics
+from typing import NamedTuple
 
-from common import case, main, row, sealed, table
+from common import main, remembered, row, sealed, table, zoo
 
 import jostle
 
-# Model, norm, eps, inputs and budget. Each is tried with scores and with labels.
-CALIBRATION = [
-    ("cifar10_cnn_a_adv", "linf", 4 / 255, 50, 3000),
-    ("cifar10_cnn_a_adv", "l2", 0.5, 50, 3000),
-    ("cifar10_cnn_a_mix", "linf", 2 / 255, 50, 3000),
-    ("mnist_fc2", "linf", 0.04, 50, 3000),
-    ("mnist_fc2", "l2", 0.8, 50, 3000),
-    ("mnist_cnn_a_adv", "linf", 0.3, 50, 3000),
+import modern  # isort: skip  (`common` puts the zoo on the path.)
+
+INPUTS = 50
+LABEL_BUDGET = 3000  # Scores get the default budget.
+
+# Each case is a model, a norm and an eps.
+TUNING = [
+    ("cifar10_cnn_a_adv", "linf", 4 / 255),
+    ("cifar10_cnn_a_mix", "l2", 0.5),
+    ("cifar10_resnet2b", "linf", 3 / 255),
+    ("cifar10_resnet2b", "l2", 0.4),
+    ("cifar10_vit_pgd", "linf", 2 / 255),
+    ("cifar10_sigmoid_adv", "linf", 3 / 255),
+    ("cifar10_sigmoid_adv", "l2", 0.4),
+    ("mnist_fc2", "linf", 0.04),
+    ("mnist_fc2", "l2", 0.8),
+    ("mnist_fc4", "linf", 0.04),
+    ("mnist_cnn_a_adv", "linf", 0.3),
+    ("mnist_cnn_a_adv", "l2", 1.5),
 ]
 HELD_OUT = [
-    ("cifar10_resnet2b", "linf", 3 / 255, 50, 3000),
-    ("cifar10_cnn_a_mix4", "l2", 0.4, 50, 3000),
-    ("cifar10_cnn_a_adv4", "linf", 6 / 255, 40, 8000),
-    ("mnist_fc4", "linf", 0.05, 50, 3000),
-    ("mnist_fc4", "l2", 1.0, 40, 8000),
-    ("mnist_wong_kolter", "linf", 0.14, 50, 3000),
+    ("cifar10_cnn_a_mix4", "l2", 0.4),
+    ("cifar10_cnn_a_adv4", "linf", 6 / 255),
+    ("cifar10_groupsort", "linf", 3 / 255),
+    ("cifar10_groupsort", "l2", 0.4),
+    ("mnist_wong_kolter", "linf", 0.14),
+    ("mnist_wong_kolter", "l2", 1.5),
 ]
 
 
-def ranges(title, cases):
-    table(title, "Case", "Replies", "Inputs", "With gradients", "Estimated floor", "Figure")
-    covered, widths = [], []
-    for name, norm, eps, count, budget in cases:
-        model, x, y = case(name, count)
-        truth = jostle.evaluate(model, x, y, eps=eps, norm=norm).robust_accuracy
-        for replies, answer in (("scores", model), ("labels", lambda rows, model=model: model(rows).argmax(1))):
-            effort = "quick" if budget <= 3000 else "standard"
-            report = jostle.evaluate(sealed(answer), x.numpy(), y, eps=eps, norm=norm, budget=budget, effort=effort)
-            covered.append(report.estimated_floor <= truth + 1e-9)
-            widths.append(100 * (report.robust_accuracy - report.estimated_floor))
-            shares = (round(count * share) for share in (truth, report.estimated_floor, report.robust_accuracy))
-            row(f"`{name}`, {norm} {eps:.3g}, budget {budget}", replies, count, *shares)
-    print(f"\nCovered: {sum(covered)} of {len(covered)}. Mean width: {statistics.mean(widths):.1f} points.")
+class Result(NamedTuple):
+    """The first three are counts of robust inputs."""
+
+    by_gradients: int
+    floor: int
+    figure: int
+    queries: int  # This is the mean over the inputs.
 
 
-def calibration():
-    ranges("Robust inputs: the cases that it was fitted on", CALIBRATION)
+def loaded(name):
+    source = modern if name in modern.EPS else zoo
+    x, y = source.data(name)
+    return source.load(name), x[:INPUTS].clone(), y[:INPUTS].clone()
 
 
-def held_out():
-    ranges("Robust inputs: cases that it was not fitted on", HELD_OUT)
+@remembered
+def robust_by_gradients(name, norm, eps):
+    return int(jostle.evaluate(*loaded(name), eps=eps, norm=norm, prove=False).robust.sum())
+
+
+def by_calls(name, norm, eps, replies):
+    model, x, y = loaded(name)
+    if replies == "scores":
+        report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps, norm=norm)
+    else:
+        labels = sealed(lambda rows: model(rows).argmax(1))
+        report = jostle.evaluate(labels, x.numpy(), y, eps=eps, norm=norm, budget=LABEL_BUDGET)
+    floor, figure = round(INPUTS * report.estimated_floor), int(report.robust.sum())
+    return Result(robust_by_gradients(name, norm, eps), floor, figure, round(report.queries.mean()))
+
+
+def ranges(title, cases, replies):
+    columns = "Case", "By gradients", "Estimated floor", "Figure", "Queries for an input"
+    table(f"Robust inputs of {INPUTS}, by {replies}: {title}", *columns)
+    results = []
+    for name, norm, eps in cases:
+        results.append(by_calls(name, norm, eps, replies))
+        row(f"`{name}`, {norm} {eps:.3g}", *results[-1])
+    excess = [100 * (one.floor - one.by_gradients) / INPUTS for one in results]
+    width = statistics.mean(100 * (one.figure - one.floor) / INPUTS for one in results)
+    print(
+        f"\nThe floor is at or under the figure from gradients in {sum(points <= 0 for points in excess)} of "
+        f"{len(results)}, and at most {max(0, *excess):.0f} points above it. Mean width: {width:.1f} points. "
+        f"Mean queries for an input: {statistics.mean(one.queries for one in results):,.0f}."
+    )
+
+
+def scores():
+    ranges("the cases that it was tuned on", TUNING, "scores")
+
+
+def labels():
+    ranges("the cases that it was tuned on", TUNING, "labels")
+
+
+def held_out_scores():
+    ranges("held-out models", HELD_OUT, "scores")
+
+
+def held_out_labels():
+    ranges("held-out models", HELD_OUT, "labels")
 
 
 if __name__ == "__main__":
-    main(__doc__, calibration, held_out)
+    main(__doc__, scores, labels, held_out_scores, held_out_labels)

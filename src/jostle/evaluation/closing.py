@@ -20,8 +20,9 @@ def close(context: ShardContext) -> None:
     if context.symptoms.rests_on_calls() and not plan.minimises:
         rows = within_reach(context)
         measured.within_reach = context.by_input(rows, outcomes.accuracy[rows, context.radius])
+        measured.unmeasured = measured.within_reach.keys() - context.symptoms.reach().keys()
     else:
-        measured.within_reach = {}
+        measured.within_reach, measured.unmeasured = {}, set()
     spoilt = ((outcomes.errors > 0) & ~outcomes.fooled).nonzero()[:, 0]
     measured.unusable_replies = context.by_input(spoilt, outcomes.errors[spoilt])
     measured.wavering = context.indices(context.judge.wavering())

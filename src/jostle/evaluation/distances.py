@@ -12,7 +12,11 @@ GRID_SLACK = 1e-3  # steps: 8/255 holds eight grey levels, however they were rou
 _MOST_POINTS = 250
 
 
-class CurvePoint(TypedDict):
+class _WhereItRestsOnCalls(TypedDict, total=False):
+    estimated_floor: float
+
+
+class CurvePoint(_WhereItRestsOnCalls):
     """It holds from this eps up to the next. On a grid, nothing between 0 and one step was searched."""
 
     eps: float
@@ -21,14 +25,15 @@ class CurvePoint(TypedDict):
     proved_accuracy: float | None
 
 
-def distance_curve(distance: Tensor, safe: Tensor | None) -> list[CurvePoint]:
+def distance_curve(distance: Tensor, safe: Tensor | None, estimated: Tensor | None = None) -> list[CurvePoint]:
     """Of many inputs, it has a point for every few."""
-    marks = torch.cat([distance.new_zeros(1), distance, *([] if safe is None else [safe])]).unique()
+    curves = [curve for curve in (distance, safe, estimated) if curve is not None]
+    marks = torch.cat([distance.new_zeros(1), *curves]).unique()
     marks = marks[marks.isfinite()]
     marks = marks[torch.linspace(0, len(marks) - 1, min(len(marks), _MOST_POINTS)).round().long()]
     count, robust = len(distance), _above(distance, marks)
     proved = [None] * len(marks) if safe is None else _above(safe, marks)
-    return [
+    points = [
         CurvePoint(
             eps=eps,
             robust_accuracy=left / count,
@@ -37,6 +42,10 @@ def distance_curve(distance: Tensor, safe: Tensor | None) -> list[CurvePoint]:
         )
         for eps, left, sure in zip(marks.tolist(), robust, proved)
     ]
+    if estimated is not None:
+        for point, left in zip(points, _above(estimated, marks)):
+            point["estimated_floor"] = left / count
+    return points
 
 
 def median_distance(distance: Tensor) -> float | None:

@@ -90,6 +90,11 @@ class Measurements:
     late_gain: PerInput = _per_input()  # with no radius: the share of the distance that the last half took off
     late_wins: set[int] = _inputs()  # in the last half of a search
 
+    # How far gradients would have to go for an example. The unit is the radius, or with no radius that of eps.
+    reach_by_scores: PerInput = _per_input()
+    reach_by_labels: PerInput = _per_input()
+    far_from_linear: set[int] = _inputs()
+
     # The proofs
     prover_ran: bool = _anywhere()
     no_proof: str = _first_said()  # why
@@ -111,6 +116,8 @@ class Measurements:
     proved: int = _total()  # at this radius or a smaller one
     proved_and_broken: set[int] = _inputs()
     within_reach: PerInput = _per_input()  # the accuracy of survivors that gradients might have broken
+    unmeasured: set[int] = _inputs()  # Nothing showed how far gradients would get at these survivors.
+    estimated_distance: PerInput = _per_input()  # With no radius, gradients might have found an example so near.
     final_draws: int = _largest()
 
     def for_next_radius(self) -> "Measurements":

@@ -74,6 +74,7 @@ class Figures:
     safe_distance: Any = None
     median_distance: float | None = None
     distance_curve: list[CurvePoint] = field(default_factory=list)
+    estimated_distance: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,14 +141,17 @@ def figures(shards: list[Shard | None], plan: Plan, known: Circumstances) -> Fig
         clean_rejected=float(abstained[counted].mean()) if isinstance(plan.goal, Reject) else None,
         left_out=(~counted).nonzero()[:, 0].tolist(),
     )
-    return _with_distances(found, each, counted, proofs_stand[0]) if plan.minimises else found
+    return _with_distances(found, each, counted, proofs_stand[0], pooled[0]) if plan.minimises else found
 
 
-def _with_distances(found: Figures, each: "_Inputs", counted: Tensor, proofs_stand: bool) -> Figures:
+def _with_distances(
+    found: Figures, each: "_Inputs", counted: Tensor, proofs_stand: bool, measured: Measurements
+) -> Figures:
     """An input that could not be searched has the distance 0, so that it counts as robust at no radius."""
     searched = (each.column("status") == Status.BROKEN) & each.finished[:, 0] | torch.tensor(found.robust)
     distance, safe = (torch.where(searched, each.column(name), 0) for name in ("distance", "safe_distance"))
     members = each.members() & counted[:, None]
+    estimated = _estimated_distances(measured, distance, safe * proofs_stand)
     return replace(
         found,
         by_radius=[],
@@ -160,8 +164,22 @@ def _with_distances(found: Figures, each: "_Inputs", counted: Tensor, proofs_sta
         distance=[finite(one) for one in distance.tolist()],
         safe_distance=safe.tolist() if proofs_stand else None,
         median_distance=median_distance(distance),
-        distance_curve=distance_curve(distance[counted], safe[counted] if proofs_stand else None),
+        distance_curve=distance_curve(
+            distance[counted],
+            safe[counted] if proofs_stand else None,
+            None if estimated is None else estimated[counted],
+        ),
+        estimated_distance=None if estimated is None else [finite(one) for one in estimated.tolist()],
     )
+
+
+def _estimated_distances(measured: Measurements, distance: Tensor, safe: Tensor) -> Tensor | None:
+    """Return each input's estimate, held between what is proved and what was found, or None if gradients held up."""
+    if not measured.estimated_distance:
+        return None
+    estimated = distance.clone()
+    estimated[list(measured.estimated_distance)] = distance.new_tensor(list(measured.estimated_distance.values()))
+    return estimated.maximum(safe).minimum(distance)
 
 
 class _Inputs:

@@ -3,15 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from jostle.attacks import BY_LABELS, memory, tighten
+from jostle.attacks.protocol import Cohort, Method, Search
 from jostle.engine.outcomes import Status
 from jostle.evaluation import black_box, closing, finders
 from jostle.evaluation.context import ShardContext
+from jostle.evaluation.reach.gauges import Gauge, label_gauge, score_gauge
 from jostle.evaluation.shard import Need
+from jostle.threats import Region
+from jostle.threats.usual import usual_radius
 
 _BY_SCORES = memory.method()
 _SETBACK = 8  # queries that are kept for confirming a point in batches of three sizes, and again after a step back
@@ -73,15 +78,46 @@ def search_the_unbroken(context: ShardContext) -> None:
 
 
 def spare(context: ShardContext, rows: Tensor | None = None) -> int:
-    """The queries that a typical one of the rows has left, but for those that draw its example in at the end."""
+    """The queries that a typical one of the rows has left, but for those that measure it and draw its example in."""
     spent = context.outcomes.queries[context.survivors if rows is None else rows]
     left = context.ceiling - int(spent.median()) if len(spent) else 0
+    left = max(0, left - sum(gauge.cost for gauge in _gauges(context)))
     return left - min(tighten.STEPS + _SETBACK, left // 4)
 
 
 def has_unbroken(context: ShardContext) -> str | None:
     searched = finders.LABELS in context.measurements.wins and context.why_needed(Need.LABELS)
     return f"{count} inputs have no example" if (count := len(_unbroken(context))) and not searched else None
+
+
+def measure_reach(context: ShardContext) -> None:
+    """Estimate how near gradients would come. Labels serve for the inputs at which the scores show nothing."""
+    for gauge in _gauges(context):
+        rows = context.survivors
+        measured = rows.new_tensor(list(context.symptoms.reach()))
+        _measure_at_the_examples(context, gauge, rows[~torch.isin(context.outcomes.index[rows], measured)])
+
+
+def _gauges(context: ShardContext) -> list[Gauge]:
+    if not context.symptoms.rests_on_calls():
+        return []
+    gauges = score_gauge(context), label_gauge(context) if context.symptoms.scores_mislead() else None
+    return [gauge for gauge in gauges if gauge]
+
+
+def _measure_at_the_examples(context: ShardContext, gauge: Gauge, rows: Tensor) -> None:
+    """Each input is measured in the ball that just holds its example, or in one of the usual size if it has none."""
+    outcomes = context.outcomes
+    radii = outcomes.distance.nan_to_num(posinf=usual_radius(context.threat, context.x))
+
+    def around(some: Tensor) -> Region:
+        return context.threat.around(context.x[some], outcomes.index[some], radii[some])
+
+    def search(cohort: Cohort) -> Search:
+        yield from gauge.measure(cohort, unit=radii[cohort.rows])
+
+    guidance = replace(context.own_guidance(gauge.finder), around=around)
+    context.run(guidance, Method(search), rows, gauge.cost + _SETBACK)
 
 
 def draw_in(context: ShardContext) -> None:
@@ -101,6 +137,10 @@ def close(context: ShardContext) -> None:
     closing.close(context)
     spoilt = ((outcomes.errors > 0) & (outcomes.status != Status.WRONG)).nonzero()[:, 0]
     measured.unusable_replies = context.by_input(spoilt, outcomes.errors[spoilt])
+    searched = context.indices(context.survivors) if context.symptoms.rests_on_calls() else set()
+    reach = context.symptoms.reach()
+    measured.estimated_distance = {index: reach.get(index, 0.0) for index in sorted(searched)}
+    measured.unmeasured = searched - reach.keys()
     measured.proved = int((outcomes.safe_distance > 0).sum())
     measured.proved_and_broken |= context.indices(outcomes.distance < outcomes.safe_distance * (1 - 1e-6))
 

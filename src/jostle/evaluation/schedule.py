@@ -18,6 +18,15 @@ class RestartRound:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pause:
+    """A moment at which a search by calls measures its inputs, and stops those that are out of reach."""
+
+    after: float  # This is a share of the search's queries.
+    far_beyond: float  # An input stops if its estimated distance is over so many radii.
+    spares_curved: bool = False  # If true, an input goes on where the model is far from linear.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
     budget: int  # for each input and radius, unless the user gives one
     restarts: tuple[RestartRound, ...]
@@ -53,8 +62,18 @@ class Schedule:
 
     longer_audit: int = 7  # times `audit_queries`, where an input's own gradient failed its probe
     label_audit: int = 12  # a label is worth less than a row of scores
+    label_audit_where_linear: int = 3  # There, a search by scores has no local optimum to be caught in.
     label_audit_after_gradients: int = 3
-    score_rounds: tuple[float, ...] = (0.15, 0.35, 0.5)  # shares of the budget for the search by scores
+    reach_probes: int = 128  # So many measure what a gradient would gain at one input.
+    score_pauses: tuple[Pause, ...] = (
+        Pause(after=0.025, far_beyond=1.1, spares_curved=True),
+        Pause(after=0.18, far_beyond=1.03),
+        Pause(after=0.5, far_beyond=1.0),
+    )
+    label_pauses: tuple[Pause, ...] = (Pause(after=0.15, far_beyond=1.2), Pause(after=0.45, far_beyond=1.0))
+    labels_after_scores: float = 1.3  # Inputs that the scores put beyond so many radii get no search by labels.
+    # Where a search cannot be measured as it goes, it runs in rounds, with these shares of its budget.
+    score_rounds: tuple[float, ...] = (0.15, 0.35, 0.5)
     score_budget: float = 0.4  # of the effort's own; attacks on labels need the rest
     score_share: float = 0.9  # of the queries left
     score_share_before_labels: float = 0.3

@@ -36,10 +36,12 @@ def evaluation_stages(schedule: Schedule, attacks: Sequence[Method], proving: Pr
         *_users_stages(attacks),
         *(proof_stages(proving) if proving else ()),
         Stage("scores audit", black_box.audit_scores, _scores_need_an_audit),
+        Stage("scores", black_box.search_scores_within_reach, _scores_are_needed_within_reach),
         *(
-            Stage(f"scores {number}", partial(black_box.search_scores, number=number), _scores_are_needed)
+            Stage(f"scores {number}", partial(black_box.search_scores, number=number), _scores_are_needed_in_rounds)
             for number in range(len(schedule.score_rounds))
         ),
+        Stage("range", black_box.measure_by_scores, _both(_scores_are_needed_in_rounds, _rests_on_calls)),
         Stage("labels audit", black_box.audit_labels, _labels_need_an_audit),
         Stage("labels", black_box.search_labels, _labels_are_needed),
         Stage("end", close, needs_survivors=False, closes=True),
@@ -60,6 +62,7 @@ def nearest_stages(attacks: Sequence[Method], proving: Proving | None) -> tuple[
         Stage("labels audit", black_box.audit_labels, _labels_need_an_audit),
         Stage("labels", nearest.search_labels, _labels_are_needed),
         Stage("unbroken", nearest.search_the_unbroken, nearest.has_unbroken),
+        Stage("range", nearest.measure_reach, _rests_on_calls),
         Stage("end", nearest.close, needs_survivors=False, closes=True),
     )
 
@@ -179,6 +182,18 @@ def _has_surrogates(context: ShardContext) -> str | None:
 
 def _scores_are_needed(context: ShardContext) -> str | None:
     return context.why_needed(Need.SCORES) or table_stages.has_constraints(context)
+
+
+def _scores_are_needed_within_reach(context: ShardContext) -> str | None:
+    return _scores_are_needed(context) if black_box.can_measure_while_searching(context) else None
+
+
+def _scores_are_needed_in_rounds(context: ShardContext) -> str | None:
+    return None if black_box.can_measure_while_searching(context) else _scores_are_needed(context)
+
+
+def _rests_on_calls(context: ShardContext) -> str | None:
+    return "no gradient could be relied on" if context.symptoms.rests_on_calls() else None
 
 
 def _scores_need_an_audit(context: ShardContext) -> str | None:

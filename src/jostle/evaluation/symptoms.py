@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 
 from jostle.evaluation import finders
 from jostle.evaluation.measurements import Measurements, PerInput
@@ -55,6 +56,28 @@ class Symptoms:
         outdone = len(measured.won_by(finders.SCORES, finders.LABELS)) >= self.many_wins()
         is_doubted = bool(broken or measured.steps_defy_gradients or self.scores_mislead())
         return is_doubted and (outdone or not measured.borrowed_gradient_holds)
+
+    def scores_are_linear(self) -> bool:
+        """Return whether probes found the scores to be linear at most of the inputs that they measured."""
+        return len(self.measured.far_from_linear) < len(self.measured.reach_by_scores) / 2
+
+    def reach(self) -> PerInput:
+        """Return how far gradients would have to go for an example, at each input where that could be measured.
+
+        Scores give a closer estimate than labels, so they are preferred unless there is evidence against them.
+        """
+        by_scores, by_labels = self.measured.reach_by_scores, self.measured.reach_by_labels
+        if self.labels_refute_scores():
+            return by_labels
+        if not self.scores_mislead():
+            return by_labels | by_scores
+        return by_scores | {index: min(value, by_scores.get(index, value)) for index, value in by_labels.items()}
+
+    def labels_refute_scores(self) -> bool:
+        """Return whether the attack on labels breaks inputs that the scores had put far out of reach."""
+        by_scores = self.measured.reach_by_scores
+        fallen = [by_scores[index] for index in self.measured.won_by(finders.LABELS) & by_scores.keys()]
+        return bool(fallen) and median(fallen) > self.limits.refuted_reach
 
     def many_wins(self) -> float:
         limits = self.limits
@@ -114,7 +137,7 @@ class Symptoms:
             if self._differs(measured.inner_agreement)
             else None,
             Need.SCORES: scores or self._failed_audit(measured.scores_audit_wins, measured.scores_audited),
-            Need.LABELS: labels or self._failed_audit(measured.labels_audit_wins, measured.labels_audited),
+            Need.LABELS: labels or self._failed_label_audit(),
         }
         return {need: reason for need, reason in reasons.items() if reason}
 
@@ -129,6 +152,14 @@ class Symptoms:
             return "no gradient predicts what the model's steps do"
         doubtful = self.doubtful_gradient()
         return f"finite differences belie the gradient at {len(doubtful)} inputs" if doubtful else None
+
+    def _failed_label_audit(self) -> str | None:
+        """One success is enough where the probes, too, speak against the scores."""
+        measured = self.measured
+        is_curved = bool(measured.reach_by_scores) and not self.scores_are_linear()
+        if measured.labels_audit_wins and (is_curved or self.labels_refute_scores()):
+            return "an audit did better than scores that are a poor guide"
+        return self._failed_audit(measured.labels_audit_wins, measured.labels_audited)
 
     def _failed_audit(self, wins: set[int], audited: int) -> str | None:
         """One success may be an odd input; more say that the attacks before the audit had not done the job."""

@@ -33,16 +33,16 @@ class Thresholds:
     label_wins: float = 0.1  # of the survivors, for scores to count as shaped
     least_wins_to_accuse: int = 5
 
-    # For `estimated_floor`, fitted on the calibration cases of benchmarks/floor.py. A pair (a, b) says that a search
-    # falls short by a + b / (queries for each value): of the margin that it gained, or of the radius.
-    floor_by_scores: tuple[float, float] = (0.02, 0.12)
-    floor_by_labels: tuple[float, float] = (0.05, 1.0)
-    floor_wins: float = 1.0  # over the queries for each value: the most survivors within reach for each that fell
-    floor_least_share: float = 0.05  # of those that seem within reach, whatever that cap says
-    floor_of_wins: float = 0.12  # further survivors that fall though they seemed far
-    floor_of_near: float = 0.12
-    floor_plateau: float = 8  # a survivor with so many times its gain left to go has shown the search no slope
-    floor_of_plateau: float = 0.3
+    # These say how far the estimates in reach/ lean against the model. They were set on benchmarks/floor.py.
+    reach_standard_errors: float = 0.75  # So many are added to a gain that was estimated from a sample.
+    reach_beyond_linear: float = 1.02  # Distances are divided by this, as gradients may do better from another point.
+    reach_for_curvature: float = 0.6  # A gain grows by this share if long steps have nothing in common with short ones.
+    reach_for_interactions: float = 1.25  # A gain that sums the effects of single values is multiplied by this.
+    reach_by_labels: float = 1.3  # Distances are divided by this, as labels show the boundary of one rival only.
+    # Where a model is linear, the changes along short steps correlate so well with those along middling and long ones.
+    linear_agreement: tuple[float, float] = (0.75, 0.35)
+    curved_in_doubt: float = 0.08  # Of the inputs that seem out of reach where it is not, this share is not believed.
+    refuted_reach: float = 1.5  # Scores are not believed if they put a typical input that labels broke beyond this.
 
     batch_effect: float = 0.05  # of the scores' range. Dynamic quantisation stays under it, and batch norm does not
     near_chance: tuple[float, float] = (0.03, 0.1)  # two standard errors above guessing, held within these

@@ -20,6 +20,7 @@ class Chart:
     band: list[tuple[float, float]] = field(default_factory=list)
     band_name: str = ""
     lower: list[tuple[float, float]] = field(default_factory=list)  # what is proved
+    floor: list[tuple[float, float]] = field(default_factory=list)  # This is where gradients might have brought it.
 
 
 def height(share: float) -> float:
@@ -66,6 +67,7 @@ def whole_curve(report: Any) -> Chart:
         band=high + low[::-1],
         band_name="the 95% interval",
         lower=[] if report.safe_distance is None else stairs([point["proved_accuracy"] for point in shown]),
+        floor=[] if report.estimated_distance is None else stairs([point["estimated_floor"] for point in shown]),
     )
 
 

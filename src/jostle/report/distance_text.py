@@ -68,6 +68,7 @@ class Reading(NamedTuple):
     accuracy: float
     interval: tuple[float, float]
     proved: float | None
+    floor: float | None
 
 
 def readings(report: Any) -> list[Reading]:
@@ -76,15 +77,18 @@ def readings(report: Any) -> list[Reading]:
     for eps in round_radii(report):
         accuracy, name = report.accuracy_at(eps), spelt(report, eps, short=is_table(report))
         proved = None if safe is None else int((safe >= eps).sum()) / count
-        found.append(Reading(name, accuracy, wilson_interval(round(accuracy * count), count), proved))
+        floor = None if report.estimated_distance is None else report.estimated_floor_at(eps)
+        found.append(Reading(name, accuracy, wilson_interval(round(accuracy * count), count), proved, floor))
     return found
 
 
 def rows(report: Any) -> list[tuple[str, str]]:
     table = [("Median distance", f"{spelt(report, report.median_distance)}, over the inputs that it gets right")]
-    for eps, accuracy, interval, proved in readings(report):
+    for eps, accuracy, interval, proved, floor in readings(report):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(accuracy, *interval)
         table.append((f"Robust accuracy at {eps}", figure if proved is None else f"{figure}; {proved:.1%} proved"))
+        if floor is not None and floor < accuracy:
+            table.append(("  Estimated range", f"{floor:.1%} to {accuracy:.1%}"))
     if step := grid_step(report):
         fallen = int(((report.distance > 0) & (report.distance <= step * (1 + GRID_SLACK))).sum())
         one_step = f"changes under {spelt(report, step)}, one step of the grid, at which {fallen:,} inputs already fall"

@@ -133,7 +133,9 @@ class Report(Contents):
             0 if it was wrong from the start or could not be searched. `robust` is then true where it is infinite.
         safe_distance: With no eps and a prover, for each input, a distance within which it is proved robust.
         median_distance: Over the inputs whose distance is above 0.
-        distance_curve: Accuracy against eps, with its interval and the share that is proved.
+        distance_curve: Accuracy against eps, with its interval, the share that is proved, and any estimated floor.
+        estimated_distance: With no eps, where the distances rest on calls alone: for each input, an estimate of how
+            near gradients might have come. It is 0 where nothing could be measured.
         by_norm: With several norms, each one's own report. The other figures are then the worst case for each input.
     """
 
@@ -157,9 +159,17 @@ class Report(Contents):
 
         On a grid, an eps between 0 and one step is refused, since nothing so near was searched.
         """
-        if self.distance is None:
-            raise InputError("accuracy_at is for a run with no eps, in one norm. Read by_radius or by_norm.")
-        return int((self.distance > self._farthest_within(eps)).sum()) / (len(self.distance) - len(self.left_out))
+        return self._share_beyond(self.distance, eps, "accuracy_at")
+
+    def estimated_floor_at(self, eps: float) -> float:
+        """For a run with no eps: how low gradients might have brought `accuracy_at(eps)`."""
+        distance = self.distance if self.estimated_distance is None else self.estimated_distance
+        return self._share_beyond(distance, eps, "estimated_floor_at")
+
+    def _share_beyond(self, distance: Any, eps: float, name: str) -> float:
+        if distance is None:
+            raise InputError(f"{name} is for a run with no eps, in one norm. Read by_radius or by_norm.")
+        return int((distance > self._farthest_within(eps)).sum()) / (len(distance) - len(self.left_out))
 
     def _farthest_within(self, eps: float) -> float:
         """Return the largest distance that a run at this eps would allow, with room for rounding."""
@@ -217,6 +227,8 @@ class Report(Contents):
         if self.distance is not None and self.median_distance is not None:
             content["distance"] = [finite(one) for one in self.distance.tolist()]
             content["median_distance"] = finite(self.median_distance)
+        if self.estimated_distance is not None:
+            content["estimated_distance"] = [finite(one) for one in self.estimated_distance.tolist()]
         if self.by_norm:
             content["by_norm"] = {norm: json.loads(one.json()) for norm, one in self.by_norm.items()}
         return json.dumps(content, default=lambda array: array.tolist(), allow_nan=False)

@@ -15,21 +15,25 @@ def own_decision(facts: Facts) -> Finding | None:
 def calls_alone(facts: Facts) -> Finding | None:
     if not facts.symptoms.rests_on_calls() or not facts.measured.survivors or not facts.movable:
         return None
+    measured, unmeasured = facts.measured, len(facts.measured.unmeasured)
+    advice = "Quote the range. The torch model, its ONNX file or a faithful surrogate would settle it."
+    caveat = ""
+    if unmeasured:
+        caveat = f" At {unmeasured} inputs the replies or the budget allowed no measurement, so those count as broken."
     if facts.minimises:
-        fell = median(facts.measured.late_gain.values() or [0.0])
+        fell = median(measured.late_gain.values() or [0.0])
         summary = (
             "No gradient could be relied on, so nearer examples may well exist. In the last half of the search, a "
-            f"typical distance fell by {fell:.0%}."
+            f"typical distance fell by {fell:.0%}. The second curve estimates how near gradients would come.{caveat}"
         )
-        advice = "The torch model, its ONNX file or a faithful surrogate would settle it."
-        return Finding("calls_alone", "remark", summary, advice, {"late_gain": fell})
-    near = sorted(facts.measured.within_reach)
+        return Finding("calls_alone", "remark", summary, advice, {"late_gain": fell, "unmeasured": unmeasured})
+    near = sorted(measured.within_reach)
     summary = (
-        f"No gradient could be relied on. By how close the search came, gradients might have broken about {len(near)} "
-        f"of the {facts.measured.survivors} survivors. That is an estimate."
+        f"No gradient could be relied on. By what probes showed of the model's slopes, gradients might have broken "
+        f"{len(near)} of the {measured.survivors} survivors. That is an estimate.{caveat}"
     )
-    advice = "Quote the range. The torch model, its ONNX file or a faithful surrogate would settle it."
-    return Finding("calls_alone", "remark", summary, advice, {"within_reach": len(near)}, near)
+    numbers = {"within_reach": len(near), "unmeasured": unmeasured}
+    return Finding("calls_alone", "remark", summary, advice, numbers, near)
 
 
 def fooled_in_some_batches(facts: Facts) -> Finding | None:
