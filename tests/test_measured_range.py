@@ -67,6 +67,7 @@ REPLIES = {
     "probabilities": (lambda scores: (scores / 4).softmax(1), 1.4),
     "the top two": (_top_two, 1.5),
     "rounded": (lambda scores: (scores * 20).round() / 20, 2.2),
+    "rounded probabilities": (lambda scores: (scores / 2).softmax(1).round(decimals=3), 3),
     "noisy": (lambda scores: scores + 0.02 * torch.randn_like(scores), 2.2),
 }
 

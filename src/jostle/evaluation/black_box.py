@@ -64,7 +64,7 @@ def search_scores_within_reach(context: ShardContext) -> None:
     before = context.outcomes.queries.clone()
     won = search_within_reach(context, gauge, _AFRESH, context.survivors, allowance, pauses)
     if Need.LABELS not in context.symptoms.needs():
-        _note_late_wins(context, won, before, allowance)
+        _note_late_wins(context, won, before, allowance - gauge.reserve)
 
 
 def search_scores(context: ShardContext, number: int) -> None:
@@ -75,7 +75,7 @@ def search_scores(context: ShardContext, number: int) -> None:
         return
     if not number:
         gauge = score_gauge(context)
-        kept_for_probes = gauge.cost if gauge and symptoms.rests_on_calls() else 0
+        kept_for_probes = gauge.reserve if gauge and symptoms.rests_on_calls() else 0
         measured.score_budget = max(0, min(score_budget(context), context.spare - kept_for_probes))
         measured.score_halfway = context.ceiling - context.spare + measured.score_budget // 2
     rows = context.survivors
@@ -103,6 +103,7 @@ def search_labels(context: ShardContext) -> None:
     allowance = context.ceiling - context.final_draws - int(before[rows].median()) if len(rows) else 0
     if gauge := label_gauge(context):
         won = search_within_reach(context, gauge, BY_LABELS, rows, allowance, context.schedule.label_pauses)
+        allowance -= gauge.reserve
     else:
         won = context.attack(finders.LABELS, BY_LABELS, rows, allowance)
     _note_late_wins(context, won, before, allowance)

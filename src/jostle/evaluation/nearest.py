@@ -81,7 +81,7 @@ def spare(context: ShardContext, rows: Tensor | None = None) -> int:
     """The queries that a typical one of the rows has left, but for those that measure it and draw its example in."""
     spent = context.outcomes.queries[context.survivors if rows is None else rows]
     left = context.ceiling - int(spent.median()) if len(spent) else 0
-    left = max(0, left - sum(gauge.cost for gauge in _gauges(context)))
+    left = max(0, left - sum(gauge.reserve for gauge in _gauges(context)))
     return left - min(tighten.STEPS + _SETBACK, left // 4)
 
 
@@ -90,22 +90,31 @@ def has_unbroken(context: ShardContext) -> str | None:
     return f"{count} inputs have no example" if (count := len(_unbroken(context))) and not searched else None
 
 
-def measure_reach(context: ShardContext) -> None:
-    """Estimate how near gradients would come. Labels serve for the inputs at which the scores show nothing."""
-    for gauge in _gauges(context):
-        rows = context.survivors
-        measured = rows.new_tensor(list(context.symptoms.reach()))
-        _measure_at_the_examples(context, gauge, rows[~torch.isin(context.outcomes.index[rows], measured)])
+def measure_by_scores(context: ShardContext) -> None:
+    if gauge := score_gauge(context):
+        _measure_at_the_examples(context, gauge)
+
+
+def measure_by_labels(context: ShardContext) -> None:
+    """Labels serve for the inputs at which the scores showed nothing."""
+    if gauge := label_gauge(context):
+        _measure_at_the_examples(context, gauge)
+
+
+def _unmeasured(context: ShardContext) -> Tensor:
+    rows = context.survivors
+    return rows[~torch.isin(context.outcomes.index[rows], rows.new_tensor(list(context.symptoms.reach())))]
 
 
 def _gauges(context: ShardContext) -> list[Gauge]:
-    if not context.symptoms.rests_on_calls():
+    """Return the measurements that are still to be paid for."""
+    if not context.symptoms.rests_on_calls() or not len(_unmeasured(context)):
         return []
     gauges = score_gauge(context), label_gauge(context) if context.symptoms.scores_mislead() else None
     return [gauge for gauge in gauges if gauge]
 
 
-def _measure_at_the_examples(context: ShardContext, gauge: Gauge, rows: Tensor) -> None:
+def _measure_at_the_examples(context: ShardContext, gauge: Gauge) -> None:
     """Each input is measured in the ball that just holds its example, or in one of the usual size if it has none."""
     outcomes = context.outcomes
     radii = outcomes.distance.nan_to_num(posinf=usual_radius(context.threat, context.x))
@@ -117,7 +126,7 @@ def _measure_at_the_examples(context: ShardContext, gauge: Gauge, rows: Tensor) 
         yield from gauge.measure(cohort, unit=radii[cohort.rows])
 
     guidance = replace(context.own_guidance(gauge.finder), around=around)
-    context.run(guidance, Method(search), rows, gauge.cost + _SETBACK)
+    context.run(guidance, Method(search), _unmeasured(context), gauge.cost + _SETBACK)
 
 
 def draw_in(context: ShardContext) -> None:

@@ -59,10 +59,11 @@ def nearest_stages(attacks: Sequence[Method], proving: Proving | None) -> tuple[
         Stage("scores audit", black_box.audit_scores, _scores_need_an_audit),
         Stage("scores after the audit", nearest.follow_up_the_audit, nearest.audit_had_wins),
         Stage("scores", nearest.search_scores, _scores_are_needed),
+        Stage("range", nearest.measure_by_scores, _rests_on_calls),
         Stage("labels audit", black_box.audit_labels, _labels_need_an_audit),
         Stage("labels", nearest.search_labels, _labels_are_needed),
         Stage("unbroken", nearest.search_the_unbroken, nearest.has_unbroken),
-        Stage("range", nearest.measure_reach, _rests_on_calls),
+        Stage("range by labels", nearest.measure_by_labels, _rests_on_calls),
         Stage("end", nearest.close, needs_survivors=False, closes=True),
     )
 

@@ -11,6 +11,7 @@ from jostle.streams import Streams
 
 _GROUPS = 32
 _GROUPS_TOLERANCE = 1.5  # By chance alone, groups of values may move the scores so much more than a sample foretells.
+_STEEPEST_RIVAL = 1.5  # With rounded scores, a rival is taken to gain at most so many times what the nearest does.
 _FINE_ENOUGH = 0.25  # Rounding and noise must be under this share of one value's effect for that effect to be read.
 
 
@@ -34,6 +35,8 @@ def measure(cohort: Cohort, point: Tensor, probes: int, limits: Thresholds) -> P
     # A flip takes a value all the way, but these steps take each a small part of it, so curvature can hide from them.
     by_length *= 1 + limits.reach_for_curvature * (1 - check.far_agreement[:, None]).square()
     gain = torch.where(unknown[:, None], by_length, gain)
+    most = _STEEPEST_RIVAL * (leads.gained + gain)[:, :1] - leads.gained
+    gain = torch.where(check.is_rounded[:, None], torch.minimum(gain, most.clamp(min=0)), gain)
     # The slope is taken to be the geometric mean of the one here and the steepest that longer steps met.
     distance = leads.distance(gain * check.steepening.sqrt()[:, None]) / limits.reach_beyond_linear
     near, far = limits.linear_agreement

@@ -16,6 +16,7 @@ from jostle.threats.threat import REGIONS
 
 _LEAST_PROBES = 32
 _QUERIES_FOR_A_PROBE = 12  # A small budget gets one probe for so many of its queries.
+_UNEVEN_SPENDING = 32  # An input may have had so many more queries than the typical one, from the opening probes.
 _LARGEST_SHARE = 0.45  # A measurement may take so much of an input's budget at one radius.
 
 
@@ -33,6 +34,11 @@ class Gauge(ABC):
     @abstractmethod
     def cost(self) -> int:
         """The most queries that one measurement of one input takes."""
+
+    @property
+    def reserve(self) -> int:
+        """The queries that a search must leave, so that every input can be measured afterwards."""
+        return self.cost + _UNEVEN_SPENDING
 
     @property
     def is_affordable(self) -> bool:

@@ -32,7 +32,7 @@ def search_within_reach(
             estimate = yield from gauge.measure(cohort)
             is_far = estimate.distance > pause.far_beyond
             cohort.give_up(is_far & estimate.is_linear if pause.spares_curved else is_far)
-        yield from running.until(allowance - gauge.cost)
+        yield from running.until(allowance - gauge.reserve)
         yield from gauge.measure(cohort)
 
     return context.attack(gauge.finder, replace(method, search=search), rows, allowance)
