@@ -175,3 +175,16 @@ def test_with_no_eps_there_is_a_second_curve(tmp_path, monkeypatch):
     curve = json.loads(report.json())["distance_curve"]
     assert all(point["estimated_floor"] <= point["robust_accuracy"] for point in curve)
     assert jostle.evaluate(model, x, y, norm="l2", effort="quick", prove=False).estimated_distance is None
+
+
+def test_a_table_is_measured_column_by_column(weak_search):
+    pandas = pytest.importorskip("pandas")
+    model, x, y, eps, _ = at_the_median("linf", shape=(30,))
+    table = pandas.DataFrame(x.double().numpy(), columns=[f"column {number}" for number in range(30)])
+
+    def service(rows):
+        return model(torch.tensor(np.asarray(rows, dtype=float))).numpy()
+
+    report = jostle.evaluate(service, table, y.numpy(), eps=eps, effort="quick")
+    # A column's eps is a share of its range, which is a little under 1 here.
+    assert (model.distances(x, y, "linf") > 1.5 * eps).sum() <= floor_of(report) < report.robust.sum()

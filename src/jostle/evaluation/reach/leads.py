@@ -31,7 +31,7 @@ class Estimate:
 def batches(cohort: Cohort, count: int) -> tuple[Tensor, ...]:
     """Split the numbers of `count` probes into groups that fit in memory."""
     size = max(1, _VALUES_AT_ONCE // cohort.region.clean.numel())
-    return torch.arange(count, device=cohort.rows.device).split(size)
+    return torch.split(torch.arange(count, device=cohort.rows.device), size)
 
 
 @dataclass(frozen=True)
