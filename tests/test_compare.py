@@ -89,7 +89,9 @@ def test_the_last_run_against_the_first_decides(runs, names, status):
 
 def test_searches_by_calls_that_differ_only_in_their_seed_pass():
     reports = [evaluate(sealed(MODEL), 20, x=X[:20].numpy(), eps=0.05, budget=520, seed=seed) for seed in (0, 1)]
-    assert (reports[0].queries != reports[1].queries).any() and reports[0].estimated_floor < reports[0].robust_accuracy
+    assert (reports[0].queries != reports[1].queries).any() and "calls_alone" in [
+        one.cause for one in reports[0].findings
+    ]
     assert jostle.compare(*reports).passed and jostle.compare(*reversed(reports)).passed
 
 

@@ -37,7 +37,6 @@ class Task:
     eot_samples: int = 1  # calls that each score and gradient is averaged over
     early_stop: bool = True
     record: Outcomes | None = None  # the attack goes by this record of the borrowed scores, and not by the model's
-    measures_probes: bool = False  # keep the distance of the nearest probe that fooled the model
     records: bool = True  # whether it adds to that record
     around: Callable[[Tensor], Region] | None = None  # of some rows, in place of the threat's own regions
     keeps: bool = True  # a task that only measures has no results
@@ -234,8 +233,6 @@ class _Engine:
             if self._task.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):
                 request.roster.spare = 0
                 self._settle(rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled]))
-        elif isinstance(request.yielded, Probe) and self._task.measures_probes:
-            self._note_nearest(request, margins)
         nothing = scores.new_empty(0)
         return Reply(
             points=request.points,
@@ -250,12 +247,6 @@ class _Engine:
     def _keep_better(self, record: Outcomes, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
         distinct = len(self._rows) == len(self._task.rows)
         return record.keep_better(request.rows, request.model_rows, margins, scores, distinct)
-
-    def _note_nearest(self, request: Request, margins: Tensor) -> None:
-        region = request.cohort.region
-        lengths = torch.stack([region.length(points - region.clean) for points in request.points.unbind(1)], 1)
-        nearest = torch.where(margins > 0, lengths[request.asked], math.inf).amin(1)
-        self._outcomes.nearest_probe.scatter_reduce_(0, request.rows, nearest.float(), "amin")
 
     def _settle(self, rows: Tensor, clear: Tensor) -> None:
         """Verify the clear successes now. The thin ones get a little longer, and are verified when the run ends."""

@@ -43,7 +43,6 @@ class Outcomes:
     answer: Tensor  # the highest column at `best`
     lead: Tensor  # (inputs, classes): the most that each class has led the label by, in the ball
     distance: Tensor  # of the verified example, in the units of eps; infinite if there is none
-    nearest_probe: Tensor  # in radii: the nearest point outside the ball that an attack on labels saw fooled
     safe_distance: Tensor  # within which there is proved to be none
     proved_radii: Tensor  # how many of the radii, from the smallest, it is proved robust at
     accuracy: Tensor  # (inputs, radii): the chance that the model is not fooled at `best`
@@ -77,7 +76,6 @@ class Outcomes:
             answer=filled(0),
             lead=filled(-math.inf, torch.float32, 2),
             distance=filled(math.inf, torch.float64),
-            nearest_probe=filled(math.inf, torch.float32),
             safe_distance=filled(0, torch.float64),
             proved_radii=filled(0),
             accuracy=filled(0, torch.float32, radii),
@@ -130,7 +128,6 @@ class Outcomes:
     def begin_radius(self) -> None:
         """What held at a smaller radius is open again."""
         self.status[self.status == Status.PROVED] = Status.OPEN
-        self.nearest_probe.fill_(math.inf)
 
     def mark_broken(self, rows: Tensor, finder: str, radius: int, distance: Tensor) -> None:
         if not len(rows):

@@ -134,7 +134,6 @@ class ShardContext:
             gradient=guidance.source,
             record=guidance.record,
             records=guidance.records,
-            measures_probes=finder == finders.LABELS,
             allowance=allowance,
             eot_samples=self.eot_samples(finder),
             early_stop=early_stop,

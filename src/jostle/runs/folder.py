@@ -143,6 +143,7 @@ class RunFolder(Store):
         tensors = dict.fromkeys(leave, torch.empty(0)) | file.tensors
         witnesses = Witnesses(**{part.name: tensors.pop(part.name, None) for part in fields(Witnesses)})
         broken_inputs = tensors.pop("broken_inputs")
+        tensors.pop("nearest_probe", None)  # Older runs hold this scratch value of the search.
         tensors.setdefault("wavered_at", torch.full_like(tensors["broken_at"], NOBODY))  # Older runs lack it.
         outcomes = Outcomes(**tensors, finders=facts.finders)
         return Shard(outcomes, facts.model, broken_inputs, facts.radii, witnesses, facts.retried)

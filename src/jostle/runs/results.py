@@ -165,6 +165,9 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
         per_input["median_distance"] = math.inf if contents.median_distance is None else contents.median_distance
     if contents.safe_distance is not None:
         per_input["safe_distance"] = in_kind(torch.tensor(contents.safe_distance, dtype=torch.float64))
+    if contents.estimated_distance is not None:
+        estimated = [math.inf if one is None else one for one in contents.estimated_distance]
+        per_input["estimated_distance"] = in_kind(torch.tensor(estimated, dtype=torch.float64))
     gallery = partial(_gallery, store, spec)
     return Report(**vars(contents) | per_input, _adversarial=adversarial, _gallery=gallery, _store=store)
 

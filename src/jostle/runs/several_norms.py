@@ -110,6 +110,7 @@ def worst_case(by_norm: dict[str, Report]) -> Report:
         examples=None,
         distance=None,
         safe_distance=None,
+        estimated_distance=None,
         median_distance=None,
         distance_curve=[],
         by_norm=by_norm,

@@ -15,6 +15,7 @@ from jostle.attacks.table_search import constrained_search
 from jostle.threats.table import constraints_of
 
 FEW_VALUES = 100  # in an input, up to which blind tries can find what the scores do not point to
+_USUAL = Settings()
 
 
 def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search:
@@ -53,7 +54,7 @@ def _patience(cohort: Cohort) -> float:
     return 0 if len(cohort) >= 4 and labels_alone(cohort.state.clean_scores) else 20
 
 
-def method(then: Method | None = None, settings: Settings = Settings()) -> Method:
+def method(then: Method | None = None, settings: Settings = _USUAL) -> Method:
     """Cohorts are large, since their inputs teach each other."""
 
     def search(cohort: Cohort) -> Search:
