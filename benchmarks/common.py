@@ -15,12 +15,13 @@ from torch import nn
 sys.path.insert(0, os.environ.get("JOSTLE_ZOO", str(Path(__file__).resolve().parents[2] / "shared" / "zoo")))
 try:
     import defences
+    import modern
     import referee
     import zoo
 except ImportError as error:
     sys.exit(f"The benchmarks need the model zoo ({error}). Set JOSTLE_ZOO to its folder.")
 
-__all__ = ["defences", "referee", "zoo"]
+__all__ = ["defences", "modern", "referee", "zoo"]
 
 
 # A third of the zoo. No number in the default attack, the label attacks or the schedule was set with these in view.
@@ -28,7 +29,10 @@ HELD_OUT = (
     "cifar10_cnn_a_adv4",
     "cifar10_cnn_a_mix4",
     "cifar10_resnet4b",
+    "cifar10_groupsort",
+    "cifar10_sigmoid_adv",
     "imagenet_resnet18",
+    "imagenet_resnet50",
     "mnist_lenet5_adv",
     "mnist_wong_kolter",
 )
@@ -38,9 +42,19 @@ def named(name):
     return f"`{name}`" + " †" * (name in HELD_OUT)
 
 
+def load(name):
+    if name != "imagenet_resnet50":
+        return (modern if name in modern.EPS else zoo).load(name)
+    import timm
+
+    net = timm.create_model("resnet50.a1_in1k", pretrained=True)
+    standardise = zoo.Standardise(net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    return nn.Sequential(standardise, net).eval().requires_grad_(False)
+
+
 def case(name, count, data=None):
-    x, y = zoo.data(data or name)
-    return zoo.load(name), x[:count].clone(), y[:count].clone()
+    x, y = zoo.data(data or name.split("_")[0])
+    return load(name), x[:count].clone(), y[:count].clone()
 
 
 def correct_only(model, x, y):

@@ -3,11 +3,9 @@
 import statistics
 from typing import NamedTuple
 
-from common import main, remembered, row, sealed, table, zoo
+from common import main, modern, remembered, row, sealed, table, zoo
 
 import jostle
-
-import modern  # isort: skip  (`common` puts the zoo on the path.)
 
 INPUTS = 50
 LABEL_BUDGET = 3000  # Scores get the default budget.

@@ -1,5 +1,6 @@
 """Queries to success by scores: the default attack beside Square and plain SPSA."""
 
+import os
 import statistics
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +8,12 @@ from pathlib import Path
 import query_peers as peers
 import torch
 from common import Stopwatch, in_new_process, main, named, remembered, row, table, timed, zoo
-from query_cases import HELD_OUT, MAIN, NEVER, OTHER_THREATS, Referee
+from query_cases import HELD_OUT, L2, MAIN, MODERN, NEVER, RESNET50, TARGETED, Referee
 
 import jostle
 from jostle.attacks import memory
 
-WINDOWS = (0.05, 0.3, 0.8)
+SEEDS = tuple(range(int(os.environ.get("BENCHMARK_SEEDS", 1))))
 ARMS = memory.Settings().arms
 
 
@@ -33,11 +34,7 @@ PARTS = {
     "Waves": without("wave"),
     "Moves from other inputs": without("peer", "kin", "example"),
 }
-ABLATED = {part.lower(): memory.method(settings=memory.Settings(**off)) for part, off in PARTS.items()}
-
-
-def seeds(setting):
-    return (0, 1, 2) if setting.model != "imagenet_resnet18" and setting in MAIN else (0,)
+ABLATED = {part: memory.method(settings=memory.Settings(**off)) for part, off in PARTS.items()}
 
 
 def refereed(setting, model, x, y, **keywords):
@@ -48,7 +45,7 @@ def refereed(setting, model, x, y, **keywords):
 
 @remembered
 def ours(setting, method, seed):
-    return refereed(setting, *setting.load(), method=ABLATED.get(method, method), seed=seed)
+    return refereed(setting, *setting.load(), method=method, seed=seed)
 
 
 @remembered
@@ -66,7 +63,7 @@ def white_box(setting):
 
 
 def runs(function, setting, *args):
-    return torch.stack([function(setting, *args, seed) for seed in seeds(setting)])
+    return torch.stack([function(setting, *args, seed) for seed in SEEDS])
 
 
 def cost(counts, breakable, setting):
@@ -79,9 +76,9 @@ def broken(counts, *budgets):
 
 def contest(setting, *others):
     """Our counts, Square's at the window that was best on the first seed, that window, and the breakable inputs."""
-    auto, squares = runs(ours, setting, "auto"), {p: peers.square(setting, p, 0)[None] for p in WINDOWS}
+    auto, squares = runs(ours, setting, "auto"), {p: peers.square(setting, p, 0)[None] for p in setting.windows}
     breakable = (torch.cat([auto, *squares.values(), *others]) < NEVER).any(0) | white_box(setting)
-    window = min(WINDOWS, key=lambda p: cost(squares[p], breakable, setting))
+    window = min(setting.windows, key=lambda p: cost(squares[p], breakable, setting))
     square = runs(peers.square, setting, window)
     return auto, square, window, breakable | (square < NEVER).any(0)
 
@@ -109,8 +106,28 @@ def held_out():
     against_square("Further models that no tuning has seen", HELD_OUT)
 
 
-def other_threats():
-    against_square("Targeted, and L2", OTHER_THREATS, singly=False)
+def modern_models():
+    against_square("Models that are not small ReLU networks", MODERN)
+
+
+def l2():
+    against_square("L2", L2, singly=False)
+
+
+def targeted():
+    against_square("Targeted", [TARGETED], singly=False)
+
+
+def resnet50():
+    table(f"{RESNET50}, each input alone", "Attack", "Inputs", "Broken", "Cost", "Median queries")
+    model, x, y = RESNET50.load()
+    found = {f"Square, `p_init` {window}": peers.square(RESNET50, window, 0) for window in RESNET50.windows}
+    for name, surrogate in {"jostle": None, "jostle, with ResNet-18": zoo.load("imagenet_resnet18")}.items():
+        each = [refereed(RESNET50, model, x[n, None], y[n, None], surrogate=surrogate, seed=n) for n in range(len(x))]
+        found[name] = torch.cat(each)
+    for name, counts in found.items():
+        spent = counts.clamp(max=RESNET50.budget).float()
+        row(name, len(x), int((counts < NEVER).sum()), float(spent.mean()), int(spent.median()))
 
 
 def plain_spsa():
@@ -137,15 +154,20 @@ def surrogate():
 
 
 def parts():
-    settings = [replace(MAIN[number], budget=1000) for number in (0, 2, 3, 4, 6)]
-    table("Cost without one part, over the cost with it; 1,000 queries, one seed", "Part", *settings)
-    found = [{part: ours(setting, part, 0)[None] for part in ("auto", *map(str.lower, PARTS))} for setting in settings]
-    for part in PARTS:
-        cells = []
-        for setting, counts in zip(settings, found):
-            breakable = (torch.cat(list(counts.values())) < NEVER).any(0)
-            cells.append(cost(counts[part.lower()], breakable, setting) / cost(counts["auto"], breakable, setting))
-        row(part, *cells)
+    """Only the inputs that gradients break are attacked, since the others would take nearly all of the time."""
+    settings = [replace(setting, inputs=100, budget=1000) for setting in (MAIN[0], MAIN[3], MAIN[6], L2[0])]
+    table("Cost without one part, over the cost with it; 1,000 queries, three seeds", "Part", *settings, "Mean")
+
+    def mean_cost(setting, method):
+        (model, x, y), breakable = setting.load(), breakable_in[setting]
+        counts = [refereed(setting, model, x[breakable], y[breakable], method=method, seed=seed) for seed in range(3)]
+        return float(torch.cat(counts).clamp(max=setting.budget).float().mean())
+
+    breakable_in = {setting: white_box(setting) for setting in settings}
+    whole = {setting: mean_cost(setting, memory.method()) for setting in settings}
+    for part, method in ABLATED.items():
+        ratios = [mean_cost(setting, method) / whole[setting] for setting in settings]
+        row(part, *ratios, statistics.geometric_mean(ratios))
 
 
 _MEMORY = """
@@ -188,4 +210,4 @@ def plot():
 
 
 if __name__ == "__main__":
-    main(__doc__, scores, held_out, other_threats, plain_spsa, surrogate, parts, overhead, plot)
+    main(__doc__, scores, held_out, modern_models, l2, targeted, resnet50, plain_spsa, surrogate, parts, overhead, plot)

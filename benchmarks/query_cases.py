@@ -18,6 +18,7 @@ class Case:
     budget: int
     norm: str = "linf"
     targeted: bool = False
+    windows: tuple[float, ...] = (0.05, 0.3, 0.8)  # Square is tried at these `p_init`, or at the one known to be best.
 
     def __str__(self):
         levels = round(self.eps * 255, 6)
@@ -34,23 +35,27 @@ class Case:
 
 
 MAIN = [
-    Case("cifar10_cnn_a_adv", 4 / 255, 200, 5000),
-    Case("cifar10_resnet2b", 4 / 255, 200, 5000),
-    Case("cifar10_resnet20", 8 / 255, 100, 1000),
-    Case("mnist_cnn_a_adv", 0.3, 200, 5000),
-    Case("mnist_fc4", 0.05, 200, 5000),
-    Case("imagenet_resnet18", 0.05, 30, 1000),
-    Case("mnist_fc2", 0.1, 200, 1000),
+    Case("cifar10_cnn_a_adv", 4 / 255, 200, 5000, windows=(0.3,)),
+    Case("cifar10_resnet2b", 4 / 255, 200, 5000, windows=(0.3,)),
+    Case("cifar10_resnet20", 8 / 255, 100, 1000, windows=(0.3,)),
+    Case("mnist_cnn_a_adv", 0.3, 200, 5000, windows=(0.3,)),
+    Case("mnist_fc4", 0.05, 200, 5000, windows=(0.8,)),
+    Case("imagenet_resnet18", 0.05, 30, 1000, windows=(0.8,)),
+    Case("mnist_fc2", 0.1, 200, 1000, windows=(0.8,)),
 ]
-OTHER_THREATS = [
-    Case("cifar10_resnet20", 8 / 255, 50, 2000, targeted=True),
-    Case("cifar10_cnn_a_mix", 0.5, 100, 5000, "l2"),
-    Case("mnist_fc2", 1.0, 100, 5000, "l2"),
+MODERN = [Case(name, 4 / 255, 100, 2000) for name in ("cifar10_vit_pgd", "cifar10_sigmoid_adv", "cifar10_groupsort")]
+RESNET50 = Case("imagenet_resnet50", 0.05, 16, 500, windows=(0.05, 0.8))
+TARGETED = Case("cifar10_resnet20", 8 / 255, 50, 2000, targeted=True, windows=(0.3,))
+L2 = [
+    Case("cifar10_cnn_a_mix", 0.5, 100, 5000, "l2", windows=(0.8,)),
+    Case("mnist_fc2", 1.0, 100, 5000, "l2", windows=(0.8,)),
+    Case("cifar10_cnn_a_mix4", 0.5, 60, 5000, "l2", windows=(0.3, 0.8)),
+    Case("cifar10_sigmoid_adv", 0.5, 60, 5000, "l2", windows=(0.3, 0.8)),
 ]
 HELD_OUT = [
-    Case("cifar10_cnn_a_mix4", 4 / 255, 100, 2000),
-    Case("cifar10_resnet4b", 4 / 255, 100, 2000),
-    Case("mnist_wong_kolter", 0.15, 100, 2000),
+    Case("cifar10_cnn_a_mix4", 4 / 255, 100, 2000, windows=(0.8,)),
+    Case("cifar10_resnet4b", 4 / 255, 100, 2000, windows=(0.8,)),
+    Case("mnist_wong_kolter", 0.15, 100, 2000, windows=(0.8,)),
 ]
 LABELS_LINF = [
     Case("cifar10_cnn_a_adv", 8 / 255, 100, 10_000),

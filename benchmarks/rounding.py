@@ -4,9 +4,7 @@ import argparse
 import tempfile
 
 import torch
-
-from common import Stopwatch, causes, row, table, zoo  # isort: skip  (it puts the zoo on the path)
-import modern
+from common import Stopwatch, causes, modern, row, table, zoo
 from torch import nn
 
 import jostle

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from common import causes, main, row, table, timed, zoo
+from common import causes, main, modern, row, table, timed, zoo
 from torch import nn
 
 import jostle
 
 import binarised_reference  # isort: skip
-import modern  # isort: skip
 
 INPUTS = 100
 
