@@ -188,3 +188,18 @@ def test_a_table_is_measured_column_by_column(weak_search):
     report = jostle.evaluate(service, table, y.numpy(), eps=eps, effort="quick")
     # A column's eps is a share of its range, which is a little under 1 here.
     assert (model.distances(x, y, "linf") > 1.5 * eps).sum() <= floor_of(report) < report.robust.sum()
+
+
+def test_an_input_that_spends_fast_does_not_cut_the_others_short(monkeypatch):
+    def uneven(cohort):
+        for _ in cohort.steps():
+            clean = cohort.region.clean
+            yield jostle.Probe(clean[:, None].repeat(1, 20, 1), only=cohort.index == 0)
+            yield jostle.Candidate(clean)
+
+    monkeypatch.setattr(black_box, "_AFRESH", jostle.method(uneven))
+    monkeypatch.setattr(black_box, "BY_LABELS", jostle.method(uneven))
+    model, x, y = linear_case(shape=(300,), count=3, classes=2)
+    eps = (1.1 * model.distances(x, y, "linf")).float()[:, None]
+    report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps, effort="quick", budget=3000)
+    assert report.robust.all() and report.queries.min() > 0.8 * report.queries.max()

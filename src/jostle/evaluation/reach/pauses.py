@@ -14,6 +14,7 @@ from jostle.evaluation.reach.gauges import Gauge
 from jostle.evaluation.schedule import Pause
 
 _PAUSES_SHARE = 1 / 6  # The probes of all pauses together may take so much of a search's queries.
+_NEARLY_ALL = 0.7  # An input that has had this share of its queries stops together with the first to have had all.
 
 
 def search_within_reach(
@@ -32,8 +33,13 @@ def search_within_reach(
             estimate = yield from gauge.measure(cohort)
             is_far = estimate.distance > pause.far_beyond
             cohort.give_up(is_far & estimate.is_linear if pause.spares_curved else is_far)
-        yield from running.until(allowance - gauge.reserve)
-        yield from gauge.measure(cohort)
+        # Inputs spend at different paces. When the fastest has to stop, those with much left go on.
+        most = allowance - gauge.reserve
+        while cohort.live.any():
+            yield from running.until(most)
+            is_done = (running.spent() + gauge.cost > _NEARLY_ALL * most) | running.must_stop()
+            yield from gauge.measure(cohort)
+            cohort.give_up(is_done)
 
     return context.attack(gauge.finder, replace(method, search=search), rows, allowance)
 
@@ -52,7 +58,7 @@ class _Running:
         while self._request is not None:
             cost = self._request.points.shape[1] if isinstance(self._request, Probe) else 1
             if cost > left:  # Reading the count makes the host wait for the device, so it is seldom done.
-                left = queries - self._most_spent()
+                left = queries - int(self.spent().max())
             if cost > left:
                 return
             left -= cost
@@ -63,6 +69,11 @@ class _Running:
             except StopIteration:
                 self._request = None
 
-    def _most_spent(self) -> int:
-        spent = (self._outcomes.queries - self._queries_before)[self._cohort.rows]
-        return int((spent * self._cohort.live).max())
+    def spent(self) -> Tensor:
+        """Return the queries that each live input has had in this search."""
+        return (self._outcomes.queries - self._queries_before)[self._cohort.rows] * self._cohort.live
+
+    def must_stop(self) -> Tensor:
+        """Return the inputs that held the attack up, or all of them if it has ended."""
+        spent = self.spent()
+        return (spent == spent.max()) | (self._request is None)
