@@ -106,7 +106,9 @@ def test_stored_folders_load_and_verify(folder):
     model, _, _ = stored_cases.CASES[folder.name]()
     written, report = json.loads((folder / "report.json").read_text()), jostle.load(folder)
     now = json.loads(report.json())
-    assert all(now[field] == written[field] for field in written if field != "format_version")
+    parts = [(now["by_norm"][norm], part) for norm, part in written.pop("by_norm", {}).items()]
+    for loaded, stored in [(now, written), *parts]:
+        assert all(loaded[field] == stored[field] for field in stored if field != "format_version")
     assert written["verdict"].capitalize() in report.html()
     recount = jostle.verify(folder, model)
     assert recount.passed and len(set(recount.confirmed)) == sum(written["broken_by"].values()) > 0

@@ -132,12 +132,12 @@ def test_a_surrogate_that_proves_good_ends_the_blind_search(digits, plain):
 
 
 def test_the_range_and_a_gate_inside_it(tmp_path, capsys, monkeypatch):
-    model, x, y = linear_case(shape=(600,), count=40, classes=2)
-    truth = float((model.best_margins(x, y, 0.016).amax(1) <= 0).double().mean())
+    model, x, y = linear_case(shape=(3000,), count=20, classes=2)
+    truth = float((model.best_margins(x, y, 0.0065).amax(1) <= 0).double().mean())
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", x=x, y=y)
-    (tmp_path / "m.py").write_text("from helpers import Linear, sealed\nmodel = sealed(Linear((600,), 2))\n")
-    command = f"evaluate m.py:model data.npz --eps 0.016 --budget 3000 --out run --min-robust-accuracy {truth + 0.01}"
+    (tmp_path / "m.py").write_text("from helpers import Linear, sealed\nmodel = sealed(Linear((3000,), 2))\n")
+    command = f"evaluate m.py:model data.npz --eps 0.0065 --budget 3000 --out run --min-robust-accuracy {truth + 0.01}"
     status, report = main(command.split()), jostle.load("run")
     assert report.estimated_floor <= truth < report.robust_accuracy and report.verdict == "consistent"
     assert status == 3 and "inside the estimated range. To settle it" in capsys.readouterr().out

@@ -96,9 +96,9 @@ class Sweep:
         """Return these cosines at each input's size of probe, with the shape (inputs, count, ...)."""
         s, region, layout = self._state, self._cohort.region, self._layout
         steps, rest = s.point.new_ones(()), cosines.flatten()[:, None]
-        for axis, size in reversed(list(enumerate(layout.shape))):
-            frequency, rest = rest % size, rest // size
-            angles = (torch.arange(size, device=rest.device) + 0.5) * (math.pi / size)
+        for axis, length in reversed(list(enumerate(layout.shape))):
+            frequency, rest = rest % length, rest // length
+            angles = (torch.arange(length, device=rest.device) + 0.5) * (math.pi / length)
             wave = (frequency * angles).cos() * torch.where(frequency > 0, 2**0.5, 1.0)
             steps = steps * wave.view(-1, *layout.along(axis))
         size = torch.maximum(spread_over(s.probe_size, s.point) * region.share, region.resolution)
