@@ -10,7 +10,7 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.attacks.memory.state import SearchState
-from jostle.attacks.protocol import Cohort, Probe, Reply, Search
+from jostle.attacks.protocol import Cohort, Probe, Reply
 from jostle.attacks.smoothness import Smoothness
 
 _PROBE_SIZE = 0.05  # This share of a radius grows fivefold each time that the model's noise drowns it.
@@ -41,7 +41,7 @@ class Sweep:
         bend, length = self._state.bend.unbind(1)
         return (_USUAL_BEND * length / (bend + 1e-30)) ** 3 * self._state.is_legible
 
-    def test_straightness(self) -> Search:
+    def test_straightness(self) -> Generator[Probe, Reply, None]:
         """Ask halfway back to the input. Where the scores are nearly straight, check that short steps can be read."""
         s, region = self._state, self._cohort.region
         clean = self._leads(s.clean_scores[:, None])
@@ -59,7 +59,7 @@ class Sweep:
         s.probe_size = torch.where(asked & ~is_clear, 5 * s.probe_size, s.probe_size).clamp(max=1)
         s.swept = s.swept + 2 * asked
 
-    def measure(self, count: int, only: Tensor, lent_slopes: Tensor | None) -> Search:
+    def measure(self, count: int, only: Tensor, lent_slopes: Tensor | None) -> Generator[Probe, Reply, None]:
         """Measure the next `count` cosines for some inputs. What is measured is taken out of any `lent_slopes`."""
         s = self._state
         count = min(count, len(self._prior))
