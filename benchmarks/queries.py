@@ -11,7 +11,7 @@ from common import Stopwatch, in_new_process, main, named, remembered, row, tabl
 from query_cases import HELD_OUT, L2, MAIN, MODERN, NEVER, RESNET50, TARGETED, Referee
 
 import jostle
-from jostle.attacks import memory
+from jostle.attacks.scores import memory
 
 SEEDS = tuple(range(int(os.environ.get("BENCHMARK_SEEDS", 1))))
 ARMS = memory.Settings().arms

@@ -128,9 +128,9 @@ def ray_workers():
 
 def driver():
     """What one process must do for every ImageNet input, however many workers there are."""
-    from jostle.data.images import open_folder
+    from jostle.domains.pictures.files import open_folder
     from jostle.models.loading import as_model
-    from jostle.runs.folder import RunFolder
+    from jostle.runs.store.folder import RunFolder
 
     table("Costs for the ImageNet estimate", "What", "Measured")
     model = as_model("timm:resnet18.a1_in1k")

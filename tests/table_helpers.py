@@ -1,5 +1,7 @@
 """Small tables and pipelines."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
@@ -8,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import jostle
-from jostle.problem.build import build_problem
+from jostle.domains.build import build_problem
 from jostle.problem.options import Options, ThreatOptions
 
 ROWS = 24
@@ -40,4 +42,6 @@ def evaluate(model, data, **keywords):
 def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows), 2))):
     """By name, at the last of the radii."""
     options = Options(threat=ThreatOptions(radii=list(radii) or [None], features=features))
-    return {column.name: column for column in build_problem(model, table, None, options).columns[-1]}
+    columns = build_problem(model, table, None, options).searched[-1]["columns"]
+    ends = [None if one["bounds"] is None else tuple(one["bounds"]) for one in columns]
+    return {one["name"]: SimpleNamespace(**one | {"bounds": bounds}) for one, bounds in zip(columns, ends)}

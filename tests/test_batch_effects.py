@@ -5,8 +5,8 @@ import torch
 from stored_cases import no_eps_8_bit
 
 import jostle
-from jostle.runs import files
-from jostle.runs.schema import ShardFacts
+from jostle.runs.store import files
+from jostle.runs.store.schema import ShardFacts
 
 
 def test_an_input_that_is_fooled_only_in_a_batch_is_not_robust(tmp_path):

@@ -17,7 +17,7 @@ from torch import nn
 import jostle
 from jostle.cli import main
 from jostle.cli.arguments import parser
-from jostle.data.images import open_folder
+from jostle.domains.pictures.files import open_folder
 from jostle.models.loading import as_model, load_model
 from jostle.models.options import LoadOptions
 

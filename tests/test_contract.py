@@ -12,11 +12,9 @@ from hypothesis import strategies as st
 
 import jostle
 from jostle.attacks import METHODS
-from jostle.threats.threat import REGIONS
+from jostle.spaces import NORMS
 
-every_attack = pytest.mark.parametrize(
-    ("method", "norm"), [(m, n) for m in METHODS for n in METHODS[m].norms or REGIONS]
-)
+every_attack = pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in METHODS[m].norms or NORMS])
 EPS = {"linf": 0.05, "l2": 0.45, "l1": 2.4, "l0": 4}
 NEED_GRADIENTS = ("apgd", "pgd", "descent")
 

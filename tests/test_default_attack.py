@@ -5,7 +5,7 @@ import torch
 from helpers import Linear, Recorder, linear_case
 
 import jostle
-from jostle.attacks import memory
+from jostle.attacks.scores import memory
 
 
 def cost(result, budget):

@@ -9,7 +9,7 @@ from torch import nn
 
 import jostle
 from jostle.attacks import METHODS
-from jostle.threats.threat import REGIONS
+from jostle.spaces import NORMS
 
 SHAPE, EPS = (3, 8, 8), {"linf": 0.1, "l2": 1.0, "l1": 10.0, "l0": 8}
 X = torch.rand(6, *SHAPE, generator=torch.Generator().manual_seed(1))
@@ -41,7 +41,7 @@ def test_the_stand_in_refuses_and_counts_what_a_gpu_would():
         assert device.reads.total() == 3 and device.doubles.total() == 2
 
 
-@pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in METHODS[m].norms or REGIONS])
+@pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in METHODS[m].norms or NORMS])
 def test_every_attack(method, norm):
     budget = {"labels": 150, "spsa": 200}.get(method, 60)
     with stand_in():

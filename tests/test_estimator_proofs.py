@@ -22,9 +22,9 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
+from jostle.domains.build import build_problem
 from jostle.goals import Goal
 from jostle.goals.threshold import Threshold
-from jostle.problem.build import build_problem
 from jostle.problem.options import Options, ThreatOptions
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, tree_prover

@@ -12,7 +12,7 @@ from PIL import Image
 
 import jostle
 from jostle.data.class_names import class_indices
-from jostle.data.images import open_folder
+from jostle.domains.pictures.files import open_folder
 from jostle.models.adapters.processors import split_processor
 from jostle.models.loading import as_model
 

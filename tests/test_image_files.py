@@ -10,8 +10,8 @@ from PIL import Image, PngImagePlugin
 
 import jostle
 from jostle.arrays import as_tensor
-from jostle.data.array_files import open_arrays, read_labels
-from jostle.data.images import open_folder
+from jostle.domains.arrays.files import open_arrays, read_labels
+from jostle.domains.pictures.files import open_folder
 from jostle.models.card import Card
 
 GREY = np.linspace(0, 255, 48).round().astype(np.uint8).reshape(6, 8)

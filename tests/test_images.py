@@ -11,7 +11,7 @@ import transformers
 from PIL import Image
 
 import jostle
-from jostle.data.images import open_folder
+from jostle.domains.pictures.files import open_folder
 from jostle.models.card import Card
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

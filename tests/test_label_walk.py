@@ -6,7 +6,7 @@ import torch
 
 import jostle
 
-WALK = import_module("jostle.attacks.walk")  # The package's own `walk` is the function.
+WALK = import_module("jostle.attacks.labels.walk")  # The package's own `walk` is the function.
 EPS, PICTURE = 0.02, torch.full((1, 16, 16), 0.3)
 PICTURE[0, 0, :2] = torch.tensor([0.0, 1.0])  # With this range, one of the first rays makes it brighter.
 

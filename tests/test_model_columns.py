@@ -23,7 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 from table_helpers import encoding_pipeline, evaluate, limits
 
 import jostle
-from jostle.data.features import starting_file
+from jostle.domains.tables.features import starting_file
 from jostle.models.adapters.estimator import Estimator
 
 RANDOM = np.random.default_rng(0)

@@ -10,9 +10,9 @@ from helpers import linear_case
 from torch.overrides import TorchFunctionMode
 
 import jostle
+from jostle.domains.tables.rules.terms import Term
 from jostle.models.gradients.onnx.attention import OPERATORS
-from jostle.threats.neighbours import next_after
-from jostle.threats.terms import Term
+from jostle.spaces.rounding import next_after
 
 
 class OldCuda(TorchFunctionMode):

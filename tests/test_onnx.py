@@ -112,7 +112,7 @@ def test_the_wrong_shape_is_named(case):
 
 
 def test_an_archive_that_unpacks_to_too_much(case, tmp_path, monkeypatch):
-    monkeypatch.setattr("jostle.data.array_files.MOST_UNPACKED", 2**20)
+    monkeypatch.setattr("jostle.domains.arrays.files.MOST_UNPACKED", 2**20)
     np.savez_compressed(tmp_path / "big.npz", x=np.zeros((9000, 3, 8, 8)), y=np.zeros(9000))
     with pytest.raises(jostle.InputError, match=r"limit for \.npz"):
         jostle.evaluate(case[3], tmp_path / "big.npz", eps=0.1)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jostle.cli.progress_bar import time_left
+from jostle.domains.arrays.radius import spelt
 from jostle.runs import progress
-from jostle.threats.reach import spelt
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32])

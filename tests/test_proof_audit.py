@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import jostle
-from jostle.evaluation import nearest_proofs, proving, restarts
+from jostle.evaluation.strategies import proved_distances, proving, restarts
 from jostle.proofs.claims import Verdicts
 from jostle.proofs.estimators.linear_prover import LinearProver
 from jostle.proofs.estimators.tree_prover import TreeProver
@@ -37,7 +37,7 @@ def proves_everything(self, region, labels, seconds):
 @pytest.fixture
 def only_the_audit(monkeypatch):
     """No attack gets to the inputs before the prover does, and the prover's other checks are off."""
-    for module, name in ((proving, "compare_at_corners"), (proving, "_try_decoys"), (nearest_proofs, "_try_decoys")):
+    for module, name in ((proving, "compare_at_corners"), (proving, "try_decoys"), (proved_distances, "try_decoys")):
         monkeypatch.setattr(module, name, lambda *arguments: None)
     for name in ("plain_pgd", "restart_round", "wide_round", "descend"):
         monkeypatch.setattr(restarts, name, lambda *arguments, **keywords: None)
@@ -55,13 +55,13 @@ def test_a_false_proof_voids_all_proofs(kind, eps, only_the_audit):
 
 def test_with_no_radius_a_proved_ball_that_holds_an_example_voids_all_proofs():
     """Only the radii just past the examples are proved, so the bisection records nothing false."""
-    try_decoys = nearest_proofs._try_decoys
+    try_decoys = proved_distances.try_decoys
 
     def with_a_faulty_prover(*arguments):
         with mock.patch.object(TreeProver, "decide", proves_everything):
             try_decoys(*arguments)
 
-    with mock.patch.object(nearest_proofs, "_try_decoys", with_a_faulty_prover):
+    with mock.patch.object(proved_distances, "try_decoys", with_a_faulty_prover):
         report = jostle.evaluate(model_of("trees"), X[:4], Y[:4], effort="quick", budget=200)
     assert "broken_proof" in causes(report) and report.safe_distance is None
 

@@ -17,13 +17,13 @@ from torch import nn
 
 import jostle
 from jostle.cli import main
-from jostle.evaluation import proving
+from jostle.evaluation.strategies import proving
 from jostle.goals import Aim, Goal
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
 from jostle.proofs.claims import Verdicts
 from jostle.proofs.networks.prover import NetworkProver
-from jostle.threats import Threat
+from jostle.threats.from_keywords import ball_threat
 
 
 def centred(model, x):
@@ -88,7 +88,7 @@ def test_the_prover_alone_agrees_with_a_grid(norm, seed):
 
 
 def jostle_region(x, eps, norm):
-    return Threat.of(x.shape, x.dtype, eps=eps, norm=norm).around(x, torch.arange(len(x)))
+    return ball_threat(x.shape, x.dtype, eps=eps, norm=norm).around(x, torch.arange(len(x)))
 
 
 def test_both_bounds_are_shown_for_each_radius():

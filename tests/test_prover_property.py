@@ -1,6 +1,6 @@
 """Every prover against enumeration, on seeded random problems that are small enough to list.
 
-The allowed points are listed here from the keywords' documented meaning, with no help from `Threat` or `Region`.
+The allowed points are listed here from the keywords' documented meaning, with no help from `Threat` or `Ball`.
 On a grid the list is complete. Without one it holds the corners and a lattice between them.
 """
 
@@ -26,8 +26,8 @@ from jostle.models.oracle import Oracle
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover
 from jostle.proofs.networks.prover import NetworkProver
-from jostle.threats import Threat
-from jostle.threats.l0 import L0Region
+from jostle.spaces.l0 import L0Ball
+from jostle.threats.from_keywords import ball_threat
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS, LEVELS, THRESHOLD = 10, 5, 0.35
@@ -64,7 +64,7 @@ class Case:
         statistics = {} if self.std == 1 else {"mean": self.mean, "std": self.std}
         levels = LEVELS if self.on_grid else None
         limits = {"bounds": (self.lower, self.upper), "mask": self.mask, "levels": levels, **statistics}
-        threat = Threat.of(self.clean.shape, self.dtype, self.eps, self.norm, **limits)
+        threat = ball_threat(self.clean.shape, self.dtype, self.eps, self.norm, **limits)
         return threat.around(self.stored(self.clean), torch.arange(ROWS))
 
     def allowed(self, row):
@@ -181,5 +181,5 @@ def counting_values(region, corner, slopes):
 
 
 def test_it_finds_a_prover_that_counts_values_for_pixels():
-    with mock.patch.object(L0Region, "_best_shares", counting_values):
+    with mock.patch.object(L0Ball, "_best_shares", counting_values):
         assert totals("linear", "l0", seeds=3)[False, True] > 0

@@ -19,18 +19,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from xgboost import XGBClassifier, XGBRFClassifier
 
 import jostle
+from jostle.domains.build import build_problem
+from jostle.domains.tables.rules.constraints import Constraints, Room
+from jostle.domains.tables.rules.reachable import reachable_rows
+from jostle.domains.tables.rules.terms import Term
 from jostle.goals import Goal
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
-from jostle.problem.build import build_problem
 from jostle.problem.options import Options, ThreatOptions
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, features
 from jostle.proofs.networks.prover import NetworkProver
-from jostle.threats import Threat
-from jostle.threats.constraints import Constraints, Room
-from jostle.threats.reachable import reachable_rows
-from jostle.threats.terms import Term
+from jostle.threats.from_keywords import ball_threat
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 READER = importlib.import_module("jostle.proofs.estimators.read_xgboost")
@@ -93,7 +93,7 @@ def test_a_network_of_many_classes(last_lead, robust):
     model.weight[:], model.bias[:] = torch.tensor([5.0, 0]), -0.01
     model.weight[-1, 1], model.bias[-1], model.bias[0] = 1, -0.5 - last_lead, 0
     prover = NetworkProver(Oracle(model, x, ModelOptions()), Goal(), x)
-    region = Threat.of((1, 2), x.dtype, 0.1).around(x[:1], torch.arange(1))
+    region = ball_threat((1, 2), x.dtype, 0.1).around(x[:1], torch.arange(1))
     with LargestTensor() as largest:
         assert prover.decide(region, torch.tensor([0]), 600).proved.tolist() == [robust]
     assert largest.size < classes**2 / 10

@@ -14,7 +14,7 @@ from filelock import FileLock
 from helpers import Failing, Linear, linear_case
 
 import jostle
-from jostle.runs.folder import LOCK, RunFolder
+from jostle.runs.store.folder import LOCK, RunFolder
 
 MODEL, X, Y = linear_case(count=300)
 SETTINGS = {"eps": [0.01, 0.02], "effort": "quick"}

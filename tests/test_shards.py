@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from helpers import Failing, causes, linear_case
 
 import jostle
-from jostle.evaluation import trust
+from jostle.evaluation.diagnostics import trust
 from jostle.evaluation.measurements import Measurements, pool
 
 MODEL, X, Y = linear_case(shape=(12,), count=256)

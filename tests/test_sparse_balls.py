@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import brentq
 
-from jostle.threats import Threat
+from jostle.threats.from_keywords import ball_threat
 
 
 def drawn(seed, shape):
@@ -20,7 +20,7 @@ def drawn(seed, shape):
 @given(seed=st.integers(0, 10**6), eps=st.floats(0.01, 6))
 def test_the_l1_projection_is_the_nearest_point(seed, eps):
     x, far = drawn(seed, (1, 20))
-    found = Threat.of(x.shape, x.dtype, eps, "l1").around(x, torch.arange(1)).project(far)
+    found = ball_threat(x.shape, x.dtype, eps, "l1").around(x, torch.arange(1)).project(far)
     offset = (far - x).numpy()
 
     def lowered(threshold):
@@ -36,7 +36,7 @@ def test_the_l1_projection_is_the_nearest_point(seed, eps):
 @given(seed=st.integers(0, 10**6), pixels=st.integers(1, 5))
 def test_the_l0_projection_is_the_nearest_point(seed, pixels):
     x, far = drawn(seed, (1, 3, 2, 3))
-    found = Threat.of(x.shape, x.dtype, pixels, "l0").around(x, torch.arange(1)).project(far)
+    found = ball_threat(x.shape, x.dtype, pixels, "l0").around(x, torch.arange(1)).project(far)
     masks = (torch.isin(torch.arange(6), torch.tensor(some)) for some in itertools.combinations(range(6), pixels))
     least = min((torch.where(mask.view(2, 3), far.clamp(0, 1), x) - far).norm() for mask in masks)
     assert (found != x).any(1).sum() <= pixels and torch.isclose((found - far).norm(), least)

@@ -23,11 +23,10 @@ from table_helpers import ODD, ROWS, WAVE, cycled, encoding_pipeline, evaluate, 
 from xgboost import XGBClassifier
 
 import jostle
-from jostle.data.csv_numbers import EMPTY
-from jostle.data.table_codec import TableCodec
-from jostle.data.tables import read_table
+from jostle.domains.tables.files.csv_numbers import EMPTY
+from jostle.domains.tables.files.reading import read_table
 from jostle.models.adapters.estimator import load_estimator
-from jostle.runs.folder import RunFolder
+from jostle.runs.store.folder import RunFolder
 
 SPELLINGS = {
     "leading spaces": (" cook", " clerk", " pilot"),
@@ -155,7 +154,7 @@ def test_a_frame_that_the_model_cannot_take(changed, unknown, message):
 
 
 def test_a_stored_codec_decodes():
-    codec = TableCodec(RunFolder(stored_cases.STORED / "format-1/table").spec().table)
+    codec = RunFolder(stored_cases.STORED / "format-1/table").spec().domain.codec
     frame = codec.decode(np.array([[30, 1.5, 2], [31, -(2.0**100), -1]]))
     pd.testing.assert_frame_equal(frame, pd.DataFrame({"age": [30, 31], "income": [1.5, None], "job": ["pilot", None]}))
 

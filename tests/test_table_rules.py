@@ -9,8 +9,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jostle
 from jostle.cli import main
-from jostle.data.features import read_features
-from jostle.problem.build import build_problem
+from jostle.domains.build import build_problem
+from jostle.domains.tables.features import read_features
 from jostle.problem.options import Options, ThreatOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot count as robust")

@@ -115,7 +115,7 @@ def test_the_search_finds_the_true_verdicts(seed, cap):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_solver_is_exact_on_linear_rules_and_sound_on_others(seed, monkeypatch):
-    monkeypatch.setattr("jostle.evaluation.enumeration.reachable_rows", lambda *_: None)
+    monkeypatch.setattr("jostle.domains.tables.enumeration.reachable_rows", lambda *_: None)
     linear = seed < 4
     case = Case(seed, linear)
     report, truth = jostle.evaluate(case.model, case.x, case.y, features=case.features, budget=60), case.truth()

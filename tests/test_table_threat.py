@@ -10,8 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 from table_helpers import ODD, ROWS, WAVE, cycled, encoding_pipeline, evaluate, fit, limits
 
 import jostle
-from jostle.data.features import starting_file
-from jostle.data.table_threat import ColumnLimits
+from jostle.domains.tables.columns.limits import ColumnLimits
+from jostle.domains.tables.features import starting_file
 
 MIXED = pd.DataFrame({"count": cycled(*range(8)), "size": cycled(0.5, 2.5), "job": cycled("cook", "clerk", "pilot")})
 

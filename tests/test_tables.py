@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import jostle
-from jostle.data.tables import read_table
+from jostle.domains.tables.files.reading import read_table
 
 CANCER = load_breast_cancer(as_frame=True)
 TRAIN, TEST = CANCER.data[::2], CANCER.data[1::2][:120]

@@ -10,14 +10,14 @@ from typing import Any, ParamSpec
 from jostle import attacks as known_attacks
 from jostle.arrays import like
 from jostle.attacks.protocol import Method
+from jostle.domains.build import build_problem, checked_in_memory
 from jostle.errors import InputError, one_of, whole_number
-from jostle.evaluation import finders
 from jostle.evaluation.schedule import EFFORTS
+from jostle.evaluation.tally import OWN_NAMES
 from jostle.goals import Goal
 from jostle.models.loading import as_models
 from jostle.models.options import LoadOptions, ModelOptions
 from jostle.models.session import own_autograd
-from jostle.problem.build import build_problem, checked_in_memory
 from jostle.problem.options import (
     GoalOptions,
     Options,
@@ -28,16 +28,15 @@ from jostle.problem.options import (
 )
 from jostle.problem.problem import Problem
 from jostle.problem.sample import sampled
-from jostle.problem.tables import is_frame
 from jostle.report import Report
 from jostle.runs.cost import Cost, cost_of
-from jostle.runs.evaluation import demand_of, plan_evaluation, run_evaluation
-from jostle.runs.funding import Demand, Funds, fund
+from jostle.runs.evaluation import SearchOptions, demand_of, plan_evaluation, run_evaluation
+from jostle.runs.funding import Demand, fund
 from jostle.runs.progress import Progress
 from jostle.runs.recount import Recount
-from jostle.runs.several_norms import run_in_turn
 from jostle.runs.single_attack import Result, run_attack
 from jostle.runs.stored import load_report, verify_examples
+from jostle.runs.union import run_in_turn
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -49,6 +48,7 @@ def attack(
     *,
     eps: Any = None,
     norm: str = "linf",
+    threat: Mapping[str, Any] | str | None = None,
     bounds: Any = None,
     mask: Any = None,
     target: Any = None,
@@ -91,6 +91,7 @@ def attack(
         y: Class indices, or the model's own class values. Without them, the model's own predictions serve.
         eps: The radius: a number, or anything that broadcasts against x. Without it, the nearest example is sought.
         norm: "linf", "l2", "l1", or "l0", which counts values, and for images pixels.
+        threat: For pictures, in place of eps and norm: {"rotate": 30}, or "rotate" to find the smallest angle.
         bounds: The valid range, broadcastable. (0, 1) by default, or (0, 255) for uint8.
         mask: True where a value may change.
         target: The classes to reach. Without it, any wrong class will do.
@@ -143,6 +144,7 @@ def attack(
             std=std,
             levels=levels,
             features=features,
+            threat=threat,
             keeps_dtype=True,
         ),
         goal=GoalOptions(
@@ -158,13 +160,13 @@ def attack(
         class_names=class_names,
     )
     chosen = known_attacks.method(method)
-    if surrogate is not None and chosen.name != "auto":
+    if surrogate is not None and not chosen.uses_surrogates:
         raise InputError(f"method={chosen.name!r} has no use for a surrogate. Use method='auto'.")
     budget, seed = whole_number("budget", budget, 1), whole_number("seed", seed, 0)
 
     def demand() -> Demand:
         problem = checked_in_memory(build_problem(model, x, y, options))
-        chosen.require_norm(problem.threats[0].norm)
+        chosen.require_norm(problem.threats[0].name)
         return Demand(problem, budget)
 
     with own_autograd():
@@ -182,6 +184,7 @@ def evaluate(
     eps: Any = None,
     radii: Any = None,
     norm: str | Sequence[str] = "linf",
+    threat: Mapping[str, Any] | str | None = None,
     bounds: Any = None,
     mask: Any = None,
     target: Any = None,
@@ -257,6 +260,7 @@ def evaluate(
             std=std,
             levels=levels,
             features=features,
+            threat=threat,
         ),
         goal=GoalOptions(
             target=target, reject=reject, top_k=top_k, threshold=threshold, multi_label=multi_label, goal=goal
@@ -276,25 +280,23 @@ def evaluate(
     seed = whole_number("seed", seed, 0)
 
     folder = None if out is None else Path(out)
-    planned = partial(plan_evaluation, effort=effort, seed=seed, attacks=methods, prove=prove)
 
     def demand(norm: str) -> Demand:
-        threat = replace(options.threat, norm=norm, radii=by_norm[norm])
-        problem = sampled(build_problem(model, x, y, replace(options, threat=threat)), limit, seed)
-        plan = planned(problem, budget=budget)
+        asked = replace(options.threat, norm=norm, radii=by_norm[norm])
+        problem = sampled(build_problem(model, x, y, replace(options, threat=asked)), limit, seed)
+        plan, _ = plan_evaluation(problem, search, budget)
         if len(by_norm) == 1:
             refuse_ambiguous_list(eps, problem.source.read(0, 1).shape)
         return demand_of(problem, plan, folder / norm if folder is not None and len(by_norm) > 1 else folder)
 
-    def prepared(funds: Funds) -> Callable[[Path | None], Report]:
-        plan = planned(funds.problem, budget=funds.budget)
-        shared: dict[str, Any] = {"effort": effort, "attacks": methods, "name": name, "ray": ray, "progress": progress}
-        return partial(run_evaluation, funds, plan, surrogates=as_models(surrogate), **shared)
-
     began = time.monotonic()
     with own_autograd():
+        search = SearchOptions(effort=effort, seed=seed, attacks=methods, surrogates=as_models(surrogate), prove=prove)
         funded = fund([partial(demand, one) for one in by_norm], model, max_queries)
-        runs = {one: prepared(funds) for one, funds in zip(by_norm, funded)}
+        runs = {
+            one: partial(run_evaluation, funds, search, name=name, ray=ray, progress=progress)
+            for one, funds in zip(by_norm, funded)
+        }
         report = run_in_turn(runs, folder) if len(runs) > 1 else runs.popitem()[1](folder)
     return replace(report, _seconds=time.monotonic() - began)
 
@@ -346,13 +348,10 @@ def verify(
 def _further_attacks(given: Any) -> list[Method]:
     """One that shares its name with a stage of jostle's own is told apart in the report."""
     methods = [known_attacks.method(one) for one in (given if isinstance(given, list | tuple) else [given])]
-    return [replace(one, name=f"further {one.name}") if one.name in finders.IN_ORDER else one for one in methods]
+    return [replace(one, name=f"further {one.name}") if one.name in OWN_NAMES else one for one in methods]
 
 
 def _in_the_kind_of_x(result: Result, problem: Problem) -> Result:
     kind = None if problem.source.arrays else result.adversarial
     result = Result(**{name: like(kind, values) for name, values in vars(result).items()})
-    if problem.table is None:
-        return result
-    rows = problem.given.index if is_frame(problem.given) else range(problem.source.count)
-    return replace(result, adversarial=problem.table.decode(result.adversarial).set_axis(rows))
+    return replace(result, adversarial=problem.domain.as_given(result.adversarial, problem.given))

@@ -6,14 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from jostle.attacks import descent, memory, spsa
-from jostle.attacks.apgd import apgd
-from jostle.attacks.pgd import pgd
+from jostle.attacks.gradient import descent
+from jostle.attacks.gradient.apgd import apgd
+from jostle.attacks.gradient.pgd import pgd
+from jostle.attacks.labels.sparse_walk import sparse_walk
+from jostle.attacks.labels.walk import walk
 from jostle.attacks.protocol import Cohort, Method, Search
-from jostle.attacks.sparse_walk import sparse_walk
-from jostle.attacks.square import square
-from jostle.attacks.square_l2 import square_l2
-from jostle.attacks.walk import walk
+from jostle.attacks.scores import memory, spsa
+from jostle.attacks.scores.square import square
+from jostle.attacks.scores.square_l2 import square_l2
 from jostle.errors import InputError, one_of
 
 
@@ -26,7 +27,7 @@ def _square(cohort: Cohort, *, p_init: float | None = None) -> Search:
     return search(cohort) if p_init is None else search(cohort, p_init=p_init)
 
 
-BY_LABELS = Method(_by_labels, name="labels", minimises=True)
+BY_LABELS = Method(_by_labels, name="labels", finds_nearest=True)
 _DENSE = "linf", "l2"
 
 METHODS: dict[str, Method] = {

@@ -4,35 +4,35 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.threats import Region
-from jostle.threats.l2 import unit
+from jostle.spaces import Ball
+from jostle.spaces.l2 import unit
 
 
 class Geometry:
     """These moves suit any norm. A subclass can do better for its own."""
 
-    def bearing(self, region: Region, points: Tensor) -> Tensor:
+    def bearing(self, region: Ball, points: Tensor) -> Tensor:
         """The direction in which points lie, in a form that means the same around another input."""
         return region.in_radii(points - region.clean)
 
-    def extreme(self, region: Region, direction: Tensor) -> Tensor:
+    def extreme(self, region: Ball, direction: Tensor) -> Tensor:
         """What `turn` must be given to go as far as it can in a direction."""
         return direction
 
-    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+    def turn(self, region: Ball, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
         """Move points toward the offset `goal`, in radii, by about `share` of the ball, which `window` covers."""
         step = region.steepest(goal * window) * spread_over(share, points).to(points.dtype).sqrt()
         return region.pull_in(torch.where(spread_over(share >= 1, points), region.clean, points) + step)
 
 
 class _Box(Geometry):
-    def bearing(self, region: Region, points: Tensor) -> Tensor:
+    def bearing(self, region: Ball, points: Tensor) -> Tensor:
         return points - region.middle
 
-    def extreme(self, region: Region, direction: Tensor) -> Tensor:
+    def extreme(self, region: Ball, direction: Tensor) -> Tensor:
         return direction.sign()
 
-    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+    def turn(self, region: Ball, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
         """Only the values in the window change. If they are at the goal already, they go to the opposite corner."""
         corner = torch.addcmul(region.clean, goal, region.radius).clamp_(region.low, region.high)
         moved = (corner - points).abs_().mul_(window).amax(tuple(range(1, points.ndim)), keepdim=True)
@@ -41,7 +41,7 @@ class _Box(Geometry):
 
 
 class _Sphere(Geometry):
-    def turn(self, region: Region, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
+    def turn(self, region: Ball, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
         """Along the sphere, by an angle that grows with the share. A full share goes all the way."""
         here, share = self.bearing(region, points), spread_over(share, points).to(points.dtype)
         blocked = ((points <= region.low) & (goal < 0)) | ((points >= region.high) & (goal > 0))
@@ -58,5 +58,5 @@ class _Sphere(Geometry):
 _GEOMETRIES = {"linf": _Box(), "l2": _Sphere()}
 
 
-def geometry_of(region: Region) -> Geometry:
+def geometry_of(region: Ball) -> Geometry:
     return _GEOMETRIES.get(region.name, Geometry())

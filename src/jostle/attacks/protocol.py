@@ -11,8 +11,8 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.errors import InputError
 from jostle.goals import Aim
+from jostle.spaces import Ball
 from jostle.streams import Streams
-from jostle.threats import Region
 
 
 def labels_alone(scores: Tensor) -> bool:
@@ -77,7 +77,7 @@ class Cohort:
     """
 
     def __init__(
-        self, *, region: Region, labels: Tensor, aim: Aim, random: Streams, rows: Tensor, index: Tensor, budget: int
+        self, *, region: Ball, labels: Tensor, aim: Aim, random: Streams, rows: Tensor, index: Tensor, budget: int
     ) -> None:
         self.region, self.labels, self.aim, self.random = region, labels, aim, random
         self.index = index  # of each input in the whole data
@@ -157,7 +157,8 @@ class Method:
     norms: tuple[str, ...] | None = None  # that it works in, if not all
     footprint: Callable[[int], float] = lambda values: 1  # input-sized arrays for an input and step: it sizes cohorts
     most_inputs: int = 2**16  # in one cohort
-    minimises: bool = False  # it shrinks the radius by itself, where there is none. Others are run at one after another
+    finds_nearest: bool = False  # With no radius, it closes in by itself. Others are run at one radius after another.
+    uses_surrogates: bool = False
     then: "Method | None" = None  # takes over the inputs that this attack gives up on
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import argparse
 import jostle
 from jostle.cli.gate_options import KeepHighest
 from jostle.cli.input_arguments import MODEL, add_data_options, add_model_options
-from jostle.cli.values import class_share, fraction, levels, numbers, radii, threshold
+from jostle.cli.values import class_share, fraction, levels, numbers, radii, threat, threshold
 from jostle.models.output_kinds import KINDS
 
 DONE, BELOW_GATE, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
@@ -49,6 +49,7 @@ def _evaluate_options(command: argparse.ArgumentParser) -> None:
     add("--eps", type=radii, help="8/255, or several radii, or 10%% for a table (default: find the smallest)")
     several = "or several, as linf,l2, with an --eps for each"
     add("--norm", type=str.lower, default="linf", help=f"linf, l2, l1 or l0 (pixels); {several}")
+    add("--threat", type=threat, metavar="KIND[=AMOUNT]", help="for pictures, in place of --eps: rotate=30, or rotate")
     add("--bounds", type=numbers, metavar="LOW,HIGH", help="the valid range (default: 0,1; write --bounds=-1,1)")
     add("--levels", type=levels, metavar="N|off", help="search N evenly spaced values; off ignores the 8-bit grid")
     add("--features", metavar="TOML", help="what may change in each column of a table")

@@ -12,17 +12,17 @@ from jostle.cli.arguments import BELOW_GATE, DONE, INCONCLUSIVE
 from jostle.cli.comparing import compare as compare
 from jostle.cli.inputs import input_keywords, model_from, verify_keywords
 from jostle.cli.progress_bar import progress_bar
-from jostle.data.features import starting_file
-from jostle.data.tables import read_table
+from jostle.domains.tables.features import starting_file
+from jostle.domains.tables.files.reading import read_table
+from jostle.domains.tables.problem import split_label
 from jostle.errors import InputError
 from jostle.models.adapters.served.address import is_address
 from jostle.models.loading import find_in_python
-from jostle.problem.tables import split_label
-from jostle.report.report import NO_GATE_WITHOUT_EPS
+from jostle.report.results import NO_GATE_WITHOUT_EPS
 from jostle.runs.cost import Cost, telling
 
 _PASSED_ON = (
-    *("norm", "bounds", "levels", "features"),
+    *("norm", "threat", "bounds", "levels", "features"),
     *("target", "reject", "top_k", "threshold", "multi_label"),
     *("effort", "budget", "max_queries", "seed", "surrogate", "candidates", "output", "keep_mode", "ray", "out"),
 )
@@ -62,7 +62,12 @@ def _state(cost: Cost) -> None:
 
 
 def _evaluate_keywords(options: Namespace) -> dict[str, Any]:
-    if options.eps is None and options.features is None and gating.limits(options):
+    if (
+        options.eps is None
+        and options.features is None
+        and not isinstance(options.threat, dict)
+        and gating.limits(options)
+    ):
         raise InputError(NO_GATE_WITHOUT_EPS)
     if not Path(options.data).exists():
         raise InputError(f"There is no file or folder {options.data}.")

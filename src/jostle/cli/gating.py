@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jostle.atomic import write_atomically
 from jostle.cli import outputs
 from jostle.cli.arguments import STATUSES
 from jostle.cli.gate_options import GATES, highest_by_class
 from jostle.errors import ModelError, as_text
 from jostle.report import Report, gates
-from jostle.runs.files import write_atomically
 
 _FILES = ("junit", "markdown")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jostle
 from jostle.data.delimited import read_text
-from jostle.data.features import MOST_BYTES
+from jostle.domains.tables.features import MOST_BYTES
 from jostle.errors import InputError
 from jostle.models.adapters.served.address import is_address
 from jostle.models.loading import output_name_left

@@ -64,6 +64,6 @@ def _put(path: Path, content: str) -> None:
 
 
 def _is_a_runs_own(target: Path, folder: Path) -> bool:
-    from jostle.runs.folder import OWN_NAMES
+    from jostle.runs.store.folder import RUN_NAMES
 
-    return any(target.is_relative_to(folder / name) for name in OWN_NAMES)
+    return any(target.is_relative_to(folder / name) for name in RUN_NAMES)

@@ -48,3 +48,16 @@ def class_share(text: str) -> tuple[str, float]:
     """The class is "*" if the share is for every one."""
     name, equals, share = text.rpartition("=")
     return name.strip() if equals else "*", fraction(share.strip())
+
+
+def threat(text: str) -> dict[str, float] | str:
+    if "=" not in text:
+        return text.strip()
+    pairs = [part.partition("=") for part in text.split(",")]
+    try:
+        amounts = {name.strip().lower(): float(amount) for name, _, amount in pairs}
+    except ValueError:
+        amounts = {}
+    if len(amounts) < len(pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form rotate=30, with each kind named once")
+    return amounts

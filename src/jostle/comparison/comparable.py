@@ -1,22 +1,9 @@
 """Refuse runs that did not ask the same question."""
 
-from dataclasses import fields
-
-import torch
-from torch import Tensor
+import math
 
 from jostle.comparison.run import Question, Run
 from jostle.errors import InputError
-from jostle.threats import Threat
-
-_LIMITS = {
-    "eps": "eps",
-    "lower": "bounds",
-    "upper": "bounds",
-    "density": "grid",
-    "mean": "mean and std",
-    "std": "mean and std",
-}
 
 
 def require_comparable(first: Run, other: Run) -> None:
@@ -53,16 +40,20 @@ def _of_the_data(first: Run, other: Run) -> list[str]:
 def _of_the_threat(one: Question, two: Question) -> list[str]:
     first, other = one.threats[0], two.threats[0]
     if first.kind != other.kind:
-        return []  # one is a table, so the data differs
+        return [f"the kind of threat ({first.name} and {other.name})"] if one.data == two.data else []
     found = []
     if len(one.threats) == len(two.threats):
         pairs = list(zip(one.threats, two.threats))
-        found += [f"the norm ({old.norm} and {new.norm})" for old, new in pairs if old.norm != new.norm][:1]
-        limits = dict.fromkeys(limit for old, new in pairs for limit in _unlike_limits(old, new))
+        found += [f"the norm ({old.name} and {new.name})" for old, new in pairs if old.name != new.name][:1]
+        limits = dict.fromkeys(limit for old, new in pairs if old.kind == new.kind for limit in old.differences(new))
     else:
         limits = {"eps": None}
     # Models may bring the same picture files to different sizes. Only Linf means the same at each.
-    if one.data == two.data and one.shape != two.shape and any(threat.norm != "linf" for threat in one.threats):
+    if (
+        one.data == two.data
+        and one.shape != two.shape
+        and any(threat.space.order != math.inf for threat in one.threats)
+    ):
         found.append(f"the shape that the models take ({one.shape} and {two.shape}), on which the norm depends")
     for limit in limits:
         if limit == "eps" and one.radii != two.radii:
@@ -70,26 +61,3 @@ def _of_the_threat(one: Question, two: Question) -> list[str]:
         else:
             found.append(f"the threat's {limit}")
     return found
-
-
-def _unlike_limits(old: Threat, new: Threat) -> list[str]:
-    """The limits of a value that cannot move play no part."""
-    movable = old.mask & (old.eps > 0)
-    unlike = [] if _agree(old.mask, new.mask, torch.tensor(True)) else ["fixed values"]
-    for field, name in _LIMITS.items():
-        if not _agree(getattr(old, field), getattr(new, field), old.mask if field == "eps" else movable):
-            unlike.append(name)
-    further = [part.name for part in fields(old) if part.name not in (*_LIMITS, "mask", "norm", "dtype")]
-    return unlike + [name for name in further if not _equal(getattr(old, name), getattr(new, name))]
-
-
-def _equal(old: object, new: object) -> bool:
-    """For whatever else a kind of threat holds."""
-    return torch.equal(old, new) if isinstance(old, Tensor) and isinstance(new, Tensor) else old == new
-
-
-def _agree(old: Tensor, new: Tensor, where: Tensor) -> bool:
-    try:
-        return bool((torch.isclose(old.double(), new.double(), rtol=1e-6, atol=0) | ~where).all())
-    except RuntimeError:  # the shapes do not broadcast
-        return False

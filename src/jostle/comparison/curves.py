@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from jostle.comparison.run import Run
 from jostle.comparison.tables import mean
-from jostle.evaluation.distances import GRID_SLACK
 from jostle.report.charts import LEFT, RIGHT, height
+from jostle.spaces.grid import GRID_SLACK
 
 Curve = list[tuple[float, float]]
 _STEPS = 200  # of a whole curve, however many inputs there are

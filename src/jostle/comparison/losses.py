@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from jostle.comparison.difference import CLEAN, DISTANCE, Difference, chance_steps, difference, distance_steps
 from jostle.comparison.run import Run
 from jostle.comparison.statistics import ALPHA, chance_of_such_a_loss, loss_scores
-from jostle.threats.reach import spelt
+from jostle.domains.arrays.radius import spelt
 
 Steps = Sequence[float]  # for each input, a change from -1 to 1
 _MOST_POINTS = 200  # at which a whole curve is tested

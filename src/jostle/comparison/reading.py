@@ -13,11 +13,12 @@ from jostle.comparison.run import Question, Run, worst_case
 from jostle.engine.outcomes import Outcomes, Status
 from jostle.errors import InputError
 from jostle.goals.goal import class_name
-from jostle.report import Report, distance_text, threat_text
+from jostle.report import Report, text
 from jostle.report.gates import inputs_in_doubt
-from jostle.runs.schema import RunSpec
-from jostle.runs.store import Store
+from jostle.runs.store.memory import Store
+from jostle.runs.store.schema import RunSpec
 from jostle.runs.stored import load_report
+from jostle.runs.stored_report import StoredReport
 
 
 def read_runs(given: Sequence[Any], names: Sequence[str] | None) -> list[Run]:
@@ -46,11 +47,12 @@ def _names(given: Sequence[Any]) -> list[str]:
 
 
 def read_run(report: Report, name: str) -> Run:
+    assert isinstance(report, StoredReport)
     if report.by_norm:
         parts = {norm: read_run(one, name) for norm, one in report.by_norm.items()}
-        whole = replace(parts[min(parts)], verdict=report.verdict, headline=threat_text.headline(report))
+        whole = replace(parts[min(parts)], verdict=report.verdict, headline=text.headline(report))
         return worst_case(replace(whole, in_doubt=inputs_in_doubt(report), budget=report.settings["budget"]), parts)
-    store: Store = report._store
+    store = report._store
     spec = store.spec()
     shards = [_outcomes(store, spec, number, start, stop) for number, (start, stop) in enumerate(pairwise(spec.starts))]
     status = torch.cat([outcomes.status for outcomes in shards]).tolist()
@@ -64,7 +66,7 @@ def read_run(report: Report, name: str) -> Run:
         name=name,
         model=report.settings["model"],
         verdict=report.verdict,
-        headline=threat_text.headline(report),
+        headline=text.headline(report),
         question=_question(store, spec, None if spec.labelled else predictions),
         titles=spec.files or [str(index) for index in range(len(status))],
         classes=[_class_of(truth, spec.class_names) for truth in truths],
@@ -73,7 +75,7 @@ def read_run(report: Report, name: str) -> Run:
         robust=dict(zip(_radius_names(report.settings["eps"]), accuracy.T.double().tolist())),
         eps=[entry["eps"] for entry in report.by_radius],
         distances=None if report.distance is None else report.distance.tolist(),
-        grid_step=distance_text.grid_step(report),
+        grid_step=report._wording.grid_step,
         against_queries=report.curve,
         effort=report.settings["effort"],
         budget=report.settings["budget"],
@@ -101,7 +103,7 @@ def _question(store: Store, spec: RunSpec, predictions: list[object] | None) -> 
         targets=spec.identity.targets,
         goal=f"{spec.goal.name}({settings})",
         shape=spec.settings["shape"],
-        columns=[column.name for column in spec.table or ()],
+        columns=list(spec.domain.changed_columns([]) or ()),
         radii=spec.settings["eps"],
         threats=[store.threat(number) for number in range(len(spec.radii))],
         predictions=predictions,

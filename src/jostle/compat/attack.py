@@ -15,6 +15,7 @@ from jostle.attacks.protocol import Method
 from jostle.compat import storage
 from jostle.compat.held import given_unit_range, held_by
 from jostle.data.source import in_memory
+from jostle.domains.arrays.domain import Arrays
 from jostle.engine.engine import UNLIMITED
 from jostle.errors import InputError, whole_number
 from jostle.goals import Goal
@@ -24,11 +25,11 @@ from jostle.models.session import in_eval_mode, own_autograd
 from jostle.models.torch_settings import callers_settings, own_settings
 from jostle.problem.problem import Problem
 from jostle.runs.single_attack import Result, run_attack
-from jostle.threats import Threat
-from jostle.threats.threat import per_channel
+from jostle.threats import BallThreat
+from jostle.threats.from_keywords import ball_threat, per_channel, require_fitting_statistics
 
 _ROUNDING = 1e-6
-_remembered_threat = lru_cache(Threat.of)  # a training loop asks for the same one with every batch
+_remembered_threat = lru_cache(ball_threat)  # a training loop asks for the same one with every batch
 
 
 class Attack:
@@ -61,11 +62,11 @@ class Attack:
                 with callers_settings():  # a subclass's forward is the caller's code
                     found = self.forward(given, labels, *args, **kwargs)
             else:
-                threat = Threat.of(given.shape, given.dtype, 0, **self._statistics(given))
+                threat = ball_threat(given.shape, given.dtype, 0, **self._statistics(given))
                 unit = self.inverse_normalize(given)
                 if not _plainly_in_unit_range(unit):
-                    threat.check(given)
-                threat.check_statistics_fit(given)
+                    threat.require_valid(given)
+                require_fitting_statistics(threat, given)
                 unit = unit.clamp(0, 1)
                 with self._standardising(), callers_settings():
                     moved = self.forward(unit, labels, *args, **kwargs)
@@ -142,15 +143,15 @@ class Attack:
 
     # The engine
 
-    def _unit_threat(self, x: Tensor, eps: Any, norm: str = "linf", levels: int | None = None) -> Threat:
+    def _unit_threat(self, x: Tensor, eps: Any, norm: str = "linf", levels: int | None = None) -> BallThreat:
         if x.dtype == torch.uint8:
             raise InputError(f"{self.attack} takes floats in [0, 1], and these inputs are uint8. Pass inputs / 255.")
-        build = _remembered_threat if isinstance(eps, float) else Threat.of
+        build = _remembered_threat if isinstance(eps, float) else ball_threat
         threat = build(x.shape, x.dtype, eps, norm, levels=levels)
         if _plainly_in_unit_range(x):
             return threat
         try:
-            threat.check(x)
+            threat.require_valid(x)
         except InputError as error:
             raise InputError(
                 f"{str(error).partition('. ')[0]}. {self.attack} works on [0, 1]. For standardised inputs, call "
@@ -164,7 +165,7 @@ class Attack:
         method: Method,
         x: Tensor,
         y: Any,
-        threat: Threat,
+        threat: BallThreat,
         batch_size: int | None = None,
         early_stop: bool = True,
         seed: int | None = None,
@@ -180,6 +181,7 @@ class Attack:
         problem = Problem(
             model=self.model,
             source=in_memory(x),
+            domain=Arrays(),
             threats=(threat,),
             options=options,
             goal=Goal(targeted=self.targeted),

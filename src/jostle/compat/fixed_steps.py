@@ -17,13 +17,13 @@ from jostle.errors import whole_number
 from jostle.models.gradients.source import NoGradient
 from jostle.models.session import own_autograd
 from jostle.models.torch_settings import own_settings
-from jostle.threats import Region
+from jostle.spaces import Ball
 
 _FEEBLE = 1e-3  # of a full step
 _SHORTEST = 1e-18  # of the lengths whose squares float32 can hold
 
 
-def _plainly_rounded(region: Region, eps: Tensor) -> Region:
+def _plainly_rounded(region: Ball, eps: Tensor) -> Ball:
     """A region's edges are rounded inward. Ties in max-pooling would turn that last bit into other steps."""
     radius = torch.where(eps.isinf().to(region.radius.device), region.radius, eps.to(region.radius))
     low, high = (region.clean - radius).clamp_(min=0), (region.clean + radius).clamp_(max=1)
@@ -60,7 +60,7 @@ class _FixedSteps(Attack):
                 raise no_gradient(self.attack, error) from error
             return region.project(last).to(x.dtype).view_as(x)
 
-    def _last_point(self, region: Region, loss: CrossEntropy) -> Tensor:
+    def _last_point(self, region: Ball, loss: CrossEntropy) -> Tensor:
         steps, size = self._schedule(region)
         point = self._start(region)
         stuck = torch.ones(len(point), dtype=torch.bool, device=point.device)
@@ -77,17 +77,17 @@ class _FixedSteps(Attack):
             warn_of_unattacked_inputs(self.attack)
         return point
 
-    def _schedule(self, region: Region) -> tuple[int, Tensor]:
+    def _schedule(self, region: Ball) -> tuple[int, Tensor]:
         """The number of steps, and their size."""
         return whole_number("steps", self.steps, 0), region.clean.new_tensor(number_within("alpha", self.alpha, 0))
 
-    def _start(self, region: Region) -> Tensor:
+    def _start(self, region: Ball) -> Tensor:
         return region.clean.clone()
 
     def _direction(self, gradient: Tensor) -> Tensor:
         return gradient.sign()  # which is 0 for NaN
 
-    def _pull_in_(self, region: Region, points: Tensor) -> Tensor:
+    def _pull_in_(self, region: Ball, points: Tensor) -> Tensor:
         """In place: on a small model, new tensors would take much of the time."""
         return points.clamp_(region.low, region.high)
 
@@ -98,7 +98,7 @@ class FGSM(_FixedSteps):
     def __init__(self, model: Any, eps: Any = 8 / 255) -> None:
         super().__init__("FGSM", model, eps)
 
-    def _schedule(self, region: Region) -> tuple[int, Tensor]:
+    def _schedule(self, region: Ball) -> tuple[int, Tensor]:
         return 1, region.radius
 
 
@@ -125,7 +125,7 @@ class PGD(_FixedSteps):
         super().__init__("PGD", model, eps)
         self.alpha, self.steps, self.random_start = alpha, steps, random_start
 
-    def _start(self, region: Region) -> Tensor:
+    def _start(self, region: Ball) -> Tensor:
         if not self.random_start:
             return super()._start(region)
         noise = torch.addcmul(-region.radius, torch.rand_like(region.clean), 2 * region.radius)
@@ -150,7 +150,7 @@ class PGDL2(_FixedSteps):
         self.alpha, self.steps, self.random_start = alpha, steps, random_start
         self.eps_for_division = eps_for_division
 
-    def _start(self, region: Region) -> Tensor:
+    def _start(self, region: Ball) -> Tensor:
         if not self.random_start:
             return super()._start(region)
         bearing = region.steepest(torch.randn_like(region.clean))
@@ -162,7 +162,7 @@ class PGDL2(_FixedSteps):
         length = gradient.flatten(1).norm(dim=1) + number_within("eps_for_division", self.eps_for_division, 0)
         return gradient.div_(spread_over(length.clamp_(min=_SHORTEST), gradient))
 
-    def _pull_in_(self, region: Region, points: Tensor) -> Tensor:
+    def _pull_in_(self, region: Ball, points: Tensor) -> Tensor:
         """The ball first and the bounds second, as in torchattacks. The region's own order gives other points."""
         offset = points.sub_(region.clean)
         excess = spread_over(region.length(offset).clamp(min=1), offset)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import as_inputs, spread_over
-from jostle.attacks.apgd import Loss, climb, margin_ratio, rival_ratio
+from jostle.attacks.gradient.apgd import Loss, climb, margin_ratio, rival_ratio
 from jostle.attacks.protocol import Cohort, Method, Search
-from jostle.attacks.square import PUBLISHED_HORIZON, Objective, log_odds, square
-from jostle.attacks.square_l2 import square_l2
+from jostle.attacks.scores.square import PUBLISHED_HORIZON, ScoreLoss, log_odds, square
+from jostle.attacks.scores.square_l2 import square_l2
 from jostle.compat.attack import Attack
 from jostle.compat.refusals import no_gradient, number_within, warn_of_unattacked_inputs
 from jostle.errors import InputError, one_of, whole_number
@@ -25,7 +25,7 @@ from jostle.runs.single_attack import Result
 Run = Callable[[Cohort], Search]
 
 _SQUARES = {"linf": square, "l2": square_l2}
-_SQUARE_LOSSES: dict[str, Objective] = {"margin": lambda reply, _: reply.margin, "ce": log_odds}
+_SQUARE_LOSSES: dict[str, ScoreLoss] = {"margin": lambda reply, _: reply.margin, "ce": log_odds}
 _APGD_LOSSES: dict[str, Loss] = {"ce": Cohort.log_odds, "dlr": margin_ratio}
 
 

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from jostle.arrays import as_inputs, as_tensor
-from jostle.attacks import spsa
 from jostle.attacks.protocol import Cohort, Reply, Search
+from jostle.attacks.scores import spsa
 from jostle.compat.attack import Attack
 from jostle.errors import InputError, one_of, whole_number
 from jostle.goals.aim import pick, rival_scores
 from jostle.models.session import own_autograd
 from jostle.models.torch_settings import own_settings
-from jostle.threats import Threat
+from jostle.threats import BallThreat
 
 _STEPS = 100
 
@@ -151,7 +151,7 @@ class SPSA(Attack):
         self._run(method, images, labels, self._threat(images, math.inf), max_batch_size, early_stop=False)
         return gradient
 
-    def _threat(self, x: Tensor, eps: Any) -> Threat:
+    def _threat(self, x: Tensor, eps: Any) -> BallThreat:
         finest = self._radius if self._delta is None else min(self._radius, float(torch.as_tensor(self._delta).min()))
         return self._unit_threat(as_inputs(x), eps, levels=self._levels if finest >= 1 / 255 else None)
 

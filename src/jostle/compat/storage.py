@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from jostle.arrays import as_inputs, as_labels, spread_over
 from jostle.errors import InputError, one_of
 from jostle.models.torch_settings import own_settings
-from jostle.threats.threat import per_channel
+from jostle.threats.from_keywords import per_channel
 
 FORMAT_VERSION = 1  # torchattacks' own files have no such key, and it ignores ours
 

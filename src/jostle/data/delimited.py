@@ -13,6 +13,7 @@ from typing import TextIO
 
 from jostle.errors import InputError
 
+CSV_SUFFIXES = ".csv", ".tsv", ".txt"
 MOST_BYTES = 256 * 2**20
 _SAMPLE_CHARACTERS = 2**18
 _SEPARATORS = ",;\t|"

@@ -12,14 +12,15 @@ from jostle.arrays import as_inputs
 @dataclass(frozen=True)
 class Source:
     count: int
-    read: Callable[[int, int], Tensor]  # the inputs from one position up to another
-    labels: Any = None  # as the data gives them
-    arrays: bool = False  # the user's own kind is numpy
-    levels: int | None = None  # the grid that the values were stored on
-    # The fingerprint of the files of these names, without decoding them. Their values are known to be in range.
+    read: Callable[[int, int], Tensor]  # It returns the inputs from one position up to another.
+    labels: Any = None  # These are as the data gives them.
+    arrays: bool = False  # The user gave numpy arrays, and gets those back.
+    levels: int | None = None  # The values were stored on a grid of so many.
+    # This returns the fingerprint of the files of these names, without decoding them. Their values are in range.
     identity: Callable[[list[str]], str] | None = None
-    names: list[str] = field(default_factory=list)  # of the inputs' files
-    note: str = ""  # for the report
+    names: list[str] = field(default_factory=list)  # These name the inputs' files.
+    is_best_read_whole: bool = False  # It is in memory already, and is slow to read one input at a time.
+    note: str = ""  # The report shows this.
 
     def mapped(self, change: Callable[[Tensor], Tensor], **facts: Any) -> "Source":
         return replace(self, read=lambda start, stop: change(self.read(start, stop)), **facts)

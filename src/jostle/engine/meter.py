@@ -1,6 +1,8 @@
 """The only way to the model, so that every query is counted, and against the input that it is about."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,20 +11,32 @@ from jostle.engine.outcomes import Outcomes
 from jostle.errors import ModelError
 from jostle.goals import Goal
 from jostle.goals.answers import Answers
-from jostle.models.gradients.source import Gradients, GradientSource, Loss, NoGradient, Objective, widened
+from jostle.models.gradients.source import Gradients, GradientSource, Loss, LossRequest, NoGradient, widened
 from jostle.models.oracle import Oracle
 from jostle.models.replies import Parts
+from jostle.threats import Threat
+
+
+class Changes(NamedTuple):
+    """A threat and a shard's inputs together turn an attack's points into what the model is given."""
+
+    threat: Threat
+    x: Tensor
 
 
 class QueryMeter:
-    """`owners` holds, for each point, the row of `outcomes` that it belongs to."""
+    """In every method, `owners` holds the row of `outcomes` that each point belongs to."""
 
-    def __init__(self, oracle: Oracle, goal: Goal, outcomes: Outcomes) -> None:
-        self.oracle, self.goal, self.outcomes = oracle, goal, outcomes
+    def __init__(self, oracle: Oracle, goal: Goal, outcomes: Outcomes, changes: Changes | None = None) -> None:
+        """Without `changes`, the points are the model's inputs as they stand."""
+        self.oracle, self.goal, self.outcomes, self._changes = oracle, goal, outcomes, changes
         self.on_queries: Callable[[int], None] = lambda count: None
 
+    def _inputs(self, owners: Tensor, points: Tensor) -> Tensor:
+        return points if self._changes is None else self._changes.threat.apply(points, self._changes.x, owners)
+
     def outputs(self, owners: Tensor, points: Tensor) -> Parts:
-        parts = self.oracle.outputs(points, self.outcomes.index[owners])
+        parts = self.oracle.outputs(self._inputs(owners, points), self.outcomes.index[owners])
         self._charge(owners)
         return parts
 
@@ -30,7 +44,7 @@ class QueryMeter:
         return self.oracle.reader.read(self.outputs(owners, points))
 
     def scores(self, owners: Tensor, points: Tensor) -> Tensor:
-        """As the goal has attacks see them. A row of NaN counts as an error."""
+        """Return the scores as the goal has attacks see them. A row of NaN counts as an error."""
         scores = self.goal.scores(self.answers(owners, points), self.outcomes.reference[owners])
         self.count_errors(owners, scores)
         return scores
@@ -38,37 +52,44 @@ class QueryMeter:
     def margins(self, owners: Tensor, scores: Tensor) -> Tensor:
         return self.goal.aim.margin(scores, self.outcomes.labels[owners])
 
-    def draws(self, owners: Tensor, points: Tensor, count: int) -> Tensor:
-        """(draws, points, classes): the scores of so many separate calls."""
-        draws = [self.scores(owners, points) for _ in range(count)]
-        return torch.stack([widened(scores, draws[-1].shape[1]) for scores in draws])
+    def gained(self, rows: Tensor) -> Tensor:
+        """Return how much of each input's margin the attacks have taken so far."""
+        return self.outcomes.margin[rows] - self.margins(rows, self.outcomes.clean_scores[rows])
+
+    def fresh_margins(self, owners: Tensor, points: Tensor, draws: int) -> Tensor:
+        """Return the margins of separate calls, shaped (draws, points). An unusable reply gives minus infinity."""
+        every = [self.scores(owners, points) for _ in range(draws)]
+        margins = [self.margins(owners, widened(scores, every[-1].shape[1])) for scores in every]
+        return torch.stack(margins).nan_to_num(-math.inf).to(self.outcomes.margin.dtype)
 
     def check(self, owners: Tensor, points: Tensor) -> Tensor:
-        """Scores for a check on the model or on a file. They are counted apart, so that no search is changed."""
-        answers = self.oracle.answers(points, self.outcomes.index[owners])
-        self.outcomes.checks.index_add_(0, owners, torch.ones_like(owners))
+        """Return scores for a check on the model or on a file. They are counted apart, so that no search changes."""
+        answers = self.oracle.answers(self._inputs(owners, points), self.outcomes.index[owners])
+        self.outcomes.count_checks(owners)
         return self.goal.scores(answers, self.outcomes.reference[owners])
 
-    def objective(self, owners: Tensor, loss: Loss, softness: float = 0) -> Objective:
+    def loss_request(self, owners: Tensor, loss: Loss, softness: float = 0) -> LossRequest:
         references, index = self.outcomes.reference[owners], self.outcomes.index[owners]
-        return Objective(
+        return LossRequest(
             lambda answers, positions: self.goal.scores(answers, references[positions]), loss, index, softness
         )
 
     def gradients(
         self, source: GradientSource, owners: Tensor, points: Tensor, loss: Loss, softness: float = 0
     ) -> Gradients:
-        """A point with its gradient counts once."""
+        """A point with its gradient counts as one query."""
         try:
-            found = source(points, self.objective(owners, loss, softness))
+            found = source(self._inputs(owners, points).to(points.dtype), self.loss_request(owners, loss, softness))
         except NoGradient as error:
             self._charge(owners[: error.rows])
-            if isinstance(error.__cause__, ModelError):  # it may have failed for good, and not for the gradient
+            if isinstance(error.__cause__, ModelError):  # It may have failed for good, and not just for the gradient.
                 self.outputs(owners[:1], points[:1].to(self.outcomes.best.dtype))
             raise
         self._charge(owners)
         self.count_errors(owners, found.scores)
-        return found
+        if self._changes is None:
+            return found
+        return found._replace(gradient=self._changes.threat.pull_back(found.gradient, points, self._changes.x, owners))
 
     def _charge(self, owners: Tensor) -> None:
         self.outcomes.queries.index_add_(0, owners, torch.ones_like(owners))

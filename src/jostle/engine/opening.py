@@ -15,19 +15,19 @@ from jostle.models.gradients.source import widened
 from jostle.models.replies import Parts, joined
 from jostle.threats import Threat
 
-_LEAST_FOR_EXTREMES = 5  # a budget with room for two more queries
+_LEAST_FOR_EXTREMES = 5  # A budget of this size has room for two more queries.
 
 
 def open_outcomes(
-    meter: QueryMeter, threat: Threat, x: Tensor, truth: Tensor | None, targets: Tensor | None, budget: int
+    meter: QueryMeter, threat: Threat, clean: Tensor, truth: Tensor | None, targets: Tensor | None, budget: int
 ) -> None:
     """Score the clean inputs. Without the truth, the predictions serve."""
     outcomes, reader = meter.outcomes, meter.oracle.reader
     known = [labels for labels in (truth, targets) if labels is not None and labels.ndim == 1]
     reader.reading.classes = max([reader.reading.classes, *(int(labels.max()) + 1 for labels in known)])
-    parts = meter.outputs(torch.arange(len(x), device=x.device), x)
+    parts = meter.outputs(torch.arange(len(clean), device=clean.device), clean)
     if reader.needs_more(reader.scores_in(parts, truth)) and budget >= _LEAST_FOR_EXTREMES:
-        reader.read(joined([parts, _at_the_extremes(meter, threat, x[:1])]))
+        reader.read(joined([parts, _at_the_extremes(meter, threat, clean[:1])]))
     answers = reader.read(parts)
     meter.goal.require_fit(answers)
     _require_classes("y", truth, answers)
@@ -42,7 +42,7 @@ def open_outcomes(
 
 
 def settle_clean(meter: QueryMeter, draws: list[Answers], truth: Tensor | None, targets: Tensor | None) -> None:
-    """Fill in all that follows from the clean replies. For a random model, it is the mean of several."""
+    """Fill in all that follows from the clean replies. For a random model, that is the mean of several."""
     outcomes, goal = meter.outcomes, meter.goal
     device = outcomes.index.device
     if truth is None:
@@ -60,6 +60,18 @@ def settle_clean(meter: QueryMeter, draws: list[Answers], truth: Tensor | None, 
     outcomes.lead = leads(scores, outcomes.labels)
 
 
+def sort_out(meter: QueryMeter) -> None:
+    """Say which inputs an evaluation attacks. A wrong answer needs no attack, whatever the target."""
+    outcomes = meter.outcomes
+    never_right = outcomes.clean_right + outcomes.clean_abstained == 0
+    wrong = never_right if meter.oracle.state.random else never_right | (outcomes.margin > 0)
+    status = torch.where(wrong, Status.WRONG, Status.OPEN)
+    if meter.goal.targeted:
+        status[outcomes.reference == outcomes.truth] = Status.LEFT_OUT
+    outcomes.status = torch.where(outcomes.usable, status, Status.ERROR)
+    outcomes.distance = torch.where(outcomes.status == Status.WRONG, 0, math.inf).double()
+
+
 def require_usable(outcomes: Outcomes) -> None:
     if not outcomes.usable.any():
         raise ModelError(
@@ -69,7 +81,7 @@ def require_usable(outcomes: Outcomes) -> None:
 
 
 def _at_the_extremes(meter: QueryMeter, threat: Threat, first: Tensor) -> Parts:
-    """Replies to the lowest and the highest input show the range of an output."""
+    """Ask about the lowest and the highest input, whose replies show the range of an output."""
     region = threat.around(first, meter.outcomes.index[:1])
     lowest = torch.where(region.floor.isfinite(), region.floor, region.low)
     highest = torch.where(region.ceiling.isfinite(), region.ceiling, region.high)

@@ -10,37 +10,37 @@ from jostle.models.gradients.source import Loss
 
 
 @dataclass
-class Roster:
-    """The inputs of a cohort that are asked about. It serves for as long as none of them can have finished."""
+class ActiveRows:
+    """These inputs of a cohort are asked about. The list serves for as long as none of them can have finished."""
 
-    live: Tensor  # the cohort's, when this was drawn up
-    positions: Tensor  # in the cohort
-    rows: Tensor  # of the outcomes
-    spare: int = 0  # further queries that every one of them can pay for
+    live: Tensor  # This was the cohort's `live` when the list was drawn up.
+    positions: Tensor  # These are their places in the cohort, and `rows` are those in the outcomes.
+    rows: Tensor
+    spare: int = 0  # Every one of them can pay for so many further queries.
 
 
 @dataclass
 class Request:
-    """Made valid, and cut down to the inputs that can be asked."""
+    """A request holds what an attack yielded, made valid and cut down to the inputs that can be asked about."""
 
     cohort: Cohort
     search: Search
     yielded: Candidate | Probe
-    points: Tensor  # for the whole cohort
-    roster: Roster
-    shape: tuple[int, ...]  # of one of the model's inputs
+    points: Tensor  # There are points for the whole cohort.
+    active: ActiveRows
+    shape: tuple[int, ...]  # This is the shape of one point.
 
     @property
     def asked(self) -> Tensor:
-        return self.roster.positions
+        return self.active.positions
 
     @property
     def rows(self) -> Tensor:
-        return self.roster.rows
+        return self.active.rows
 
     @property
     def count(self) -> int:
-        """Points for each input."""
+        """Each input has so many points."""
         return self.points.shape[1] if isinstance(self.yielded, Probe) else 1
 
     @property

@@ -8,10 +8,14 @@ from torch import Tensor
 
 from jostle.models.oracle import ModelState
 
-WIDEST_RANGE = 50  # of the scores. Beyond it, they are saturated and not rounded
-FINE_ROUNDING = 2e-3  # of the scores' size: how far TF32 or float16 may move a margin without showing in the replies
-LUCKY_ROUNDING = 3  # times the model's rounding: the margin that a search can gain by picking lucky points
-_COARSEST_ROUNDING = 0.1  # of the scores' size. A larger change is never put down to rounding
+WIDEST_RANGE = 50  # Scores that lie farther apart than this are saturated, and not rounded.
+# The next three are shares of the scores' size.
+FINE_ROUNDING = 2e-3  # TF32 or float16 may move a margin so far without showing in the replies.
+_COARSEST_ROUNDING = 0.1  # A larger change is never put down to rounding.
+_FLOAT32_NOISE = 1e-5  # Summing in another order moves a margin so far.
+LUCKY_ROUNDING = 3  # By picking lucky points, a search can gain so many times the model's rounding.
+# Two replies really differ beyond these multiples of float32's noise, and of the rounding that was measured.
+_NOISE_FACTOR, ROUNDING_FACTOR = 10, 3
 _NARROW_FORMATS = (torch.bfloat16, torch.float16)
 
 
@@ -64,3 +68,31 @@ def _was_rounded_to(dtype: torch.dtype, values: Tensor) -> bool:
     if (in_last_digits % 1 != 0).any():
         return False
     return len(exponents[in_last_digits % 2 == 1].unique()) > 1
+
+
+def rounding_noise(model: ModelState, scores: Tensor) -> Tensor:
+    """Return how far a batch of another size might move the margin of each row."""
+    return _float32_noise(model, scores) + model.batch_noise + model.rounding
+
+
+def tolerance(model: ModelState, scores: Tensor, same_batch: bool = False) -> Tensor:
+    """Return how far each row's margin must move to have really changed."""
+    noise = _float32_noise(model, scores.nan_to_num()) + model.batch_noise
+    return _NOISE_FACTOR * noise + (1 if same_batch else ROUNDING_FACTOR) * model.rounding + 1e-12
+
+
+def _float32_noise(model: ModelState, scores: Tensor) -> Tensor:
+    lowest, highest = scores.aminmax(dim=-1)
+    step = min(model.reading.precision, torch.finfo(torch.float32).eps)
+    return (highest - lowest).clamp(max=WIDEST_RANGE) * _FLOAT32_NOISE + highest.abs() * step
+
+
+def apart(one: Tensor, other: Tensor) -> Tensor:
+    """Return the most that any margin differs, for each row. A model of labels may have shown new classes since."""
+    classes = min(one.shape[1], other.shape[1])
+    least, most = (one[:, :classes] - other[:, :classes]).nan_to_num().aminmax(dim=1)
+    return most - least
+
+
+def typical_range(scores: Tensor) -> float:
+    return float((scores.amax(1) - scores.amin(1)).nan_to_num().clamp(max=WIDEST_RANGE).mean()) + 1e-12

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from jostle.evaluation.statistics import wilson_interval
 
-GRID_SLACK = 1e-3  # steps: 8/255 holds eight grey levels, however they were rounded
 _MOST_POINTS = 250
 
 
@@ -17,7 +16,7 @@ class _WhereItRestsOnCalls(TypedDict, total=False):
 
 
 class CurvePoint(_WhereItRestsOnCalls):
-    """It holds from this eps up to the next. On a grid, nothing between 0 and one step was searched."""
+    """A point holds from its eps up to the next. On a grid, nothing between 0 and one step was searched."""
 
     eps: float
     robust_accuracy: float
@@ -26,7 +25,7 @@ class CurvePoint(_WhereItRestsOnCalls):
 
 
 def distance_curve(distance: Tensor, safe: Tensor | None, estimated: Tensor | None = None) -> list[CurvePoint]:
-    """Of many inputs, it has a point for every few."""
+    """Return the accuracy at each distance. With many inputs, the curve has a point for every few."""
     curves = [curve for curve in (distance, safe, estimated) if curve is not None]
     marks = torch.cat([distance.new_zeros(1), *curves]).unique()
     marks = marks[marks.isfinite()]
@@ -49,13 +48,13 @@ def distance_curve(distance: Tensor, safe: Tensor | None, estimated: Tensor | No
 
 
 def median_distance(distance: Tensor) -> float | None:
-    """Of the inputs that needed an attack. None if it is infinite, and 0 if there are none."""
+    """Return the median over the inputs that needed an attack: None if it is infinite, and 0 if there are none."""
     ranked = distance[distance > 0].sort().values
     return finite(float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2) if len(ranked) else 0.0
 
 
 def finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None  # JSON has no infinity
+    return value if math.isfinite(value) else None  # JSON has no infinity.
 
 
 def _above(values: Tensor, marks: Tensor) -> list[int]:

@@ -1,11 +1,12 @@
-"""What a check returns, and how findings add up to a verdict."""
+"""What a diagnostic is told and returns, and how findings add up to a verdict."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jostle.engine.objectives import Objective, WithinRadius
 from jostle.evaluation.measurements import Measurements
-from jostle.evaluation.symptoms import Symptoms
+from jostle.evaluation.tally import Tally
 
 Severity = Literal["remark", "masked", "inconclusive"]
 
@@ -36,39 +37,54 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """All that the checks are told, for one radius."""
+    """A diagnostic is told these about one radius, over all shards."""
 
-    symptoms: Symptoms
+    measured: Measurements
+    objective: Objective
+    rests_on_calls: bool  # No gradient could be relied on.
+    scores_mislead: bool
     count: int
     clean_accuracy: float
-    abstained: float  # the share of the clean inputs
-    chance: float  # the accuracy of guessing
-    true_classes: int  # among the inputs
-    values: int  # in one input
-    budget: int  # for one input, over all radii
+    abstained: float  # This share of the clean inputs got no answer.
+    chance: float  # This is the accuracy of guessing.
+    true_classes: int  # The inputs are of so many classes.
+    values: int  # One input has so many.
+    budget: int  # One input may have so many queries, over all radii.
     radii: int
-    largest_radius: bool
-    black_box: bool  # nobody expected a gradient
-    table: bool
-    minimises: bool  # there is no radius
-    movable: bool  # eps is above zero
+    is_largest_radius: bool
+    black_box: bool  # Nobody expected a gradient.
+    movable: bool  # The threat allows some change.
     unfinished: list[int]
     failure: str
-    changed: bool  # the model's answers, in mid-run
+    changed: bool  # The model's answers changed in mid-run.
     random: bool
-    overruled: bool  # its own decisions differ from its highest scores
-    truncated: bool  # its replies hold only the top few scores
+    overruled: bool  # The model's own decisions differ from its highest scores.
+    truncated: bool  # Its replies hold only the top few scores.
 
     @property
-    def measured(self) -> Measurements:
-        return self.symptoms.measured
+    def has_radius(self) -> bool:
+        return isinstance(self.objective, WithinRadius)
+
+    @property
+    def survivors(self) -> int:
+        return self.measured[Tally].survivors
 
     @property
     def broke(self) -> str:
-        """What an attack did to the inputs that it won."""
-        return "found a clearly nearer example for" if self.minimises else "broke"
+        """These words say what an attack did to the inputs that it won."""
+        return "broke" if self.has_radius else "found a clearly nearer example for"
+
+    @property
+    def what_to_quote(self) -> str:
+        """The figure is recommended only where a gradient was checked against the model, or no survivor is left."""
+        advice = "Do not quote PGD or other gradient attacks on this model"
+        return f"{advice}." if self.rests_on_calls and self.survivors else f"{advice}; quote this figure."
 
 
 def verdict(findings: Iterable[Finding]) -> str:
     severities = {finding.severity for finding in findings}
     return next((severity for severity in ("inconclusive", "masked") if severity in severities), "consistent")
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: ("inconclusive", "masked", "remark").index(finding.severity))

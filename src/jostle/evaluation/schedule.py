@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass
 
-from jostle.attacks import descent
-from jostle.attacks.targeted_pgd import Start
+from jostle.attacks.gradient import descent
+from jostle.attacks.gradient.targeted_pgd import Start
 
 
 @dataclass(frozen=True, kw_only=True)
 class RestartRound:
-    """Gradient runs for the (input, rival class) pairs that are still near."""
+    """A round holds gradient runs for the pairs of an input and a rival class that are still near."""
 
-    margin_left: float | None  # a pair is near if its margin is under this share of what it has gained; None: all are
-    rivals: int  # the most for one input. With 0, every input has one run against them all
+    margin_left: float | None  # A pair is near if its margin is under this share of its gain so far. If None, all are.
+    rivals: int  # One input runs toward at most so many. With 0, it has one run against them all.
     steps: int
-    starts: tuple[Start, ...] = (Start.BEST,)  # one for each run
-    softness: float = 0.0  # of the ReLUs' slopes, at first
+    starts: tuple[Start, ...] = (Start.BEST,)  # There is one start for each run.
+    softness: float = 0.0  # The ReLUs' slopes are so soft at first.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pause:
-    """A moment at which a search by calls measures its inputs, and stops those that are out of reach."""
+    """At a pause, a search by calls measures its inputs, and stops those that are out of reach."""
 
     after: float  # This is a share of the search's queries.
     far_beyond: float  # An input stops if its estimated distance is over so many radii.
@@ -28,14 +28,15 @@ class Pause:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    budget: int  # for each input and radius, unless the user gives one
+    budget: int  # Each input gets so many queries at each radius, unless the user gives a budget.
     restarts: tuple[RestartRound, ...]
-    wide_rounds: int  # the most, for a model on which coming close foretells little
-    audit_queries: int  # without gradients, for some of the survivors
+    wide_rounds: int  # A model on which coming close foretells little gets at most so many.
+    audit_queries: int  # Some of the survivors get so many queries without gradients.
     audited_share: float
+    cover_queries: int  # A box of parameters gets so many queries for each of them.
 
     pgd_steps: int = 10
-    pgd_share: float = 1 / 3  # of the queries left
+    pgd_share: float = 1 / 3  # Plain PGD may take this share of the queries left.
     first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=1, starts=(Start.CLEAN,))
     # A borrowed gradient goes with scores that may say nothing, so no pair is dropped early.
     first_borrowed_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=12, starts=(Start.CLEAN,))
@@ -49,19 +50,19 @@ class Schedule:
         RestartRound(margin_left=None, rivals=3, steps=100, starts=(Start.CLEAN,), softness=0.6),
         RestartRound(margin_left=0.5, rivals=2, steps=150, starts=(Start.BEST, Start.RANDOM), softness=0.4),
     )
-    gradient_share: float = 0.7  # of the queries left; the rest are kept for attacks that need no gradient
-    eot_samples: int = 8  # for a random model
+    gradient_share: float = 0.7  # The rest of the queries left are kept for attacks that need no gradient.
+    eot_samples: int = 8  # A random model's gradients are averaged over so many calls.
     wide_steps: int = 20
-    wide_softness: tuple[float, ...] = (0.0, 0.3, 0.15, 0.15)  # by turns, beginning with the trial
-    wide_rivals: int = 3  # in one round, so that three rounds go through nine
-    first_leap: float = 0.3  # of the margin gained so far, for a wide round to count as having helped
+    wide_softness: tuple[float, ...] = (0.0, 0.3, 0.15, 0.15)  # Rounds take these in turn, from the trial on.
+    wide_rivals: int = 3  # With so many in a round, three rounds go through nine.
+    first_leap: float = 0.3  # A wide round has helped if it adds this share to the margin gained so far.
     later_leap: float = 0.5
-    rounds_after_a_leap: int = 3  # of `restarts`, after its first
+    rounds_after_a_leap: int = 3  # So many of `restarts` run again, leaving out the first.
 
-    descent_rounds: tuple[descent.DescentRound, ...] = descent.STANDARD  # with no radius, and in L1 and L0
+    descent_rounds: tuple[descent.DescentRound, ...] = descent.STANDARD
 
-    longer_audit: int = 7  # times `audit_queries`, where an input's own gradient failed its probe
-    label_audit: int = 12  # a label is worth less than a row of scores
+    longer_audit: int = 7  # Where an input's gradient failed its probe, the audit is so many times as long.
+    label_audit: int = 12  # A label is worth less than a row of scores.
     label_audit_where_linear: int = 3  # There, a search by scores has no local optimum to be caught in.
     label_audit_after_gradients: int = 3
     reach_probes: int = 128  # So many measure what a gradient would gain at one input.
@@ -74,10 +75,10 @@ class Schedule:
     labels_after_scores: float = 1.3  # Inputs that the scores put beyond so many radii get no search by labels.
     # Where a search cannot be measured as it goes, it runs in rounds, with these shares of its budget.
     score_rounds: tuple[float, ...] = (0.15, 0.35, 0.5)
-    score_budget: float = 0.4  # of the effort's own; attacks on labels need the rest
-    score_share: float = 0.9  # of the queries left
+    score_budget: float = 0.4  # Scores get this share of the effort's budget, as attacks on labels need the rest.
+    score_share: float = 0.9  # They never get more than this share of the queries left.
     score_share_before_labels: float = 0.3
-    worth_splitting: int = 4000  # queries. Each round has to learn the slopes again
+    worth_splitting: int = 4000  # Fewer queries are not split, since each round has to learn the slopes again.
 
     @property
     def after_a_leap(self) -> tuple[RestartRound, ...]:
@@ -108,6 +109,7 @@ EFFORTS = {
         wide_rounds=1,
         audit_queries=30,
         audited_share=0.2,
+        cover_queries=80,
         descent_rounds=descent.QUICK,
     ),
     "standard": Schedule(
@@ -122,6 +124,7 @@ EFFORTS = {
         wide_rounds=6,
         audit_queries=80,
         audited_share=0.3,
+        cover_queries=320,
     ),
     "thorough": Schedule(
         budget=100_000,
@@ -136,6 +139,7 @@ EFFORTS = {
         wide_rounds=15,
         audit_queries=600,
         audited_share=0.5,
+        cover_queries=1280,
         descent_rounds=descent.THOROUGH,
     ),
 }

@@ -12,7 +12,7 @@ from jostle.models.oracle import ModelState
 
 
 class Need(Enum):
-    """A search that the measurements may call for, beyond the model's own gradient."""
+    """The measurements may call for these searches, beyond the one by the model's own gradient."""
 
     BPDA = "bpda"
     MEMBERS = "members"
@@ -22,40 +22,52 @@ class Need(Enum):
 
 @dataclass(frozen=True)
 class Batch:
-    """A shard's data."""
+    """A batch holds a shard's data."""
 
     number: int
-    start: int  # of its first input, in the whole data
+    start: int  # This is the place of its first input in the whole data.
     x: Tensor
     truth: Tensor | None
     targets: Tensor | None
-    candidates: Tensor | None = None  # (inputs, count, ...), with NaN where an input has none
+    candidates: Tensor | None = None  # The shape is (inputs, count, ...), with NaN where an input has none.
 
 
 @dataclass(frozen=True)
 class StageRun:
     name: str
     reason: str = ""
-    inputs: int = 0  # that it spent queries on
+    inputs: int = 0  # It spent queries on so many.
     broken: int = 0
     queries: int = 0
-    version: str = ""  # of jostle
+    version: str = ""  # This version of jostle ran it.
+
+
+@dataclass
+class SearchNotes:
+    """Stages leave these for later ones. No result depends on them, so a run can go on without them."""
+
+    restart_leaps: dict[str, set[int]] = field(
+        default_factory=dict
+    )  # In these wide rounds of a family, an input leapt closer.
+    score_budget: int = 0  # Each input gets so many queries in the search by scores.
+    score_halfway: int = 0  # An input has had so many queries when half of those are spent.
 
 
 @dataclass
 class RadiusState:
-    measurements: Measurements
+    measured: Measurements = field(default_factory=Measurements)
     history: list[StageRun] = field(default_factory=list)
-    met: set[Need] = field(default_factory=set)  # the needs that were known when it finished
+    met: set[Need] = field(default_factory=set)  # These needs were known when it finished.
     finished: bool = False
+    notes: SearchNotes = field(default_factory=SearchNotes)
 
 
 @dataclass
 class Witnesses:
-    """Replies that tell this model from another, where its scores at clean inputs cannot."""
+    """These replies tell this model from another, where its scores at clean inputs cannot."""
 
-    seeded_scores: Tensor | None = None  # of a random model, for the first inputs, under a fixed seed
-    boundary_points: Tensor | None = None  # for a model of labels: pairs on the two sides of its decision boundary
+    seeded_scores: Tensor | None = None  # A random model gave these for the first inputs, under a fixed seed.
+    boundary_points: Tensor | None = None  # These pairs lie on the two sides of a model of labels' boundary.
     boundary_owners: Tensor | None = None
     boundary_winners: Tensor | None = None
 
@@ -64,10 +76,17 @@ class Witnesses:
 class Shard:
     outcomes: Outcomes
     model: ModelState
-    broken_inputs: Tensor  # the clean inputs of `outcomes.broken`, so that examples can be verified without the data
-    radii: list[RadiusState] = field(default_factory=list)  # for each that was begun
-    witnesses: Witnesses = field(default_factory=Witnesses)  # on the CPU
-    retried: int = 0  # rows that a served model was sent again
+    broken_inputs: Tensor  # With the clean inputs of `outcomes.broken`, examples can be verified without the data.
+    radii: list[RadiusState] = field(default_factory=list)  # There is one for each radius that was begun.
+    witnesses: Witnesses = field(default_factory=Witnesses)  # These stay on the CPU.
+    retried: int = 0  # A served model was sent so many rows again.
+    applied: Tensor | None = (
+        None  # This is what the model is given for each best point, unless that is the point itself.
+    )
+
+    @property
+    def adversarial(self) -> Tensor:
+        return self.outcomes.best if self.applied is None else self.applied
 
     def finished(self, radius: int) -> bool:
         return radius < len(self.radii) and self.radii[radius].finished
@@ -83,9 +102,10 @@ class Shard:
             radii=copy.deepcopy(self.radii),
             witnesses=replace(self.witnesses),
             retried=self.retried,
+            applied=None if self.applied is None else moved(self.applied),
         )
 
     def summary(self) -> "Shard":
-        """Without the bulky tensors."""
+        """Return a copy without the bulky tensors."""
         outcomes = self.outcomes.summary()
-        return replace(self, outcomes=outcomes, broken_inputs=outcomes.best, witnesses=Witnesses())
+        return replace(self, outcomes=outcomes, broken_inputs=outcomes.best, witnesses=Witnesses(), applied=None)

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jostle.data.features import share
 from jostle.errors import InputError, one_of
 from jostle.goals import Goal
 from jostle.models.options import LoadOptions, ModelOptions
-from jostle.threats.threat import REGIONS
+from jostle.spaces import NORMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +20,7 @@ class ThreatOptions:
     std: Any = None
     levels: int | str | None = None
     features: Any = None
+    threat: Any = None  # This names a threat that is no ball, and takes the place of the radii and the norm.
     keeps_dtype: bool = False  # The result must have the dtype of x, unless the user turns the grid off.
 
 
@@ -70,7 +70,7 @@ def radii_of(eps: Any, radii: Any) -> list[Any]:
     if not len(radii):
         raise InputError("There are no radii in the list. Pass at least one.")
     if all(isinstance(one, str) for one in radii) or all(isinstance(one, int | float) for one in radii):
-        return sorted(set(radii), key=lambda one: share(one) or 0 if isinstance(one, str) else one)
+        return sorted(set(radii), key=lambda one: _size(one))
     return list(radii)
 
 
@@ -79,11 +79,11 @@ def radii_by_norm(norm: Any, eps: Any, radii: Any) -> dict[str, list[Any]]:
     given = norm.split(",") if isinstance(norm, str) else list(norm) if isinstance(norm, list | tuple) else [norm]
     if isinstance(eps, Mapping) and norm == "linf":
         given = list(eps)
-    norms = [one_of("norm", one.strip() if isinstance(one, str) else one, REGIONS) for one in given]
+    norms = [one_of("norm", one.strip() if isinstance(one, str) else one, NORMS) for one in given]
     if not norms or len(set(norms)) < len(norms):
         raise InputError(f"norm is {norm!r}. Name at least one, and each once.")
     if isinstance(eps, Mapping):
-        by_name = {one_of("A key of eps", key, REGIONS): value for key, value in eps.items()}
+        by_name = {one_of("A key of eps", key, NORMS): value for key, value in eps.items()}
         if sorted(by_name) != sorted(norms) or radii is not None:
             raise InputError(
                 f"eps is for {', '.join(by_name)}, and the norms are {', '.join(norms)}. Give one eps for each."
@@ -111,3 +111,11 @@ def refuse_ambiguous_list(eps: Any, shape: tuple[int, ...]) -> None:
 
 def _is_plain_list(eps: Any) -> bool:
     return isinstance(eps, list | tuple) and all(isinstance(one, int | float | str) for one in eps)
+
+
+def _size(radius: str | float) -> float:
+    """Text that is not a share like "10%" sorts first, and is refused later with what the data needs."""
+    try:
+        return float(radius.strip().removesuffix("%")) if isinstance(radius, str) else radius
+    except ValueError:
+        return 0

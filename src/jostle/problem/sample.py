@@ -10,11 +10,7 @@ from jostle.errors import whole_number
 from jostle.goals.goal import class_name
 from jostle.models.extra_inputs import LoadedExtraInputs
 from jostle.problem.problem import Problem
-from jostle.problem.tables import is_frame
 from jostle.streams import digest
-from jostle.threats import Threat
-
-_BY_INPUT = ("eps", "lower", "upper", "mask", "mean", "std", "density")  # a threat's tensors that may have such rows
 
 
 def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
@@ -24,7 +20,7 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
         return problem
     pool = torch.arange(count) if labels is None or targets is None else (labels != targets).nonzero()[:, 0]
     strata = torch.zeros_like(pool) if labels is None else labels[pool]
-    if strata.ndim > 1:  # each set of tags is a stratum
+    if strata.ndim > 1:  # Each set of tags is a stratum.
         strata = strata.unique(dim=0, return_inverse=True)[1]
     taken = pool[stratified(strata, min(limit, len(pool)), seed)]
     unsampled = None
@@ -35,21 +31,21 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
     if options.extra_inputs is not None:
         extra = LoadedExtraInputs({name: values[taken] for name, values in options.extra_inputs.values.items()})
         options = replace(options, extra_inputs=extra)
+    which = " that are not of the target class" if len(pool) < count else ""
+    how = "" if labels is None else ", with each class in its share"
     note = (
-        f"These {len(taken):,} inputs are a sample of the {len(pool):,}"
-        f"{' that are not of the target class' * (len(pool) < count)}"
-        f"{', with each class in its share' * (labels is not None)}. They are numbered within the sample; its places "
-        "in the whole data, from 0, are listed in the report's settings."
+        f"These {len(taken):,} inputs are a sample of the {len(pool):,}{which}{how}. They are numbered within the "
+        "sample; its places in the whole data, from 0, are listed in the report's settings."
     )
     return replace(
         problem,
         source=_source_at(problem, taken),
-        threats=tuple(_threat_at(threat, taken) for threat in problem.threats),
+        threats=tuple(threat.for_inputs(taken) for threat in problem.threats),
         options=options,
         labels=None if labels is None else labels[taken],
         targets=None if targets is None else targets[taken],
         candidates=None if problem.candidates is None else problem.candidates[taken],
-        given=problem.given.iloc[taken.numpy()] if is_frame(problem.given) else problem.given,
+        given=problem.domain.sample_of(problem.given, taken),
         sample=taken.tolist(),
         unsampled_classes=unsampled,
         notes=[*problem.notes, note],
@@ -57,7 +53,7 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
 
 
 def stratified(strata: Tensor, size: int, seed: int) -> Tensor:
-    """Sorted positions. Every input is as likely to be taken, and each stratum gets its share to within one."""
+    """Return sorted positions. Every input is as likely to be taken, and each stratum gets its share to within one."""
     generator = torch.Generator().manual_seed(digest(seed, "sample"))
     shuffled = torch.randperm(len(strata), generator=generator)
     classes, strata = strata.unique(return_inverse=True)
@@ -75,8 +71,7 @@ def _classes_in(labels: Tensor) -> set[int]:
 
 def _source_at(problem: Problem, taken: Tensor) -> Source:
     whole, places = problem.source, taken.tolist()
-    # A table is in memory already, and is slow to read by the row.
-    rows = None if problem.table is None else whole.read(0, whole.count)[taken]
+    rows = whole.read(0, whole.count)[taken] if whole.is_best_read_whole else None
 
     def read(start: int, stop: int) -> Tensor:
         if rows is not None:
@@ -85,8 +80,3 @@ def _source_at(problem: Problem, taken: Tensor) -> Source:
 
     names = [whole.names[place] for place in places] if whole.names else []
     return replace(whole, count=len(places), read=read, labels=None, names=names)
-
-
-def _threat_at(threat: Threat, taken: Tensor) -> Threat:
-    tensors = {name: getattr(threat, name) for name in _BY_INPUT}
-    return replace(threat, **{name: values[taken] for name, values in tensors.items() if len(values) > 1})

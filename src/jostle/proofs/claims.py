@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from jostle.threats.region import Region
+from jostle.spaces.ball import Ball
 
 
 class NoProof(Exception):
@@ -22,5 +22,5 @@ class Prover(Protocol):
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
         """By the extracted model: positive where the goal is met. The caller compares the signs with the model's."""
 
-    def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
+    def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
         """`seconds` is the limit for each input; with 0, only cheap bounds and cheap counter-examples."""

@@ -3,27 +3,29 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, SupportsFloat
+from typing import Any
 
 from jostle.errors import InputError
+from jostle.evaluation.figures import ClassFigures
 from jostle.report import text
+from jostle.report.results import Results, checked_share
 
 EVERY_CLASS = "*"
 _ROUNDING = 1e-12
-_MOST_CLASSES = 5  # that a summary names
+_MOST_CLASSES = 5  # A summary names at most so many.
 _NOT_IN_THE_SAMPLE = "The data has this class, but the sample has no input of it. Raise --limit, or leave it out."
 
 
 @dataclass(frozen=True)
 class Gate:
-    name: str  # the same from run to run, so that a CI server can follow it
-    outcome: str  # "passed", "failed" or "inconclusive"
+    name: str  # This is the same from run to run, so that a CI server can follow it.
+    outcome: str  # It is "passed", "failed" or "inconclusive".
     message: str
     on_a_class: bool = False
 
 
 def check(
-    report: Any,
+    report: Results,
     *,
     min_robust_accuracy: float | None = None,
     min_proved_accuracy: float | None = None,
@@ -49,9 +51,9 @@ def overall(gates: Iterable[Gate]) -> str:
 
 
 def lines(gates: list[Gate]) -> list[str]:
-    """A few, however many classes there are."""
+    """Return a few lines, however many classes there are."""
     shown = [gate.message for gate in gates if not gate.on_a_class]
-    if len(gates) > 1:  # a bare "Gate: passed" would seem to speak for them all
+    if len(gates) > 1:  # A bare "Gate: passed" would seem to speak for them all.
         shown = [re.sub("^Gate:", "Gate on robust accuracy:", message) for message in shown]
     classes = [gate for gate in gates if gate.on_a_class]
     short = sorted((gate for gate in classes if gate.outcome != "passed"), key=lambda gate: gate.outcome != "failed")
@@ -59,19 +61,13 @@ def lines(gates: list[Gate]) -> list[str]:
         return [*shown, classes[0].message]
     if classes:
         shown.append(f"Gates on classes: {len(classes) - len(short):,} of {len(classes):,} passed.")
-    more = len(short) - _MOST_CLASSES
-    return shown + [gate.message for gate in short[:_MOST_CLASSES]] + [f"...and {more:,} more."] * (more > 0)
+    shown += [gate.message for gate in short[:_MOST_CLASSES]]
+    if len(short) > _MOST_CLASSES:
+        shown.append(f"...and {len(short) - _MOST_CLASSES:,} more.")
+    return shown
 
 
-def checked_share(name: str, value: Any) -> float:
-    """Refuse what is no share. NaN and negative numbers would let every model pass."""
-    is_number = isinstance(value, SupportsFloat) and not isinstance(value, bool)
-    if not is_number or not 0 <= float(value) <= 1:
-        raise InputError(f"{name} is {value!r}. Pass a share from 0 to 1, such as 0.45.")
-    return float(value)
-
-
-def _class_gates(report: Any, asked: Mapping[str | int, float]) -> list[Gate]:
+def _class_gates(report: Results, asked: Mapping[str | int, float]) -> list[Gate]:
     if not asked:
         raise InputError('min_class_accuracy names no class. Pass a share, or a dict such as {"*": 0.3, "cat": 0.5}.')
     limits = {key: checked_share("min_class_accuracy", least) for key, least in asked.items()}
@@ -90,7 +86,7 @@ def _class_gates(report: Any, asked: Mapping[str | int, float]) -> list[Gate]:
     return absent + [_class_gate(report, entry, least) for entry, least in pairs if least is not None]
 
 
-def _indices_of(key: str | int, classes: list[Any]) -> list[int]:
+def _indices_of(key: str | int, classes: list[ClassFigures]) -> list[int]:
     """A name comes first: where labels are 1 to 5, class 1 is the one at index 0."""
     named = [entry["index"] for entry in classes if entry["name"].casefold() == str(key).casefold()]
     exact = [entry["index"] for entry in classes if entry["name"] == str(key)]
@@ -99,37 +95,27 @@ def _indices_of(key: str | int, classes: list[Any]) -> list[int]:
     return [entry["index"] for entry in classes if str(entry["index"]) == str(key)]
 
 
-def _absent_class(report: Any, key: str | int) -> Gate:
+def _absent_class(report: Results, key: str | int) -> Gate:
     names = [entry["name"] for entry in report.by_class]
-    known = ", ".join(names[:20]) + "..." * (len(names) > 20)
+    known = ", ".join(names[:20]) + ("..." if len(names) > 20 else "")
     reason = f"No input that counts is of this class. The classes are: {known}."
     return _undecided(
         f"class {key}", _NOT_IN_THE_SAMPLE if str(key) in report.settings.get("unsampled_classes", ()) else reason
     )
 
 
-def _unmeasured_classes(report: Any) -> list[Gate]:
+def _unmeasured_classes(report: Results) -> list[Gate]:
     """Return an inconclusive gate for each class that a gate on every class covers, and that has no figure."""
     settings = report.settings
     if settings.get("unsampled_classes"):
         return [_undecided(f"class {name}", _NOT_IN_THE_SAMPLE) for name in settings["unsampled_classes"]]
     if not report.by_class:
         return [_undecided("every class", "No input that counts has a class or a tag.")]
-    if "sample" in settings and "unsampled_classes" not in settings and not _has_every_class_of_the_model(report):
+    has_every_class = report._model_classes is not None and len(report.by_class) >= report._model_classes
+    if "sample" in settings and "unsampled_classes" not in settings and not has_every_class:
         reason = "The sample may lack a class that the data has. Give labels, or evaluate without --limit."
         return [_undecided("every class", reason)]
     return []
-
-
-def _has_every_class_of_the_model(report: Any) -> bool:
-    """Return whether each class that the model can answer is known to have a figure."""
-    if names := report._store.spec().class_names:
-        return len(report.by_class) >= len(names)
-    if (shard := report._store.summary(0)) is None:
-        return False
-    reading = shard.model.reading
-    scores_every_class = reading.kind != "labels" and reading.shown is None
-    return bool(scores_every_class and len(report.by_class) >= reading.classes)
 
 
 def _undecided(subject: str, reason: str) -> Gate:
@@ -137,14 +123,14 @@ def _undecided(subject: str, reason: str) -> Gate:
     return Gate(f"robust accuracy of {subject}", "inconclusive", message, on_a_class=True)
 
 
-def _class_gate(report: Any, entry: Any, least: float) -> Gate:
+def _class_gate(report: Results, entry: ClassFigures, least: float) -> Gate:
     figure, inputs = entry["robust_accuracy"], entry["inputs"]
     reason = ""
     if report.verdict == "inconclusive":
         outcome = "inconclusive"
     elif figure < least - _ROUNDING:
         outcome = "failed"
-    elif max(0.0, figure - inputs_in_doubt(report) / inputs) < least - _ROUNDING:  # they may all be of this class
+    elif max(0.0, figure - inputs_in_doubt(report) / inputs) < least - _ROUNDING:  # They may all be of this class.
         outcome, reason = "inconclusive", f" The estimated range may reach below that. {text.TO_SETTLE}"
     else:
         outcome = "passed"
@@ -153,10 +139,10 @@ def _class_gate(report: Any, entry: Any, least: float) -> Gate:
     return Gate(f"robust accuracy of class {entry['name']}", outcome, message, on_a_class=True)
 
 
-def inputs_in_doubt(report: Any, radius: Mapping[str, Any] | None = None) -> int:
+def inputs_in_doubt(report: Results, radius: Mapping[str, Any] | None = None) -> int:
     """Return how many more inputs gradients might have broken, at the largest radius or at an entry of `by_radius`."""
     figures = vars(report) if radius is None else radius
     if figures.get("estimated_floor") is None:
         return 0
     width: float = figures["robust_accuracy"] - figures["estimated_floor"]
-    return round(width * (len(report.queries) - len(report.left_out)))
+    return round(width * (report.counted_inputs))

@@ -1,18 +1,18 @@
 """The verdict and the gates as JUnit XML, which CI servers show as tests."""
 
-from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from jostle.errors import as_text
-from jostle.report import text, threat_text
+from jostle.report import text
 from jostle.report.gates import Gate
+from jostle.report.results import Results
 
 _MEASUREMENT = "the measurement can be relied on"
 _TAGS = {"failed": "failure", "inconclusive": "error"}
 
 
-def render(report: Any, gates: list[Gate]) -> str:
+def render(report: Results, gates: list[Gate]) -> str:
     reasons = [str(finding) for finding in report.findings if finding.severity == "inconclusive"]
     outcome = "inconclusive" if report.verdict == "inconclusive" else "passed"
     measurement = Gate(_MEASUREMENT, outcome, " ".join([text.verdict(report), *reasons]))
@@ -25,11 +25,11 @@ def without_a_result(reason: str) -> str:
     return _document("jostle", [Gate(_MEASUREMENT, "inconclusive", reason)], {}, reason, seconds=0.0)
 
 
-def _suite_name(report: Any) -> str:
+def _suite_name(report: Results) -> str:
     """Name the run by what was asked, since CI servers merge the tests that share a suite, a class and a name."""
     settings = report.settings
     data = f" on {settings['data']}" if settings.get("data") else ""
-    return as_text(f"jostle: {settings['model']}{data}, {threat_text.headline(report)}, {settings['effort']} effort")
+    return as_text(f"jostle: {settings['model']}{data}, {text.headline(report)}, {settings['effort']} effort")
 
 
 def _document(suite_name: str, cases: list[Gate], properties: dict[str, object], output: str, seconds: float) -> str:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from jostle.errors import as_text
-from jostle.report import gates, text, threat_text
+from jostle.report import gates, text
+from jostle.report.results import Results
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]")
 # A backslash does not stop GitHub from making a mention, an issue's number or an address into a link.
@@ -32,8 +32,8 @@ def document(blocks: Sequence[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def render(report: Any, checked: list[gates.Gate]) -> str:
-    title = f"{report.settings['model']}, {threat_text.headline(report)}"
+def render(report: Results, checked: list[gates.Gate]) -> str:
+    title = f"{report.settings['model']}, {text.headline(report)}"
     blocks = [f"### Robustness of {escaped(title)}"]
     if checked:
         blocks += [f"**Gate {gates.overall(checked)}.**", bullets(gates.lines(checked))]

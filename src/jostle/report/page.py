@@ -1,24 +1,36 @@
-"""report.html."""
+"""Render report.html."""
 
 import html
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import jinja2
 
-from jostle.report import charts, distance_text, gates, table_text, text, threat_text
-from jostle.report.gallery import Example
+from jostle.evaluation.figures import ClassFigures
+from jostle.problem.problem import Panel
+from jostle.report import charts, distance_text, gates, text
+from jostle.report.results import Results
 
 _MOST_ROWS = 20
 
 
-def _weakness(entry: dict[str, Any]) -> tuple[float, float]:
+@dataclass(frozen=True)
+class Example:
+    title: str
+    truth: str
+    answer: str
+    panels: list[Panel]
+    distance: float
+    change: str  # It is empty if the change cannot be put in words.
+
+
+def _weakness(entry: ClassFigures) -> tuple[float, float]:
     if "median_distance" in entry:
-        return entry["median_distance"] or math.inf, 0  # a class with no right answer has nothing to show
+        return entry["median_distance"] or math.inf, 0  # A class with no right answer has nothing to show.
     return entry["robust_accuracy"], -entry["clean_accuracy"]
 
 
-def render(report: Any, gallery: list[Example], checked: list[gates.Gate]) -> str:
+def render(report: Results, gallery: list[Example], checked: list[gates.Gate]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("jostle.report"),
         autoescape=True,
@@ -39,19 +51,19 @@ def render(report: Any, gallery: list[Example], checked: list[gates.Gate]) -> st
         text=text,
         gates=gates,
         checked=checked,
-        threat=threat_text,
-        table_text=table_text,
+        wording=report._wording,
+        changes=text.first_changes(report, _MOST_ROWS),
         layout=charts,
         charts=charts.charts_of(report),
         distances=distance_text,
         classes=classes,
         columns=columns,
         gallery=gallery,
-        count=len(report.queries) - len(report.left_out),
+        count=report.counted_inputs,
         broken=sum(report.broken_by.values()),
     )
 
 
 def in_a_frame(page: str) -> str:
-    """So that the page's styles stay out of a notebook."""
+    """Put the page in a frame, so that its styles stay out of a notebook."""
     return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width:100%;height:36em;border:0"></iframe>'

@@ -1,11 +1,17 @@
 """The words that every form of a report shares, and the form for a terminal."""
 
 import textwrap
-from typing import Any
+from collections.abc import Sequence
+from itertools import islice
 
-from jostle.report import distance_text, table_text, threat_text
+from jostle.evaluation.figures import RadiusFigures
+from jostle.problem.wording import Section
+from jostle.report import distance_text
+from jostle.report.results import Results
 
-_MOST_COLUMNS = 100
+# A terminal shows at most so many rows of a table, rows of a list, changes, and lines for each.
+_MOST_IN_A_TABLE, _MOST_IN_A_LIST, _MOST_CHANGES, _MOST_LINES = 100, 30, 5, 3
+_SHORT_NAMES = {"through": "BPDA"}
 
 TO_SETTLE = (
     "To settle it, evaluate the torch model or its ONNX file, pass a faithful copy as a surrogate, or raise the budget."
@@ -23,12 +29,28 @@ ATTACKS = {
     "surrogate": "Gradients of the surrogate",
     "prover": "Points from the prover",
     "enumeration": "Every row that can be reached",
+    "cover": "Points spread evenly over the range",
     "scores": "Search by scores, without gradients",
     "labels": "Search by labels alone",
 }
 
 
-def verdict(report: Any) -> str:
+def headline(report: Results) -> str:
+    settings = report.settings
+    threats = " or ".join(one._wording.headline() for one in report.by_norm.values() or [report])
+    return (
+        threats
+        + (", targeted" if settings["targeted"] else "")
+        + (f"; {settings['goal']}" if "goal" in settings else "")
+    )
+
+
+def searched(report: Results) -> str | None:
+    """Say what was searched at the largest radius. Reports of format 1 do not record it."""
+    return report._wording.what_was_searched() if report.threat and not report.by_norm else None
+
+
+def verdict(report: Results) -> str:
     if report.verdict != "inconclusive" and report.proved_accuracy == report.robust_accuracy:
         return "The figure is exact: each input is broken or proved robust."
     if report.verdict == "inconclusive" or not any(finding.cause == "calls_alone" for finding in report.findings):
@@ -37,14 +59,14 @@ def verdict(report: Any) -> str:
     return f"{opening} the figure rests on calls alone, and the true one may be lower."
 
 
-def estimated_range(entry: Any) -> str:
-    """For one radius, if it is more than a point."""
+def estimated_range(entry: RadiusFigures) -> str:
+    """Return the range at one radius in words, or nothing if it is a single point."""
     floor, figure = entry.get("estimated_floor", 1), entry["robust_accuracy"]
     return f"{floor:.1%} to {figure:.1%}: how low gradients might have brought it" if floor < figure else ""
 
 
-def both_bounds(entry: Any) -> str:
-    """For one radius, if a prover ran."""
+def both_bounds(entry: RadiusFigures) -> str:
+    """Return both bounds at one radius in words, or nothing if no prover ran."""
     proved, figure = entry.get("proved_accuracy"), entry["robust_accuracy"]
     if proved is None:
         return ""
@@ -55,13 +77,13 @@ def both_bounds(entry: Any) -> str:
     )
 
 
-def proof_gate(report: Any, least: float) -> str:
+def proof_gate(report: Results, least: float) -> str:
     asked = f"Gate on proofs: {report.proof_gate(least)}. At least {least:.1%} proved was asked for."
     may_be_there = report.proved_accuracy is not None and report.proved_accuracy < least <= report.robust_accuracy
-    return asked + " More seconds for --prove may reach it." * may_be_there
+    return f"{asked} More seconds for --prove may reach it." if may_be_there else asked
 
 
-def gate(report: Any, least: float) -> str:
+def gate(report: Results, least: float) -> str:
     outcome = report.gate(least)
     asked = f"Gate: {outcome}. At least {least:.1%} was asked for"
     if outcome != "inconclusive" or report.verdict == "inconclusive":
@@ -69,53 +91,84 @@ def gate(report: Any, least: float) -> str:
     return f"{asked}, which lies inside the estimated range. {TO_SETTLE}"
 
 
-def rows(report: Any) -> list[tuple[str, str]]:
-    """The summary table."""
+def rows(report: Results) -> list[tuple[str, str]]:
+    """Return the rows of the summary table."""
     names, queries = report.settings["eps"], report.queries
-    table = [("Searched", searched)] if (searched := threat_text.searched(report)) else []
-    table.append(("Clean accuracy", f"{report.clean_accuracy:.1%} of {len(queries) - len(report.left_out):,} inputs"))
+
+    def at(radius: str) -> str:
+        return f" at {radius}" if len(names) > 1 else ""
+
+    table = [("Searched", words)] if (words := searched(report)) else []
+    table.append(("Clean accuracy", f"{report.clean_accuracy:.1%} of {report.counted_inputs:,} inputs"))
     if report.clean_rejected is not None:
         table.append(("Clean inputs rejected", f"{report.clean_rejected:.1%}"))
     for one in report.by_norm.values():
         own = distance_text.rows(one)[0][1] if one.distance is not None else f"{one.robust_accuracy:.1%}"
         kind = "Robust accuracy" if one.has_radius else "Median"
-        table.append((f"{kind}, {threat_text.ball(one)}", own))
+        table.append((f"{kind}, {one._wording.headline()}", own))
     if report.distance is not None:
         table += distance_text.rows(report)
     for name, entry in zip(names, report.by_radius):
         figure = "{:.1%} (95% interval {:.1%} to {:.1%})".format(entry["robust_accuracy"], *entry["interval"])
-        where = ", worst case" if report.by_norm else f" at {name}" * (len(names) > 1)
+        where = ", worst case" if report.by_norm else at(name)
         table.append((f"Robust accuracy{where}", figure))
         if bounds := both_bounds(entry):
             table.append(("  Proved", bounds))
         if estimate := estimated_range(entry):
             table.append(("  Estimated range", estimate))
     if report.pgd_accuracy is not None:
-        table.append((f"Plain PGD would claim{f' at {names[0]}' * (len(names) > 1)}", f"{report.pgd_accuracy:.1%}"))
-    if broken := [f"{count} by {name}" for name, count in report.broken_by.items() if count]:
+        table.append((f"Plain PGD would claim{at(names[0])}", f"{report.pgd_accuracy:.1%}"))
+    if broken := [f"{count} by {_SHORT_NAMES.get(name, name)}" for name, count in report.broken_by.items() if count]:
         table.append(("Broken" if report.has_radius else "Nearest examples", ", ".join(broken)))
-    retried = f", and {report.retried_rows:,} sent again" * bool(report.retried_rows)
+    retried = f", and {report.retried_rows:,} sent again" if report.retried_rows else ""
     table.append(("Queries", f"{int(queries.sum()):,}, at most {int(queries.max()):,} for one input{retried}"))
     return table
 
 
-def _column_lines(report: Any) -> list[str]:
-    if not (columns := threat_text.column_rows(report)):
+def first_changes(report: Results, most: int) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [(f"Input {index}", words) for index, words in islice(report.changes.items(), most)]
+    if len(report.changes) > most:
+        rows.append(("", f"...and {len(report.changes) - most:,} more, under changes in report.json"))
+    return rows
+
+
+def _shortened(rows: Sequence[tuple[str, ...]], most: int) -> Sequence[tuple[str, ...]]:
+    return (
+        rows
+        if len(rows) <= most
+        else [*rows[:most], ("", f"...and {len(rows) - most} more, on the page and in report.json")]
+    )
+
+
+def _table_lines(section: Section) -> list[str]:
+    if not section.rows:
         return []
-    shown = [threat_text.COLUMN_HEADINGS, *columns[:_MOST_COLUMNS]]
-    names, moves = (max(len(row[cell]) for row in shown) for cell in (0, 1))
-    lines = ["", *(f"  {name:<{names}}  {move:<{moves}}  {bounds}".rstrip() for name, move, bounds in shown)]
-    more = len(columns) - _MOST_COLUMNS
-    return lines + [f"  ...and {more} more, on the page and in report.json"] * (more > 0)
+    shown = [section.headings, *section.rows[:_MOST_IN_A_TABLE]]
+    widths = [max(map(len, column)) for column in zip(*shown)]
+    lines = ["", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in shown)]
+    return lines + [f"  {words}" for _, words in _shortened(section.rows, _MOST_IN_A_TABLE)[_MOST_IN_A_TABLE:]]
 
 
-def summary(report: Any) -> str:
+def _list_lines(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    if not rows:
+        return []
+    width, lines = max(len(name) for name, _ in rows), [""]
+    for name, words in rows:
+        lead = f"  {name:<{width}}  "
+        lines += textwrap.wrap(
+            words, 100, initial_indent=lead, subsequent_indent=" " * len(lead), max_lines=_MOST_LINES
+        )
+    return lines
+
+
+def summary(report: Results) -> str:
     table = rows(report)
     width = max(len(name) for name, _ in table)
-    lines = [f"{report.settings['model']}, {threat_text.headline(report)}", ""]
+    lines = [f"{report.settings['model']}, {headline(report)}", ""]
     lines += [f"  {name:<{width}}  {value}" for name, value in table]
-    lines += _column_lines(report)
-    lines += table_text.lines(report)
+    for section in report._wording.sections():
+        lines += _table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
+    lines += _list_lines(first_changes(report, _MOST_CHANGES))
     lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {verdict(report)}", 100)]
     for remark in [*report.findings, *report.notes]:
         lines += textwrap.wrap(str(remark), 100, initial_indent="  - ", subsequent_indent="    ")

@@ -16,23 +16,24 @@ from torch import nn
 from jostle.errors import InputError, ModelError
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Shard
+from jostle.evaluation.stage import Strategy
 from jostle.extras import require
 from jostle.models.adapters.served.endpoint import Endpoint
 from jostle.models.card import unwrapped
 from jostle.models.ledger import Ledger
 from jostle.models.loading import FILE_MODULES
-from jostle.runs.cluster_actor import Actor, Reply, Setup
+from jostle.runs.cluster_actor import Actor, ActorReply, Setup
 from jostle.runs.worker import Job
 from jostle.sizes import shard_starts
 
 _RETRIES = 2
-_LOOK_EVERY = 5.0  # seconds between looks at the nodes
-_LONGEST_START = 600.0  # seconds
+_LOOK_EVERY = 5.0  # The nodes are looked at after so many seconds.
+_LONGEST_START = 600.0  # Workers get so many seconds to start.
 
 
 @contextmanager
 def connect(address: str | bool) -> Iterator["Cluster"]:
-    """`True` means the connection already made."""
+    """Connect to a cluster. An address of `True` means the connection that is already made."""
     ray = require("ray", "ray")
     connecting = not ray.is_initialized()
     cluster = None
@@ -76,7 +77,7 @@ def _compact(job: Job) -> Job:
 
 
 class Cluster:
-    """One actor for each free GPU, or for each free CPU where there are none."""
+    """A cluster has one actor for each free GPU, or for each free CPU where there are none."""
 
     def __init__(self, ray: Any) -> None:
         self._ray = ray
@@ -86,21 +87,23 @@ class Cluster:
         if not self._places:
             raise InputError("The Ray cluster has no free CPUs or GPUs. Add a worker node, or wait.")
         self._actors: list[Any] = []
-        self._nodes: dict[Any, str] = {}  # where each actor last answered from
-        self._setup: list[Any] = []  # in a list, a reference is sent as it is, and is not fetched for every job
+        self._nodes: dict[Any, str] = {}  # Each actor last answered from this node.
+        self._setup: list[Any] = []  # In a list, a reference is sent as it is, and is not fetched for every job.
         self._ledger = Ledger(None)
         self._caps: dict[int, int] = {}  # Under a cap, this holds the rows that each shard has left.
 
     def shard_starts(self, model: Any, count: int, values: int) -> list[int]:
-        """Sized for the workers' device, whatever the driver's is."""
+        """Size the shards for the workers' device, whatever the driver's is."""
         on_cpus = shard_starts(count, values, torch.device("cpu"))
         if self._resource == "CPU" or not isinstance(model, nn.Module):
             return on_cpus
         fewest = len(shard_starts(count, values, torch.device("cuda"))) - 1
-        shards = max(fewest, min(self._places, len(on_cpus) - 1))  # smaller ones, rather than idle GPUs
+        shards = max(fewest, min(self._places, len(on_cpus) - 1))  # Smaller shards are better than idle GPUs.
         return [count * number // shards for number in range(shards + 1)]
 
-    def start(self, model: Any, surrogates: list[Any], plan: Plan, starts: list[int], ledger: Ledger) -> None:
+    def start(
+        self, model: Any, surrogates: list[Any], plan: Plan, strategy: Strategy, starts: list[int], ledger: Ledger
+    ) -> None:
         """Every actor loads the model now, so that one that cannot is found before any query is spent."""
         self._ledger = ledger
         if (left := ledger.left) is not None:  # Workers cannot share one count, so each shard gets its inputs' part.
@@ -109,7 +112,7 @@ class Cluster:
         count, gpu = min(self._places, len(starts) - 1), self._resource == "GPU"
         served = [part for part in map(unwrapped, (model, *surrogates)) if isinstance(part, Endpoint)]
         setup = Setup(
-            pickled=self._pickled((model, surrogates, plan)),
+            pickled=self._pickled((model, surrogates, plan, strategy)),
             workers=count,
             gpu=gpu,
             needs_token=any(endpoint.has_token for endpoint in served),
@@ -134,7 +137,7 @@ class Cluster:
             self._ray.kill(actor)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Shard]]:
-        """One shard for each actor at a time, so the driver's memory does not follow the data."""
+        """Give each actor one shard at a time, so that the driver's memory does not follow the data."""
         idle, busy, waiting = list(self._actors), {}, iter(jobs)
         shard_of: dict[Any, int] = {}
         while True:
@@ -155,18 +158,18 @@ class Cluster:
                 raise reply.failure
 
     def _pickled(self, parts: object) -> bytes:
-        for name in FILE_MODULES:  # workers cannot import the user's file
+        for name in FILE_MODULES:  # Workers cannot import the user's file.
             self._ray.cloudpickle.register_pickle_by_value(sys.modules[name])
         try:
             return bytes(self._ray.cloudpickle.dumps(parts))
-        except Exception as error:  # an object refuses with whatever error it likes
+        except Exception as error:  # An object refuses with whatever error it likes.
             raise InputError(
                 f"The model cannot be pickled, so it cannot be sent to Ray's workers: {error}\n"
                 "Save the eager module with torch.export and give the .pt2 file, or run without Ray."
             ) from error
 
-    def _next_reply(self, busy: dict[Any, Any], deadline: float = math.inf) -> tuple[Any, Reply]:
-        """Takes the first actor that answers out of `busy`."""
+    def _next_reply(self, busy: dict[Any, Any], deadline: float = math.inf) -> tuple[Any, ActorReply]:
+        """Wait for the first actor that answers, and take it out of `busy`."""
         try:
             while not (ready := self._ray.wait(list(busy), timeout=_LOOK_EVERY)[0]):
                 self._require_nodes()
@@ -174,7 +177,7 @@ class Cluster:
                     raise ModelError(
                         f"Ray's workers did not start within {_LONGEST_START:.0f} s. See `ray status`, and run again."
                     )
-            reply: Reply = self._ray.get(ready[0])
+            reply: ActorReply = self._ray.get(ready[0])
         except (self._ray.exceptions.RayError, ConnectionError) as error:
             raise ModelError(f"A Ray worker failed, and retries did not help: {error}") from error
         actor = busy.pop(ready[0])

@@ -20,18 +20,18 @@ from jostle.runs.worker import Job, Worker
 
 @dataclass(frozen=True)
 class Setup:
-    pickled: bytes  # the model, its surrogates and the plan
+    pickled: bytes  # This holds the model, its surrogates, the plan and the strategy.
     workers: int
     gpu: bool
-    needs_token: bool  # the token itself is never sent: Ray's traffic is not encrypted, and may spill to disk
+    needs_token: bool  # The token itself is never sent, since Ray's traffic is not encrypted and may spill to disk.
 
 
 @dataclass(frozen=True)
-class Reply:
+class ActorReply:
     node: str
-    progress: tuple[int, Shard] | None = None  # a shard's number and state
+    progress: tuple[int, Shard] | None = None  # These are a shard's number and its state.
     failure: BaseException | None = None
-    spent: int = 0  # rows
+    spent: int = 0  # It spent so many rows.
 
 
 class Actor:
@@ -39,14 +39,14 @@ class Actor:
 
     _worker: Worker | None = None
 
-    def load(self, setup: list[Any]) -> Reply:
+    def load(self, setup: list[Any]) -> ActorReply:
         try:
             self._loaded(setup)
         except (InputError, ModelError) as error:
             return _reply(failure=error)
         return _reply()
 
-    def finish(self, job: Job, setup: list[Any], cap: int | None) -> Reply:
+    def finish(self, job: Job, setup: list[Any], cap: int | None) -> ActorReply:
         """Spend at most `cap` rows on the job. The work done before a failure goes back too."""
         progress, ledger = None, Ledger(cap)
         with ledger.in_force():
@@ -63,9 +63,11 @@ class Actor:
         return self._worker
 
 
-def _reply(progress: tuple[int, Shard] | None = None, failure: BaseException | None = None, spent: int = 0) -> Reply:
+def _reply(
+    progress: tuple[int, Shard] | None = None, failure: BaseException | None = None, spent: int = 0
+) -> ActorReply:
     node = require("ray", "ray").get_runtime_context().get_node_id()
-    return Reply(node, progress, failure and type(failure)(str(failure)), spent)  # its cause may not be picklable
+    return ActorReply(node, progress, failure and type(failure)(str(failure)), spent)  # Its cause may not be picklable.
 
 
 def _build_worker(setup: Setup) -> Worker:
@@ -75,7 +77,7 @@ def _build_worker(setup: Setup) -> Worker:
             "Set it on every node before `ray start`."
         )
     try:
-        model, surrogates, plan = pickle.loads(setup.pickled)
+        model, surrogates, plan, strategy = pickle.loads(setup.pickled)
     except Exception as error:
         raise InputError(
             f"A Ray worker could not load the model: {type(error).__name__}: {error}\n"
@@ -88,4 +90,4 @@ def _build_worker(setup: Setup) -> Worker:
         torch.set_num_threads(1)
     if isinstance(served := unwrapped(model), Endpoint):
         served.share_rate(setup.workers)
-    return Worker(model, surrogates, plan)
+    return Worker(model, surrogates, plan, strategy)

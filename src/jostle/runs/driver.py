@@ -8,7 +8,8 @@ from jostle.evaluation.measurements import pool
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Need, Shard
 from jostle.evaluation.symptoms import Symptoms
-from jostle.runs.store import Store
+from jostle.evaluation.tally import Tally
+from jostle.runs.store.memory import Store
 from jostle.runs.worker import Job
 
 _log = logging.getLogger("jostle")
@@ -30,15 +31,15 @@ def drive(
     """Masking that only shows over the whole data, or in some shards, is followed up in all of them."""
     for radius in range(len(plan.threats)):
         forced = frozenset[Need]()
-        passed = any(len(shard.radii) > radius + 1 for shard in _summaries(store, shards))  # by a run that resumes
+        passed = any(len(shard.radii) > radius + 1 for shard in _summaries(store, shards))  # A run may resume past it.
         while True:
             todo = [] if passed else [n for n in range(shards) if _has_work(store.summary(n), radius, forced)]
             for number in sorted(set(range(shards)) - set(todo)):
                 on_kept(radius, number)
             jobs = (Job(read(number), store.get(number), radius, forced) for number in todo)
             _run(executor, store, jobs, radius, on_done)
-            measured = pool(shard.radii[radius].measurements for shard in _summaries(store, shards))
-            needs = Symptoms(measured, plan.thresholds).needs()
+            measured = pool(shard.radii[radius].measured for shard in _summaries(store, shards))
+            needs = Symptoms(measured, plan.objective).needs()
             if passed or needs.keys() <= forced:
                 break
             forced |= needs.keys()
@@ -51,13 +52,13 @@ def _summaries(store: Store, shards: int) -> Iterator[Shard]:
 def _has_work(shard: Shard | None, radius: int, forced: frozenset[Need]) -> bool:
     if shard is None or not shard.finished(radius):
         return True
-    return bool(forced - shard.radii[radius].met) and bool(shard.radii[radius].measurements.survivors)
+    return bool(forced - shard.radii[radius].met) and bool(shard.radii[radius].measured[Tally].survivors)
 
 
 def _run(
     executor: Executor, store: Store, jobs: Iterable[Job], radius: int, on_done: Callable[[int, int], None]
 ) -> None:
-    logged: dict[int, int] = {}  # how many of each shard's stages
+    logged: dict[int, int] = {}  # So many of each shard's stages are in the log.
 
     def noting(job: Job) -> Job:
         begun = job.shard is not None and radius < len(job.shard.radii)

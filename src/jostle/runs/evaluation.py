@@ -4,72 +4,76 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from jostle.attacks.protocol import Method
-from jostle.engine.judge import EVALUATION
+from jostle.engine.verifiers import EVALUATION
 from jostle.errors import InputError, ModelError
-from jostle.evaluation import finders
-from jostle.evaluation.clean_pass import clean_pass
+from jostle.evaluation.diagnostics.model_changed import ModelChanged, reserve_for_checks
 from jostle.evaluation.plan import Plan
-from jostle.evaluation.proving import SECONDS, Proving
 from jostle.evaluation.schedule import EFFORTS
-from jostle.evaluation.stages import evaluation_stages, nearest_stages
-from jostle.evaluation.steadiness import ModelChanged, reserve
-from jostle.evaluation.thresholds import WITH_NO_RADIUS, Thresholds
+from jostle.evaluation.stage import Strategy
+from jostle.evaluation.strategies.options import StrategyOptions
+from jostle.evaluation.strategies.proving import SECONDS, Proving
+from jostle.evaluation.tally import OWN_NAMES
 from jostle.models.content import content_of
 from jostle.models.ledger import CapReached
 from jostle.models.oracle import device_of
 from jostle.problem.problem import Problem
-from jostle.report import Report
 from jostle.runs import manifest
 from jostle.runs.cluster import connect
 from jostle.runs.driver import Executor, drive
-from jostle.runs.folder import RunFolder
 from jostle.runs.funding import Demand, Funds
 from jostle.runs.progress import Progress, ProgressTracker
 from jostle.runs.results import Conclusion
 from jostle.runs.resume import most_rows_to_resume, resume
-from jostle.runs.store import Store
+from jostle.runs.store.folder import RunFolder
+from jostle.runs.store.memory import Store
+from jostle.runs.stored_report import StoredReport
 from jostle.runs.worker import Worker
 from jostle.sizes import shard_starts
 
-_TO_READ_A_NETWORK = 5  # The most rows for each input, which is for a shard of one.
+_TO_READ_A_NETWORK = 5  # This is the most rows for each input, which a shard of one takes.
 
 
-def plan_evaluation(
-    problem: Problem, *, effort: str, budget: int | None, seed: int, attacks: Sequence[Method], prove: Any = None
-) -> Plan:
-    threats, schedule = problem.threats, EFFORTS[effort]
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    """These options say how an evaluation searches."""
+
+    effort: str
+    seed: int
+    attacks: Sequence[Method]
+    surrogates: list[Any]
+    prove: Any
+
+
+def plan_evaluation(problem: Problem, search: SearchOptions, budget: int | None) -> tuple[Plan, Strategy]:
+    threats, schedule = problem.threats, EFFORTS[search.effort]
     if not problem.source.count:
         raise InputError("x holds no inputs, so there is no accuracy to measure.")
-    if any((small.eps > large.eps).any() for small, large in pairwise(threats)):
-        raise InputError("Each of the radii must be at least as large as the one before it, in every value.")
-    names = [method.name for method in attacks]
-    if clash := [name for name in names if names.count(name) > 1 or name in finders.IN_ORDER]:
+    names = [method.name for method in search.attacks]
+    if clash := [name for name in names if names.count(name) > 1 or name in OWN_NAMES]:
         raise InputError(f"Two attacks are called {clash[0]!r}. Rename one: jostle.method(..., name='other').")
-    for method in attacks:
-        method.require_norm(threats[0].norm)
-    proving = _proving(prove)
+    for method in search.attacks:
+        method.require_norm(threats[0].name)
+    options = StrategyOptions(schedule, search.attacks, bool(search.surrogates), _proving(search.prove))
     budget = schedule.budget * len(threats) if budget is None else budget
-    return Plan(
+    plan = Plan(
         threats=threats,
         goal=problem.goal,
+        objective=problem.objective,
         options=problem.options,
         budget=budget,
-        seed=seed,
-        opening=clean_pass,
-        stages=nearest_stages(attacks, proving) if problem.minimises else evaluation_stages(schedule, attacks, proving),
-        minimises=problem.minimises,
-        random_rule=EVALUATION,
-        reserve=reserve(budget),
-        prove=prove if prove is None or isinstance(prove, bool) else float(prove),
+        seed=search.seed,
+        majority_rule=EVALUATION,
+        reserve=reserve_for_checks(budget),
+        prove=search.prove if search.prove is None or isinstance(search.prove, bool) else float(search.prove),
         schedule=schedule,
-        thresholds=WITH_NO_RADIUS if problem.minimises else Thresholds(),
     )
+    return plan, problem.domain.strategy(threats[0], options)
 
 
 def _proving(prove: Any) -> Proving | None:
@@ -93,17 +97,15 @@ def demand_of(problem: Problem, plan: Plan, out: Path | None) -> Demand:
 
 def run_evaluation(
     funds: Funds,
-    plan: Plan,
+    search: SearchOptions,
     out: Path | None,
     *,
-    effort: str,
-    surrogates: list[Any],
-    attacks: Sequence[Method],
     name: str | None,
     ray: str | bool | None,
     progress: Callable[[Progress], None] | None,
-) -> Report:
-    problem = funds.problem
+) -> StoredReport:
+    problem, surrogates = funds.problem, search.surrogates
+    plan, strategy = plan_evaluation(problem, search, funds.budget)
     with funds.ledger.in_force(), ExitStack() as stack:
         count, example = problem.source.count, problem.source.read(0, 1)
         cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
@@ -112,9 +114,9 @@ def run_evaluation(
         else:
             starts = cluster.shard_starts(problem.model, count, example.numel())
         spec = manifest.describe(
-            problem, plan, effort=effort, surrogates=surrogates, attacks=attacks, name=name, starts=starts
+            problem, plan, effort=search.effort, surrogates=surrogates, attacks=search.attacks, name=name, starts=starts
         )
-        worker, store = Worker(problem.model, surrogates, plan), Store() if out is None else RunFolder(out)
+        worker, store = Worker(problem.model, surrogates, plan, strategy), Store() if out is None else RunFolder(out)
         oracle = worker.subject(example).oracle
         if out is not None:
             spec.model_content = content_of(problem.model)
@@ -125,13 +127,13 @@ def run_evaluation(
         worker.on_queries = tracker.spend
         executor: Executor = worker
         if cluster is not None:
-            cluster.start(problem.model, surrogates, plan, spec.starts, funds.ledger)
+            cluster.start(problem.model, surrogates, plan, strategy, spec.starts, funds.ledger)
             executor = cluster
-        conclusion, read = Conclusion(store, spec, plan, oracle, problem.given), partial(problem.batch, spec.starts)
+        conclusion, read = Conclusion(store, spec, problem, plan, strategy, oracle), partial(problem.batch, spec.starts)
         try:
             tracker.begin(funds.most_queries)
             drive(plan, executor, store, read, spec.shards, tracker.finish, tracker.keep)
-            if spec.shards > 1:  # the shards' own checks cannot see a change between two of them
+            if spec.shards > 1:  # The shards' own checks cannot see a change between two of them.
                 conclusion.require_steady(read(0))
             return conclusion.report()
         except ModelChanged as error:

@@ -17,33 +17,33 @@ from jostle.problem.trials import CleanSample, TrialTally
 from jostle.runs.cost import Cost, announce, has_listener, telling
 from jostle.sizes import shard_starts
 
-_KEPT_FOR_RETRIES = 0.03  # of a served model's cap
-_FIRST_CONTACT = 4  # The usual most for sending one row to a KServe server, to find out how it gives its outputs.
+_KEPT_FOR_RETRIES = 0.03  # This share of a served model's cap is kept for retries.
+_FIRST_CONTACT = 4  # One row is sent to a KServe server so many times at most, to find how it gives its outputs.
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What a run in one norm would like to spend."""
+    """A demand says what a run under one threat would like to spend."""
 
     problem: Problem
-    budget: int  # for each input
-    beyond_budget: int = 0  # rows that the run may spend besides, in all
-    for_resuming: int = 0  # rows that it may take to check a stored run
+    budget: int  # Each input may have so many queries.
+    beyond_budget: int = 0  # The run may spend so many rows besides, in all.
+    for_resuming: int = 0  # Checking a stored run may take so many rows.
 
 
 @dataclass(frozen=True)
 class Funds:
-    """What a run in one norm may spend. Under a cap, its ledger holds the trials already."""
+    """Funds are what a run under one threat may spend. Under a cap, their ledger holds the trials already."""
 
     problem: Problem
     budget: int
     ledger: Ledger
-    most_queries: int  # of the whole call
+    most_queries: int  # This is for the whole call.
 
 
 @dataclass(frozen=True)
 class _Quote:
-    """A demand, with the most rows that trials take to build it, and its part of the cap."""
+    """A quote is a demand, with the most rows that trials take to build it, and its part of the cap."""
 
     demand: Demand
     trial_rows: int
@@ -56,7 +56,7 @@ class _Quote:
 
     @property
     def least(self) -> int:
-        """The rows that it takes to ask about each input once."""
+        """It takes so many rows to ask about each input once."""
         return self._overhead + self._rows_in_a_pass
 
     def budget(self, requests_for_a_row: int = 1) -> int:
@@ -96,7 +96,7 @@ class _Quote:
 
     @property
     def _rows_in_a_pass(self) -> int:
-        """The rows sent for one query about each input. Each shard's last request is filled up to a fixed batch."""
+        """One query about each input sends so many rows. Each shard's last request is filled up to a fixed batch."""
         source = self.demand.problem.source
         if self._fixed_rows == 1 or not source.count:
             return source.count

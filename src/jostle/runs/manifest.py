@@ -12,15 +12,14 @@ import torch
 import jostle
 from jostle.attacks import METHODS
 from jostle.attacks.protocol import Method
+from jostle.engine.objectives import Smallest
 from jostle.evaluation.plan import Plan
 from jostle.fingerprint import Fingerprint
 from jostle.models.identity import identity_of, name_of
 from jostle.problem.problem import Problem
-from jostle.report.report import Settings
-from jostle.runs.schema import Identity, RunSpec
-from jostle.runs.searched import searched
-from jostle.runs.stored_goal import GoalSpec
-from jostle.threats.reach import require_resolution
+from jostle.report.contents import Settings
+from jostle.runs.store.goal import GoalSpec
+from jostle.runs.store.schema import DomainSpec, Identity, RunSpec
 
 _LARGEST_IN_JSON = 1e308
 
@@ -35,7 +34,7 @@ def describe(
     name: str | None,
     starts: list[int],
 ) -> RunSpec:
-    """Also refuses data outside the bounds, before any query is spent."""
+    """Describe a run. This also refuses data outside the bounds, before any query is spent."""
     identity = Identity(
         model=identity_of(problem.model),
         surrogates=[identity_of(surrogate) for surrogate in surrogates],
@@ -65,33 +64,28 @@ def describe(
         goal=goal,
         options=plan.options,
         radii=[min(float(radius), _LARGEST_IN_JSON) for radius in problem.radii],
-        threat=searched(problem),
-        schedule=plan.schedule,
-        thresholds=plan.thresholds,
+        threat=problem.domain.searched(problem),
+        objective="smallest" if isinstance(plan.objective, Smallest) else "radius",
+        inputs=DomainSpec.of(problem.domain),
         starts=starts,
         arrays=problem.source.arrays,
-        byte_scale=problem.byte_scale,
         labelled=problem.labels is not None,
         notes=list(problem.notes),
         class_names=list(problem.class_names),
         class_values=list(problem.class_values),
-        label=problem.label,
         files=problem.source.names,
-        table=None if problem.table is None else problem.table.columns,
-        minimises=problem.minimises,
-        off_the_grid=problem.off_the_grid,
     )
 
 
 def differences(earlier: RunSpec, now: RunSpec) -> list[str]:
-    """Of all that a result depends on, but for the threat and the model's answers, which need the data to compare."""
+    """Name what differs among all that a result depends on, leaving out the threat and the model's answers."""
 
     def decisive(spec: RunSpec) -> dict[str, object]:
         options, settings = spec.options, spec.settings
         return {
             **{f"the {name}": value for name, value in vars(spec.identity).items()},
             "the goal": spec.goal,
-            "the radii (eps)": (len(spec.radii), spec.minimises),
+            "the radii (eps)": (len(spec.radii), spec.objective),
             "the kind of output": options.output,
             "the output's name": options.output_name,
             "the mode": options.keep_mode,
@@ -106,29 +100,25 @@ def differences(earlier: RunSpec, now: RunSpec) -> list[str]:
             "the proofs asked for": repr(settings.get("prove")),
         }
 
-    if earlier.minimises and earlier.settings["grid"] and now.off_the_grid:
-        # Leaving the grid also turns uint8 data into floats, so the other differences may only follow from this one.
-        return ["the grid, which that run kept to (for 8-bit data, pass --levels 256, or levels=256)"]
+    if obstacle := now.domain.obstacle_to_resuming(earlier.settings):
+        return [obstacle]
     before = decisive(earlier)
     return [name for name, value in decisive(now).items() if before[name] != value]
 
 
 def _settings(problem: Problem, plan: Plan, effort: str, surrogates: list[Any], name: str | None) -> Settings:
-    threat, applied = plan.threats[0], plan.options.standardise
-    mean, std = (None, None) if applied is None else (list(applied.mean), list(applied.std))
-    if threat.standardised:
-        mean, std = threat.mean.flatten().tolist(), threat.std.flatten().tolist()
+    values = problem.domain.settings(plan.threats[0], plan.options)
     return Settings(
         model=name or name_of(problem.model),
         data=problem.data_name,
         inputs=problem.source.count,
         shape=list(problem.source.read(0, 1).shape[1:]),
-        norm=threat.norm,
-        eps=[] if problem.minimises else problem.radius_names,
-        bounds="set for each column" if problem.table else f"{threat.lower.min():g} to {threat.upper.max():g}",
-        mean=mean,
-        std=std,
-        grid=bool((threat.density > 0).any()),
+        norm=plan.threats[0].name,
+        eps=[] if isinstance(plan.objective, Smallest) else problem.radius_names,
+        bounds=values["bounds"],
+        mean=values["mean"],
+        std=values["std"],
+        grid=values["grid"],
         targeted=plan.goal.targeted,
         effort=effort,
         budget=plan.budget,
@@ -143,16 +133,13 @@ def _survey(problem: Problem, starts: list[int]) -> str:
     """Check the data, and return its fingerprint."""
     source, threat = problem.source, problem.threats[0]
     if source.identity:
-        threat.check(source.read(0, 1))
+        threat.require_valid(source.read(0, 1))
         return source.identity(source.names)
-    fingerprint = Fingerprint(problem.table)
+    fingerprint = Fingerprint(problem.domain.identity)
     for start, stop in pairwise(starts):
         x = source.read(start, stop)
-        threat.check(x, start)
-        if not problem.table:
-            require_resolution(threat, x, start)
+        problem.domain.require_searchable(threat, x, start)
         if not start:
-            threat.check_statistics_fit(x)
             fingerprint.add(x.shape[1:], x.dtype)
         fingerprint.add(x)
     return str(fingerprint)
@@ -162,6 +149,6 @@ def _identity_of_attack(method: Method) -> str:
     search = getattr(method.search, "func", method.search)
     code = ""
     if not any(search is getattr(own.search, "func", own.search) for own in METHODS.values()):
-        with suppress(OSError, TypeError):  # it was typed at a prompt
+        with suppress(OSError, TypeError):  # It was typed at a prompt.
             code = inspect.getsource(search)
     return str(Fingerprint(repr(method), code))

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_EVERY = 0.1  # seconds
-_TO_SETTLE = 5.0  # seconds of work before its pace says anything
+_EVERY = 0.1  # The listener is told at most once in so many seconds.
+_TO_SETTLE = 5.0  # The pace says nothing before so many seconds of work.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ProgressTracker:
         self._tell("end")
 
     def keep(self, radius: int, number: int) -> None:
-        """For a shard that needs no work. One that an earlier call finished says nothing about the pace."""
+        """Count a shard that needs no work. One that an earlier call finished says nothing about the pace."""
         if (radius, number) not in self._finished:
             self._kept += self._starts[number + 1] - self._starts[number]
         self.finish(radius, number)
@@ -71,7 +71,7 @@ class ProgressTracker:
 
     def _seconds_left(self, total: int) -> float | None:
         worked = self._done - self._kept
-        if not worked or self._done == total:  # a search that follows up on finished shards has no known length
+        if not worked or self._done == total:  # A search that follows up on finished shards has no known length.
             return None
         # A cluster spends no queries in this process, and works on many shards at once. The first of them to finish
         # took as long as all that ran beside it, so the pace is known only once a second round has come in.

@@ -11,24 +11,23 @@ from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Shard
 from jostle.models.content import ModelContent, content_of
 from jostle.runs import manifest
-from jostle.runs.folder import MANIFEST, RunFolder
 from jostle.runs.sameness import Sameness, compare, most_rows_compared
-from jostle.runs.schema import RunSpec
+from jostle.runs.store.folder import MANIFEST, RunFolder
+from jostle.runs.store.schema import RunSpec
 from jostle.runs.stored_proofs import ProofChecker, has_proofs
 from jostle.runs.worker import Worker
 from jostle.threats import Threat
-from jostle.threats.table import constraints_of
 
 _log = logging.getLogger("jostle")
 
-_COMPARED_AT_FIRST, _COMPARED_LATER = 16, 4  # inputs of the first shard, and of each other
+_COMPARED_AT_FIRST, _COMPARED_LATER = 16, 4  # So many inputs of the first shard are compared, and of each other one.
 _THREAT = "the threat (eps, norm, bounds, mask, grid or a table's constraints)"
 
 
 def resume(
     folder: RunFolder, earlier: RunSpec, spec: RunSpec, plan: Plan, worker: Worker, read: Callable[[int], Batch]
 ) -> None:
-    """Brings `spec` in line with the work that is kept. `read` gives the earlier run's shards."""
+    """Bring `spec` in line with the work that is kept. `read` gives the earlier run's shards."""
     begun = [number for number in range(earlier.shards) if folder.summary(number) is not None]
     if not begun:
         return
@@ -43,7 +42,7 @@ def resume(
         doubt = ""
     elif names := _changed_values(earlier.model_content, content, worker.model):
         doubt = f"The model differs from the one of the run before in {', '.join(names[:3])}"
-    elif not _proofs_hold(folder, begun, plan, worker.model, read):
+    elif not _proofs_hold(folder, begun, plan, worker, read):
         doubt = "Some proofs of the run before could not be made again for this model"
     else:
         doubt = ""
@@ -95,8 +94,8 @@ def _changed_values(earlier: ModelContent | None, now: ModelContent | None, mode
     return sorted(now.differences(earlier) - counters_and_caches)
 
 
-def _proofs_hold(folder: RunFolder, begun: list[int], plan: Plan, model: Any, read: Callable[[int], Batch]) -> bool:
-    checker = ProofChecker(model, plan)
+def _proofs_hold(folder: RunFolder, begun: list[int], plan: Plan, worker: Worker, read: Callable[[int], Batch]) -> bool:
+    checker = ProofChecker(worker.model, plan, worker.strategy)
     with_proofs = [number for number in begun if (summary := folder.summary(number)) and has_proofs(summary)]
     if with_proofs:
         _log.info("proving the stored proofs again, since no fingerprint shows that the model is the same")
@@ -117,14 +116,8 @@ def _refusal(folder: RunFolder, changed: str) -> InputError:
 
 
 def _allow_the_same(old: Threat, new: Threat, batch: Batch) -> bool:
-    if (old.kind, old.norm, old.dtype) != (new.kind, new.norm, new.dtype) or constraints_of(old) != constraints_of(new):
-        return False
     index = torch.arange(len(batch.x)) + batch.start
-    one, other = (threat.around(batch.x, index) for threat in (old, new))
-    movable = one.low < one.high
-    pairs = [(one.low, other.low), (one.high, other.high), (one.resolution * movable, other.resolution * movable)]
-    pairs += [(one.radius * movable, other.radius * movable)]
-    return all(torch.equal(*pair) for pair in pairs)
+    return (old.kind, old.name) == (new.kind, new.name) and old.allows_the_same(new, batch.x, index)
 
 
 def _keep_versions(folder: RunFolder, earlier: RunSpec, spec: RunSpec) -> None:

@@ -1,4 +1,4 @@
-"""Whether the model that answers now is the one that a stored shard's results came from."""
+"""Find out whether the model that answers now is the one that a stored shard's results came from."""
 
 from enum import Enum
 
@@ -6,22 +6,23 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.protocol import labels_alone
-from jostle.engine.judge import apart, tolerance
 from jostle.engine.meter import QueryMeter
-from jostle.evaluation.clean_pass import seeded_scores
+from jostle.engine.rounding import apart, tolerance
+from jostle.evaluation.diagnostics.labels_only import Grading
+from jostle.evaluation.diagnostics.random_outputs import seeded_scores
 from jostle.evaluation.shard import Shard, Witnesses
 from jostle.goals import Goal
 from jostle.models.oracle import Oracle
 from jostle.models.session import session
 
-_LEAST_PAIRS = 2  # of points on the two sides of the decision boundary
-_FLIPPED_BY_ROUNDING = 0.25  # the most, as a share of those pairs
+_LEAST_PAIRS = 2  # It takes so many pairs of points on the two sides of the decision boundary.
+_FLIPPED_BY_ROUNDING = 0.25  # Rounding may flip at most this share of those pairs.
 
 
 class Sameness(Enum):
     SAME = "same"
     DIFFERENT = "different"
-    UNKNOWN = "unknown"  # it agrees with the stored answers, but so might another model
+    UNKNOWN = "unknown"  # It agrees with the stored answers, but so might another model.
 
 
 def most_rows_compared(stored: Shard, count: int) -> int:
@@ -32,26 +33,26 @@ def most_rows_compared(stored: Shard, count: int) -> int:
 
 
 def compare(oracle: Oracle, goal: Goal, stored: Shard, x: Tensor, count: int) -> Sameness:
-    """Asks about up to `count` of the shard's inputs, and their best points. Those queries are not kept on record."""
+    """Ask about up to `count` of the shard's inputs, and their best points. Those queries are not kept on record."""
     shard, x = stored.copy_to(oracle.device), x.to(oracle.device)
     oracle.recall(shard.model)
     meter = QueryMeter(oracle, goal, shard.outcomes)
     with session(oracle.model, [], oracle.options.keep_mode, 0, oracle.device):
         if shard.model.random:
             return _compare_draws(meter, shard.witnesses, x)
-        if _scores_differ(meter, x, count):
+        if _scores_differ(meter, x, shard.adversarial, count):
             return Sameness.DIFFERENT
         graded = not labels_alone(shard.outcomes.clean_scores) and shard.model.reading.kind != "labels"
-        if graded or any(state.measurements.graded for state in shard.radii):
+        if graded or any(state.measured[Grading].graded for state in shard.radii):
             return Sameness.SAME
         return _compare_boundaries(meter, shard.witnesses)
 
 
-def _scores_differ(meter: QueryMeter, x: Tensor, count: int) -> bool:
+def _scores_differ(meter: QueryMeter, x: Tensor, adversarial: Tensor, count: int) -> bool:
     outcomes = meter.outcomes
     rows = outcomes.fooled.long().argsort(descending=True, stable=True)
     rows = rows if len(rows) <= count else torch.cat([rows[: count // 2], rows[-count // 2 :]])
-    scores = meter.check(rows.repeat(2), torch.cat([x[rows], outcomes.best[rows]]))
+    scores = meter.check(rows.repeat(2), torch.cat([x[rows], adversarial[rows]]))
     before = torch.cat([meter.margins(rows, outcomes.clean_scores[rows]), outcomes.margin[rows]])
     gap = (meter.margins(rows.repeat(2), scores) - before).abs()
     return bool((gap.nan_to_num(0, posinf=0) > tolerance(meter.oracle.state, scores)).any())

@@ -1,9 +1,8 @@
-"""One attack: a plan of one stage."""
+"""Run one attack, as a strategy of one stage."""
 
 import math
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,24 +11,27 @@ from torch import Tensor
 from jostle.arrays import as_tensor, like
 from jostle.attacks.protocol import Method
 from jostle.engine.engine import UNLIMITED
-from jostle.engine.judge import SINGLE_ATTACK
+from jostle.engine.objectives import Objective, Smallest
 from jostle.engine.outcomes import Status
-from jostle.evaluation import nearest
-from jostle.evaluation.clean_pass import look_again
-from jostle.evaluation.context import RunAttack, ShardContext, survivors
-from jostle.evaluation.plan import Plan, Stage, Work
+from jostle.engine.verifiers import SINGLE_ATTACK
+from jostle.evaluation.context import StageContext
+from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Shard
+from jostle.evaluation.stage import Stage, Strategy
+from jostle.evaluation.strategies import nearest
+from jostle.evaluation.strategies.clean_pass import look_again
+from jostle.evaluation.strategies.further_attacks import run_named
 from jostle.models.ledger import CapReached
 from jostle.problem.problem import Problem
 from jostle.runs.driver import drive
-from jostle.runs.store import Store
+from jostle.runs.store.memory import Store
 from jostle.runs.worker import Worker
 from jostle.sizes import block_starts
 
 
 @dataclass(frozen=True)
 class Result:
-    """One entry for each input, as tensors or arrays to match x.
+    """Each attribute has one entry for each input, as tensors or arrays to match x.
 
     Attributes:
         adversarial: The verified example, or else the point that came closest. Always within the threat.
@@ -49,7 +51,7 @@ class Result:
 
     @property
     def curve(self) -> tuple[Any, Any]:
-        """Query counts in rising order, and the share of all inputs that were fooled within each."""
+        """These are the query counts in rising order, and the share of all inputs that were fooled within each."""
         counts, found = torch.unique(as_tensor("queries", self.queries[self.success]), return_counts=True)
         return like(self.queries, counts), like(self.queries, found.cumsum(0) / len(self.success))
 
@@ -63,25 +65,17 @@ def run_attack(
 ) -> Result:
     """The result holds tensors. Without `early_stop`, every usable input takes every step."""
     (threat,), x = problem.threats, problem.source.read(0, problem.source.count)
-    method.require_norm(threat.norm)
-    rows = survivors if early_stop else _usable
-    finder = f"attack {method.name}"
-    work: Work = RunAttack(method, finder, rows, allowance=lambda context: UNLIMITED, early_stop=early_stop)
-    opening: Work = _recheck_mistakes if early_stop else lambda context: None
-    if problem.minimises:
-        work, opening = partial(_nearest, RunAttack(method, finder, allowance=nearest.spare)), _notice_randomness
+    method.require_norm(threat.name)
     plan = Plan(
         threats=problem.threats,
         goal=problem.goal,
+        objective=problem.objective,
         options=problem.options,
         budget=budget,
         seed=seed,
-        opening=opening,
-        minimises=problem.minimises,
-        stages=(Stage(method.name, work, needs_survivors=False, closes=True, streams=method.name),),
-        random_rule=SINGLE_ATTACK,
+        majority_rule=SINGLE_ATTACK,
     )
-    worker = Worker(problem.model, surrogates, plan)
+    worker = Worker(problem.model, surrogates, plan, _strategy(method, problem.objective, early_stop))
     starts = block_starts(len(x), x.shape[1:].numel(), worker.subject(x).oracle.device)
     collector = _Collector(problem, x, starts)
 
@@ -106,37 +100,43 @@ def run_attack(
     return result
 
 
-def _nearest(attack: RunAttack, context: ShardContext) -> None:
-    attack(context)
-    nearest.draw_in(context)
+def _strategy(method: Method, objective: Objective, early_stop: bool) -> Strategy:
+    def within_the_radius(context: StageContext) -> None:
+        rows = context.survivors if early_stop else context.outcomes.usable.nonzero()[:, 0]
+        run_named(context, method, rows, UNLIMITED, early_stop)
+
+    def smallest(context: StageContext) -> None:
+        run_named(context, method, context.survivors, nearest.spare(context))
+        nearest.draw_in(context)
+
+    opening, work = _recheck_mistakes if early_stop else lambda context: None, within_the_radius
+    if isinstance(objective, Smallest):
+        opening, work = _notice_randomness, smallest
+    return Strategy(opening, (Stage(method.name, work, needs_survivors=False, closes=True, streams=method.name),))
 
 
-def _notice_randomness(context: ShardContext) -> None:
+def _notice_randomness(context: StageContext) -> None:
     """A random model would otherwise seem to be fooled ever nearer, by luck."""
     look_again(context)
     _recheck_mistakes(context)
 
 
-def _usable(context: ShardContext) -> Tensor:
-    return context.outcomes.usable.nonzero()[:, 0]
-
-
-def _recheck_mistakes(context: ShardContext) -> None:
+def _recheck_mistakes(context: StageContext) -> None:
     """One second look shows whether the model is random, and so whether the other mistakes could be luck."""
     mistakes = context.outcomes.rows_with(Status.WRONG)
     context.judge.verify(mistakes[:1], "", context.ceiling)
-    if context.random:
+    if context.oracle.state.random:
         context.judge.verify(mistakes[1:], "", context.ceiling)
 
 
 class _Collector(Store):
-    """Writes each finished block into the result, so that nothing is held twice."""
+    """This writes each finished block into the result, so that nothing is held twice."""
 
     def __init__(self, problem: Problem, x: Tensor, starts: list[int]) -> None:
         super().__init__()
         self._threat, self._x, self._starts = problem.threats[0], x, starts
-        self._minimises = problem.minimises
-        self._in_hand: tuple[int, Shard] | None = None  # the worker's own shard, which goes on changing
+        self._seeks_smallest = isinstance(problem.objective, Smallest)
+        self._in_hand: tuple[int, Shard] | None = None  # This is the worker's own shard, which goes on changing.
         self.result = Result(
             adversarial=torch.empty_like(x),
             success=torch.zeros(len(x), dtype=torch.bool),
@@ -154,20 +154,21 @@ class _Collector(Store):
         """Keep what the unfinished blocks have found, and return how many inputs' searches were cut short."""
         result, first = self.result, self._starts[len(self._shards)]
         result.adversarial[first:] = self._x[first:]
-        result.distance[first:] = math.inf if self._minimises else 0
+        result.distance[first:] = math.inf if self._seeks_smallest else 0
         if self._in_hand is not None:
             self._write(*self._in_hand)
         # With no radius, an example that was found may be far from the nearest.
-        cut_short = result.distance[first:] > 0 if self._minimises else ~result.success[first:]
+        cut_short = result.distance[first:] > 0 if self._seeks_smallest else ~result.success[first:]
         result.errors[first:] += cut_short
         return int(cut_short.sum())
 
     def _write(self, number: int, shard: Shard) -> None:
         result, outcomes, block = self.result, shard.outcomes, slice(self._starts[number], self._starts[number + 1])
-        result.adversarial[block] = outcomes.best
+        result.adversarial[block] = shard.adversarial
         result.success[block], result.queries[block] = outcomes.fooled, outcomes.queries
         result.errors[block] = outcomes.errors
-        result.distance[block] = self._threat.distance(result.adversarial[block], self._x[block], outcomes.index)
-        if self._minimises:
+        clean = self._threat.clean_points(self._x[block])
+        result.distance[block] = self._threat.distance(outcomes.best.to(clean.device), clean, outcomes.index)
+        if self._seeks_smallest:
             result.distance[block][~result.success[block]] = math.inf
         self._shards[number] = shard.summary()

@@ -4,27 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jostle.data.table_codec import TableCodec
-from jostle.data.table_model import TableModel
 from jostle.engine.meter import QueryMeter
 from jostle.goals import Goal
-from jostle.models.card import card_of
-from jostle.models.input_adapter import adapted
 from jostle.models.loading import knowing_classes, load_model, output_name_left, with_class_values
 from jostle.models.options import LoadOptions
 from jostle.models.oracle import ModelState, Oracle
 from jostle.models.session import session
-from jostle.report import Report
-from jostle.runs.extra_inputs import stored_extra_inputs
-from jostle.runs.folder import RunFolder
 from jostle.runs.recount import Recount, recount
-from jostle.runs.results import as_report
-from jostle.runs.schema import RunSpec
-from jostle.runs.several_norms import folders_by_norm, worst_case
+from jostle.runs.store.extra_inputs import stored_extra_inputs
+from jostle.runs.store.folder import RunFolder
+from jostle.runs.store.schema import RunSpec
+from jostle.runs.stored_report import StoredReport, as_report
+from jostle.runs.union import folders_by_threat, worst_case
 
 
-def load_report(path: Path) -> Report:
-    if by_norm := folders_by_norm(path):
+def load_report(path: Path) -> StoredReport:
+    if by_norm := folders_by_threat(path):
         return worst_case({norm: load_report(part) for norm, part in by_norm.items()})
     folder = RunFolder(path)
     return as_report(folder.contents(), folder, folder.spec())
@@ -38,23 +33,23 @@ def verify_examples(
     loading: LoadOptions,
     given_goal: Goal | None = None,
 ) -> Recount:
-    if by_norm := folders_by_norm(path):
+    if by_norm := folders_by_threat(path):
         parts = (
             verify_examples(part, given, batch_size, output_name, loading, given_goal) for part in by_norm.values()
         )
         return sum(parts, Recount([], [], []))
     folder = RunFolder(path)
-    folder.contents()  # refuses a folder that is not whole
+    folder.contents()  # This refuses a folder that is not whole.
     spec = folder.spec()
     extra = stored_extra_inputs(path, spec.options.extra_inputs)
     loaded = load_model(given, loading, output_name, () if extra is None else extra.names)
-    goal = spec.goal.build(given_goal)  # after the model, whose file may define it
+    goal = spec.goal.build(given_goal)  # This comes after the model, whose file may define it.
     model = with_class_values(loaded.model, tuple(spec.class_names))
     threats = [folder.threat(number) for number in range(len(spec.radii))]
     options = replace(
         spec.options,
         batch_size=batch_size,
-        output=None,  # the model may be given in another form than in the run
+        output=None,  # The model may be given in another form than in the run.
         output_name=output_name_left(given, model, output_name),
         class_names=tuple(spec.class_names),
         device=loaded.device,
@@ -62,14 +57,10 @@ def verify_examples(
         extra_inputs=extra,
     )
     model = knowing_classes(model, options.class_names)
-    if spec.table is not None:
-        model = TableModel(model, TableCodec(spec.table))
-    elif card_of(model).arrays:
-        on_scale = spec.byte_scale or options.standardise is not None
-        model = adapted(model, tuple(spec.settings["shape"]), threats[0].dtype, on_scale, options.scale)
     total = Recount([], [], [])
-    for shard in folder.all(spec.shards):
-        points = shard.outcomes.best[shard.outcomes.broken]
+    for number, shard in enumerate(folder.all(spec.shards)):
+        points = shard.adversarial[shard.outcomes.broken]
+        model = model if number else spec.domain.adapted(model, points, options)
         oracle = Oracle(model, points, options)
         _lend_knowledge(oracle, shard.model, spec)
         meter = QueryMeter(oracle, goal, shard.copy_to(oracle.device).outcomes)
@@ -79,7 +70,7 @@ def verify_examples(
 
 
 def _lend_knowledge(oracle: Oracle, known: ModelState, spec: RunSpec) -> None:
-    """What the examples alone may not show: which output holds the scores, and what a lone one means."""
+    """Tell the oracle what the examples may not show: which output holds the scores, and what a lone one means."""
     reading = oracle.state.reading
     oracle.state.random = known.random
     reading.part = None if oracle.options.output_name else known.reading.part

@@ -11,12 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.engine.objectives import Smallest, within
 from jostle.engine.outcomes import Status
-from jostle.evaluation import proving
-from jostle.evaluation.context import ShardContext
-from jostle.evaluation.nearest_context import NearestContext
-from jostle.evaluation.plan import Plan, Stage
+from jostle.evaluation.context import StageContext
+from jostle.evaluation.diagnostics.proofs import Enumerated, Proofs
+from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, RadiusState, Shard
+from jostle.evaluation.stage import ProofStage, Stage, Strategy
+from jostle.evaluation.strategies import proving
 from jostle.proofs.claims import Prover
 from jostle.runs.worker import Job, Worker
 
@@ -26,18 +28,18 @@ def has_proofs(shard: Shard) -> bool:
 
 
 class ProofChecker:
-    def __init__(self, model: Any, plan: Plan) -> None:
+    def __init__(self, model: Any, plan: Plan, strategy: Strategy) -> None:
         self._plan = plan
-        if plan.minimises:
+        if isinstance(plan.objective, Smallest):
             work = partial(proving.or_no_proof, _prove_safe_distances)
             stages = [Stage("proof of stored distances", work, needs_survivors=False)]
         else:
-            stages = [stage for stage in plan.stages if stage.name.startswith(("proof", "enumeration"))]
-        self._worker = Worker(model, [], replace(plan, stages=tuple(stages)))
+            stages = [stage for stage in strategy.stages if isinstance(stage, ProofStage)]
+        self._worker = Worker(model, [], plan, replace(strategy, stages=tuple(stages)))
 
     def confirms(self, stored: Shard, batch: Batch) -> bool:
         """Return true if all that the shard calls proved can be proved of this model."""
-        if self._plan.minimises:
+        if isinstance(self._plan.objective, Smallest):
             return self._confirms_distances(stored, batch)
         # A proof at one radius covers the smaller ones, so each input is proved at its largest alone.
         counts = set(stored.outcomes.proved_radii.tolist()) - {0}
@@ -46,21 +48,18 @@ class ProofChecker:
     def _confirms_radius(self, stored: Shard, batch: Batch, radius: int) -> bool:
         claimed = stored.outcomes.proved_radii == radius + 1
         copy = _with_no_history(stored, radius)
-        copy.outcomes.status = torch.where(claimed, Status.OPEN, Status.LEFT_OUT)
-        copy.outcomes.proved_radii.zero_()
-        copy.outcomes.errors.zero_()
-        # The best point may be an example at a larger radius.
-        copy.outcomes.best = batch.x.to("cpu", copy=True)
-        copy.outcomes.margin.fill_(-torch.inf)
+        copy.outcomes = copy.outcomes.to_prove_again(claimed, batch.x.cpu())
         checked = self._advanced(copy, batch, radius)
-        measured = checked.radii[radius].measurements
-        if measured.fooled_at_corners or (measured.no_proof and len(measured.enumerated) < claimed.sum()):
+        measured = checked.radii[radius].measured
+        if measured[Proofs].fooled_at_corners or (
+            measured[Proofs].no_proof and len(measured[Enumerated].enumerated) < claimed.sum()
+        ):
             return False
         return bool((checked.outcomes.status.cpu()[claimed] == Status.PROVED).all())
 
     def _confirms_distances(self, stored: Shard, batch: Batch) -> bool:
         checked = self._advanced(_with_no_history(stored, 0), batch, 0)
-        if checked.radii[0].measurements.no_proof:
+        if checked.radii[0].measured[Proofs].no_proof:
             return False
         return torch.equal(checked.outcomes.safe_distance.cpu(), stored.outcomes.safe_distance)
 
@@ -72,19 +71,19 @@ class ProofChecker:
 def _with_no_history(stored: Shard, radius: int) -> Shard:
     """Return a copy in which no stage has run and no query is spent."""
     copy = stored.copy_to("cpu")
-    of_the_clean_pass = replace(stored.radii[0].measurements.for_next_radius(), enumerated=set())
+    of_the_clean_pass = stored.radii[0].measured.for_next_radius()
+    of_the_clean_pass[Enumerated].enumerated.clear()
     copy.radii = [*copy.radii[:radius], RadiusState(of_the_clean_pass)]
-    copy.outcomes.queries.zero_()
-    copy.outcomes.checks.zero_()
+    nothing_spent = torch.zeros_like(copy.outcomes.queries)
+    copy.outcomes = replace(copy.outcomes, queries=nothing_spent, checks=nothing_spent.clone())
     return copy
 
 
-def _prove_safe_distances(context: ShardContext, prover: Prover) -> None:
+def _prove_safe_distances(context: StageContext, prover: Prover) -> None:
     """Set each safe distance that cannot be proved to zero."""
-    assert isinstance(context, NearestContext)
     proving.compare_at_corners(context, prover)
     safe: Tensor = context.outcomes.safe_distance
     rows = safe.nonzero()[:, 0]
     seconds = max(proving.SECONDS, float(context.plan.prove or 0))
-    proved = proving.decide(context, prover, rows, context.within(safe), lambda: seconds)
-    safe[rows[~proved]] = 0
+    proved = proving.decide(context, prover, rows, within(context.judge, safe), lambda: seconds)
+    context.outcomes.set_safe_distances(rows[~proved], safe.new_zeros(()))

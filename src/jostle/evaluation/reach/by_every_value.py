@@ -1,4 +1,4 @@
-"""Estimate from scores what is still to be gained in a table's box, or in an L1 or L0 ball.
+"""Estimate from scores what is still to be gained in a box, or in a ball other than Linf and L2.
 
 A few values decide there, so a sample would miss them. Every value is moved to each of its two ends instead.
 """
@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.protocol import Cohort
-from jostle.evaluation.reach.leads import MOST_OPENING_QUERIES, Estimate, Leads, Probing
-from jostle.evaluation.thresholds import Thresholds
+from jostle.evaluation.reach.leads import BEYOND_LINEAR, MOST_OPENING_QUERIES, Estimate, Leads, Probing
 
 _CHECKS = 32
+_FOR_INTERACTIONS = 1.25  # A gain that sums the effects of single values is multiplied by this.
 
 
 def most_queries(values: int) -> int:
     return MOST_OPENING_QUERIES + 2 * values + _CHECKS
 
 
-def measure(cohort: Cohort, point: Tensor, limits: Thresholds) -> Probing[Estimate]:
+def measure(cohort: Cohort, point: Tensor) -> Probing[Estimate]:
     region = cohort.region
     leads = yield from Leads.around(cohort, point)
     places = torch.arange(point[0].numel(), device=point.device)
@@ -29,9 +29,9 @@ def measure(cohort: Cohort, point: Tensor, limits: Thresholds) -> Probing[Estima
     up = yield from leads.changes_from_moving(one_value, region.high, len(places))
     gain = _gain_in_a_sparse_ball(leads, down, up) if region.sparse else torch.maximum(down, up).clamp(min=0).sum(1)
     surprise = yield from _largest_surprise(leads, down, up)
-    distance = leads.distance(limits.reach_for_interactions * gain + surprise.clamp(min=0))
+    distance = leads.distance(_FOR_INTERACTIONS * gain + surprise.clamp(min=0))
     has_moved = torch.cat([down, up, surprise[:, None]], 1).flatten(1).any(1)
-    distance = torch.where(has_moved, distance / limits.reach_beyond_linear, torch.nan)
+    distance = torch.where(has_moved, distance / BEYOND_LINEAR, torch.nan)
     return Estimate(distance, is_linear=torch.zeros_like(has_moved))
 
 

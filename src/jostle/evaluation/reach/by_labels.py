@@ -13,9 +13,10 @@ from jostle.arrays import spread_over
 from jostle.attacks.protocol import Cohort, Probe
 from jostle.evaluation.reach import noise
 from jostle.evaluation.reach.leads import Estimate, Probing, batches
-from jostle.evaluation.thresholds import Thresholds
+from jostle.spaces.linf import LinfBall
 
 _NEAREST, _FARTHEST = 0.25, 2.0  # The boundary is sought between these multiples of the ray.
+_FOR_OTHER_RIVALS = 1.3  # Distances are divided by this, as labels show the boundary of one rival only.
 _PROBES_FOR_A_SHIFT = 4  # There is one shift for so many of the probes that scores would get.
 _L1_OVER_L2 = math.sqrt(2 / math.pi)  # This is for each root of a value, in a gradient as even as Gaussian noise.
 
@@ -29,7 +30,7 @@ def _halvings(values: int) -> int:
     return math.ceil(math.log2(values) / 2) + 4
 
 
-def measure(cohort: Cohort, example: Tensor, probes: int, limits: Thresholds) -> Probing[Estimate]:
+def measure(cohort: Cohort, example: Tensor, probes: int) -> Probing[Estimate]:
     """`example` fools the model, and may lie outside the ball. It is the clean input where none is known."""
     region, random = cohort.region, cohort.random.for_rows(slice(None), purpose=1)
     ray = example - region.clean
@@ -45,9 +46,9 @@ def measure(cohort: Cohort, example: Tensor, probes: int, limits: Thresholds) ->
 
     spread, mean = torch.std_mean(torch.cat(crossings, 1), 1)
     distance = mean.clamp(max=1) * torch.cat(squares, 1).mean(1).sqrt() / spread
-    if region.name == "linf":
+    if isinstance(region, LinfBall):
         distance /= _L1_OVER_L2 * noise.movable(region).sum(1).sqrt()
-    distance = torch.minimum(distance, ray_length) / limits.reach_by_labels
+    distance = torch.minimum(distance, ray_length) / _FOR_OTHER_RIVALS
     has_moved = spread > 0
     return Estimate(torch.where(has_moved, distance, torch.nan), is_linear=torch.zeros_like(has_moved))
 

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.attacks.protocol import Cohort, Reply
-from jostle.evaluation import finders
-from jostle.evaluation.context import ShardContext
+from jostle.evaluation.context import StageContext
 from jostle.evaluation.measurements import PerInput
 from jostle.evaluation.reach import by_every_value, by_labels, by_scores
+from jostle.evaluation.reach.estimates import Reach
 from jostle.evaluation.reach.leads import Estimate, Probing
-from jostle.threats.threat import REGIONS
+from jostle.evaluation.symptoms import symptoms_of
+from jostle.evaluation.tally import Family
+from jostle.spaces.l2 import L2Ball
+from jostle.spaces.linf import LinfBall
 
 _LEAST_PROBES = 32
 _QUERIES_FOR_A_PROBE = 12  # A small budget gets one probe for so many of its queries.
@@ -21,23 +24,23 @@ _LARGEST_SHARE = 0.45  # A measurement may take so much of an input's budget at 
 
 
 class Gauge(ABC):
-    """One way to measure how far gradients would get. Its estimates go to the shard's measurements."""
+    """A gauge is one way to measure how far gradients would get. Its estimates go to the shard's measurements."""
 
-    finder: str
+    family: Family
 
-    def __init__(self, context: ShardContext) -> None:
-        self._context, self._limits, self._values = context, context.plan.thresholds, context.x[0].numel()
+    def __init__(self, context: StageContext) -> None:
+        self._context, self._values = context, context.clean[0].numel()
         self._budget = context.ceiling // (context.radius + 1)
         self._probes = min(context.schedule.reach_probes, max(_LEAST_PROBES, self._budget // _QUERIES_FOR_A_PROBE))
 
     @property
     @abstractmethod
     def cost(self) -> int:
-        """The most queries that one measurement of one input takes."""
+        """One measurement of one input takes at most so many queries."""
 
     @property
     def reserve(self) -> int:
-        """The queries that a search must leave, so that every input can be measured afterwards."""
+        """A search must leave so many queries, so that every input can be measured afterwards."""
         return self.cost + _UNEVEN_SPENDING
 
     @property
@@ -51,7 +54,7 @@ class Gauge(ABC):
         """Probe the model, and store each distance times `unit`. An input that shows nothing keeps its last one."""
         context, live = self._context, cohort.live
         estimate = yield from self._estimate(cohort)
-        self._estimates.update(context.by_input(cohort.rows[live], (estimate.distance * unit)[live]))
+        self._estimates.update(context.outcomes.by_input(cohort.rows[live], (estimate.distance * unit)[live]))
         return estimate
 
     @abstractmethod
@@ -59,41 +62,43 @@ class Gauge(ABC):
 
     @property
     def _estimates(self) -> PerInput:
-        return self._context.measurements.reach_by_scores
+        return self._context.measured[Reach].reach_by_scores
 
 
 class ScoreGauge(Gauge):
-    finder = finders.SCORES
+    family = Family.SCORES
 
     @property
     def cost(self) -> int:
-        return by_scores.most_queries(self._context.threat.norm, self._probes)
+        return by_scores.most_queries(self._context.threat.space, self._probes)
 
     def _estimate(self, cohort: Cohort) -> Probing[Estimate]:
         context = self._context
-        estimate = yield from by_scores.measure(cohort, cohort.best(), self._probes, self._limits)
-        context.measurements.far_from_linear -= context.indices(cohort.rows[cohort.live])
-        context.measurements.far_from_linear |= context.indices(cohort.rows[cohort.live & ~estimate.is_linear])
+        estimate = yield from by_scores.measure(cohort, cohort.best(), self._probes)
+        context.measured[Reach].far_from_linear -= context.outcomes.indices(cohort.rows[cohort.live])
+        context.measured[Reach].far_from_linear |= context.outcomes.indices(
+            cohort.rows[cohort.live & ~estimate.is_linear]
+        )
         return estimate
 
 
 class EveryValueGauge(Gauge):
-    finder = finders.SCORES
+    family = Family.SCORES
 
     @property
     def cost(self) -> int:
         return by_every_value.most_queries(self._values)
 
     def _estimate(self, cohort: Cohort) -> Probing[Estimate]:
-        return by_every_value.measure(cohort, cohort.best(), self._limits)
+        return by_every_value.measure(cohort, cohort.best())
 
 
 class LabelGauge(Gauge):
     """It measures at the nearest point that has been seen to fool the model, which may lie outside the ball."""
 
-    finder = finders.LABELS
+    family = Family.LABELS
 
-    def __init__(self, context: ShardContext) -> None:
+    def __init__(self, context: StageContext) -> None:
         super().__init__(context)
         self._examples: Tensor | None = None
         self._lengths = torch.full_like(context.outcomes.margin, torch.inf)
@@ -105,7 +110,7 @@ class LabelGauge(Gauge):
     def see(self, cohort: Cohort, reply: Reply) -> None:
         region, rows = cohort.region, cohort.rows
         if self._examples is None:
-            self._examples = self._context.x.to(region.clean, copy=True).view(-1, *cohort.shape)
+            self._examples = self._context.clean.to(region.clean, copy=True).view(-1, *cohort.shape)
         several = reply.points.view(len(rows), -1, *cohort.shape)
         for points, margin in zip(several.unbind(1), reply.margin.view(len(rows), -1).unbind(1)):
             lengths = region.length(points - region.clean).to(self._lengths)
@@ -116,26 +121,27 @@ class LabelGauge(Gauge):
     def _estimate(self, cohort: Cohort) -> Probing[Estimate]:
         # With no radius there is no search to watch, since the engine keeps the nearest example itself.
         examples = cohort.best() if self._examples is None else self._examples[cohort.rows]
-        return by_labels.measure(cohort, examples, self._probes, self._limits)
+        return by_labels.measure(cohort, examples, self._probes)
 
     @property
     def _estimates(self) -> PerInput:
-        return self._context.measurements.reach_by_labels
+        return self._context.measured[Reach].reach_by_labels
 
 
-def score_gauge(context: ShardContext) -> Gauge | None:
+def score_gauge(context: StageContext) -> Gauge | None:
     """Return None if the scores say nothing, or the budget cannot pay for the probes."""
-    if context.symptoms.scores_hide_progress():
+    if symptoms_of(context).scores_hide_progress():
         return None
-    gauge = ScoreGauge(context) if _is_dense(context) else EveryValueGauge(context)
+    gauge = ScoreGauge(context) if _can_be_sampled(context) else EveryValueGauge(context)
     return gauge if gauge.is_affordable else None
 
 
-def label_gauge(context: ShardContext) -> Gauge | None:
-    """Return None for a table or a sparse ball, where labels show too little, or if the budget cannot pay."""
+def label_gauge(context: StageContext) -> Gauge | None:
+    """Return None for a box or a sparse ball, where labels show too little, or if the budget cannot pay."""
     gauge = LabelGauge(context)
-    return gauge if _is_dense(context) and gauge.is_affordable else None
+    return gauge if _can_be_sampled(context) and gauge.is_affordable else None
 
 
-def _is_dense(context: ShardContext) -> bool:
-    return context.threat.probes_may_leave and not REGIONS[context.threat.norm].sparse
+def _can_be_sampled(context: StageContext) -> bool:
+    """Return true if a sample of the values shows what a gradient would gain in this space."""
+    return context.threat.space in (LinfBall, L2Ball)

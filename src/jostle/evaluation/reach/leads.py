@@ -14,6 +14,7 @@ from jostle.goals.aim import nearest_rivals
 _Result = TypeVar("_Result")
 Probing = Generator[Probe, Reply, _Result]
 
+BEYOND_LINEAR = 1.02  # Distances are divided by this, as gradients may do better from another point.
 _MOST_RIVALS = 20
 _DRAWS = 6  # A random model is asked about the clean input and the best point so many times.
 _VALUES_AT_ONCE = 2**22

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.threats import Region
+from jostle.spaces import Ball
 
 
-def movable(region: Region) -> Tensor:
+def movable(region: Ball) -> Tensor:
     """Return a mask, shaped (inputs, values), of the values that the threat lets change."""
     return (region.low < region.high).flatten(1)
 
 
-def step_sizes(region: Region, length: Tensor | float) -> Tensor:
+def step_sizes(region: Ball, length: Tensor | float) -> Tensor:
     """Return how far each value moves in a step of `length` radii. It is never less than rounding would erase."""
     free = movable(region)
     even_share = 1 / region.norm(free.to(region.clean.dtype)).clamp(min=1)
@@ -21,7 +21,7 @@ def step_sizes(region: Region, length: Tensor | float) -> Tensor:
     return spread_over(size, region.clean) * region.radius * free.view_as(region.clean)
 
 
-def mean_square(region: Region, moves: Tensor) -> Tensor:
+def mean_square(region: Ball, moves: Tensor) -> Tensor:
     """Return the mean square, in radii, of the movable values in each of some moves, shaped (inputs, count, ...).
 
     A value on a bound moves in only half of the probes. Dividing by this counts half of such a value's slope, which
@@ -31,6 +31,6 @@ def mean_square(region: Region, moves: Tensor) -> Tensor:
     return squares / movable(region).sum(1, keepdim=True).clamp(min=1)
 
 
-def in_radii(region: Region, moves: Tensor) -> Tensor:
+def in_radii(region: Ball, moves: Tensor) -> Tensor:
     """Return moves in radii, shaped (inputs, count, values)."""
     return region.in_radii(moves.transpose(0, 1)).transpose(0, 1).flatten(2)

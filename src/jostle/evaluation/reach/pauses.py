@@ -9,7 +9,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
-from jostle.evaluation.context import ShardContext
+from jostle.evaluation import launch
+from jostle.evaluation.context import StageContext
 from jostle.evaluation.reach.gauges import Gauge
 from jostle.evaluation.schedule import Pause
 
@@ -18,7 +19,7 @@ _NEARLY_ALL = 0.7  # An input that has had this share of its queries stops toget
 
 
 def search_within_reach(
-    context: ShardContext, gauge: Gauge, method: Method, rows: Tensor, allowance: int, pauses: tuple[Pause, ...]
+    context: StageContext, gauge: Gauge, method: Method, rows: Tensor, allowance: int, pauses: tuple[Pause, ...]
 ) -> Tensor:
     """Run an attack, and measure the inputs that outlast it. Return the rows that it broke.
 
@@ -41,13 +42,13 @@ def search_within_reach(
             yield from gauge.measure(cohort)
             cohort.give_up(is_done)
 
-    return context.attack(gauge.finder, replace(method, search=search), rows, allowance)
+    return launch.attack(context, gauge.family, replace(method, search=search), rows, allowance)
 
 
 class _Running:
     """An attack on one cohort, which can be left waiting for its reply."""
 
-    def __init__(self, context: ShardContext, gauge: Gauge, cohort: Cohort, search: Search) -> None:
+    def __init__(self, context: StageContext, gauge: Gauge, cohort: Cohort, search: Search) -> None:
         self._outcomes, self._gauge, self._cohort, self._search = context.outcomes, gauge, cohort, search
         self._queries_before = context.outcomes.queries.clone()
         self._request = next(search, None)

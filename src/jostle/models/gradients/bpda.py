@@ -14,7 +14,7 @@ from torch import Tensor
 from jostle.errors import InputError, ModelError
 from jostle.goals.answers import Answers
 from jostle.models.gradients.soft_relu import soft_relus
-from jostle.models.gradients.source import Gradients, GradientSource, NoGradient, Objective, gathered, positions_of
+from jostle.models.gradients.source import Gradients, GradientSource, LossRequest, NoGradient, gathered, positions_of
 from jostle.models.oracle import Oracle, ran_out_of_memory
 from jostle.models.replies import Parts
 from jostle.models.tracing import heads
@@ -28,7 +28,7 @@ _MOST_ALONE = 4  # members that are attacked by themselves
 _LEAST_NOISE, _MOST_NOISE = 0.5, 3.0  # These multiples of an attack's reach smooth the steps at softness 0 and 1.
 
 # Given the places of some inputs in the data, this returns how far an attack moves each of their values.
-Reach = Callable[[Tensor], Tensor]
+NoiseReach = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class View:
 
     inside: bool
     members: tuple[int, ...] | None = None  # None is all of them
-    smoothed_over: Reach | None = None  # With this, steps are replaced by their mean under noise.
+    smoothed_over: NoiseReach | None = None  # With this, steps are replaced by their mean under noise.
 
 
 OUTPUT, ALL_MEMBERS = View(inside=False), View(inside=True)
@@ -65,12 +65,12 @@ class BPDA:
         majorities = list(itertools.combinations(range(count), 2)) if count == 3 else []
         return [View(True, members) for members in [*majorities, *((member,) for member in alone)]]
 
-    def _gradients(self, view: View, rows: Tensor, objective: Objective) -> Gradients:
+    def _gradients(self, view: View, rows: Tensor, objective: LossRequest) -> Gradients:
         if self._oracle.arrays or not self._oracle.dtype.is_floating_point:
             raise NoGradient("it does not take float tensors")
         return gathered(self._oracle.in_batches(len(rows), lambda span: self._of_batch(view, rows, span, objective)))
 
-    def _of_batch(self, view: View, rows: Tensor, span: slice, objective: Objective) -> Gradients:
+    def _of_batch(self, view: View, rows: Tensor, span: slice, objective: LossRequest) -> Gradients:
         batch, positions = rows[span].detach(), positions_of(span, rows.device)
         tape = Tape(batch)
         try:

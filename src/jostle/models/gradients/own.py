@@ -8,7 +8,7 @@ from torch import Tensor
 from jostle.errors import ModelError
 from jostle.models.gradients.backward import NO_PATH, input_gradient, noting_formats
 from jostle.models.gradients.soft_relu import soft_relus
-from jostle.models.gradients.source import ONLY_CALLED, Gradients, NoGradient, Objective, gathered, positions_of
+from jostle.models.gradients.source import ONLY_CALLED, Gradients, LossRequest, NoGradient, gathered, positions_of
 from jostle.models.oracle import Oracle, ran_out_of_memory
 
 
@@ -17,7 +17,7 @@ class OwnGradient:
         self._oracle, self._differentiated, self._softens = oracle, False, True
         self._formats: set[torch.dtype] = set()  # that the model computes in
 
-    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+    def __call__(self, rows: Tensor, objective: LossRequest) -> Gradients:
         """Raises NoGradient if the first batch has none."""
         oracle = self._oracle
         if oracle.arrays or not oracle.dtype.is_floating_point:
@@ -25,7 +25,7 @@ class OwnGradient:
         with torch.enable_grad():
             return gathered(oracle.in_batches(len(rows), lambda span: self._differentiate(rows, span, objective)))
 
-    def _differentiate(self, rows: Tensor, span: slice, objective: Objective) -> Gradients:
+    def _differentiate(self, rows: Tensor, span: slice, objective: LossRequest) -> Gradients:
         oracle, positions = self._oracle, positions_of(span, rows.device)
         batch = rows[span].detach().requires_grad_()
         softness = objective.softness * self._softens

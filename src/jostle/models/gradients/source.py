@@ -15,7 +15,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # a value to raise, from some rows' s
 
 
 @dataclass(frozen=True)
-class Objective:
+class LossRequest:
     """Positions count from the start of the request, however it is split into batches."""
 
     scores: Callable[[Answers, Tensor], Tensor]  # as the goal has attacks see them
@@ -37,7 +37,7 @@ class Gradients(NamedTuple):
     guide: Tensor  # the scores that were differentiated
 
 
-GradientSource = Callable[[Tensor, Objective], Gradients]
+GradientSource = Callable[[Tensor, LossRequest], Gradients]
 
 
 class NoGradient(Exception):

@@ -10,7 +10,7 @@ from jostle.errors import InputError, ModelError
 from jostle.goals.answers import Answers
 from jostle.models.card import card_of
 from jostle.models.gradients.own import OwnGradient
-from jostle.models.gradients.source import Gradients, NoGradient, Objective
+from jostle.models.gradients.source import Gradients, LossRequest, NoGradient
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
 
@@ -35,13 +35,13 @@ class Surrogates:
             oracle.dtype = oracle.dtype if oracle.dtype.is_floating_point else torch.float32
         self._sources = [(OwnGradient(oracle), oracle.device) for oracle in oracles]
 
-    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+    def __call__(self, rows: Tensor, objective: LossRequest) -> Gradients:
         """The model's own scores, with the surrogates' loss and its gradient."""
         answers = self._victim.answers(rows.to(self._victim.dtype), objective.index)
         scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
         return self.mean(rows, objective)._replace(scores=scores)
 
-    def mean(self, rows: Tensor, objective: Objective) -> Gradients:
+    def mean(self, rows: Tensor, objective: LossRequest) -> Gradients:
         """Of their scores, losses and gradients. It costs no queries."""
 
         def scores(answers: Answers, positions: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.errors import ModelError
-from jostle.models.gradients.source import ONLY_CALLED, Gradients, GradientSource, NoGradient, Objective
+from jostle.models.gradients.source import ONLY_CALLED, Gradients, GradientSource, LossRequest, NoGradient
 from jostle.models.oracle import Oracle
 from jostle.models.replies import DECISION
 from jostle.models.torch_settings import own_settings
@@ -31,7 +31,7 @@ class ThroughTwin:
     def __init__(self, oracle: Oracle, twin: Oracle, source: GradientSource) -> None:
         self._oracle, self._twin, self._source, self._checked = oracle, twin, source, False
 
-    def __call__(self, rows: Tensor, objective: Objective) -> Gradients:
+    def __call__(self, rows: Tensor, objective: LossRequest) -> Gradients:
         parts = self._oracle.outputs(rows.to(self._oracle.dtype), objective.index)
         answers = self._oracle.reader.read(parts)
         self._twin.recall(replace(self._oracle.state, reading=replace(self._oracle.state.reading, part=None)))
@@ -45,7 +45,7 @@ class ThroughTwin:
         scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
         return found._replace(scores=scores)
 
-    def _require_same(self, expected: Tensor, rows: Tensor, objective: Objective) -> None:
+    def _require_same(self, expected: Tensor, rows: Tensor, objective: LossRequest) -> None:
         some = slice(self._twin.batch_size)
         found = self._twin.reader.scores_in(self._twin.outputs(rows[some], objective.index_of(some)))
         expected = expected[some].float()
@@ -57,7 +57,7 @@ class ThroughTwin:
         self._checked = True
 
 
-def _oriented(objective: Objective, sign: int) -> Objective:
+def _oriented(objective: LossRequest, sign: int) -> LossRequest:
     if sign == 1:
         return objective
     return replace(objective, scores=lambda a, positions: objective.scores(replace(a, scores=-a.scores), positions))

@@ -7,7 +7,8 @@ from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.partition import Partition
 from jostle.proofs.estimators.ragged import spans
 from jostle.proofs.estimators.reach import Reach
-from jostle.threats.region import Region
+from jostle.spaces.ball import Ball
+from jostle.spaces.values import value_between
 
 
 class Choices:
@@ -16,12 +17,12 @@ class Choices:
     A bar is a run of options that rules out a branch. Each leaf is linked to the bars of all the branches above it.
     """
 
-    def __init__(self, partition: Partition, reach: Reach, region: Region) -> None:
+    def __init__(self, partition: Partition, reach: Reach, region: Ball) -> None:
         self.width = reach.first.shape[1]
         first, counts = reach.first.ravel(), (reach.last - reach.first + 1).ravel()
         slot, cell = spans(first, counts)
         ranges = map(torch.from_numpy, (slot, partition.floors[cell], partition.ceilings[cell]))
-        values = region.value_between(*ranges).numpy()
+        values = value_between(region, *ranges).numpy()
         held = ~np.isnan(values)
         self.value, self.slot = values[held], slot[held]
         self.floor, self.ceiling = partition.floors[cell[held]], partition.ceilings[cell[held]]

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from jostle.data.table_codec import TableCodec
-from jostle.data.table_model import TableModel
+from jostle.domains.tables.codec import TableCodec
+from jostle.domains.tables.model import TableModel
 from jostle.models.adapters.estimator import Estimator
 from jostle.models.input_adapter import _InputAdapter
 from jostle.proofs.claims import NoProof

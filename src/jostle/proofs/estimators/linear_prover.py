@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jostle.domains.tables.proofs.tied import allowed_near, enclosing_box, solve_linear, ties_of
+from jostle.domains.tables.space import constraints_of
 from jostle.extras import require
 from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
@@ -15,9 +17,7 @@ from jostle.proofs.estimators.ensemble import DOUBLE, SINGLE
 from jostle.proofs.estimators.features import Features, as_numbers, is_sparse
 from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.read_linear import Linear
-from jostle.proofs.estimators.tied import allowed_near, enclosing_box, solve_linear, ties_of
-from jostle.threats.region import Region
-from jostle.threats.table import constraints_of
+from jostle.spaces.ball import Ball
 
 _BLENDING_STEPS = 300
 
@@ -50,7 +50,7 @@ class LinearProver:
         scores = self._scores(as_numbers(self._features.of(as_matrix(points))))
         return self._aim.margin(torch.from_numpy(scores), labels.cpu()).to(points.device)
 
-    def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
+    def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
         box, label = enclosing_box(region), labels.cpu().numpy()
         values = as_numbers(self._features.of(as_matrix(region.clean)))
         scores, errors = self._scores(values), self._errors(box, values)
@@ -104,7 +104,7 @@ class LinearProver:
             parts={column: contest @ parts for column, parts in self._parts.items()},
         )
 
-    def _solve(self, region: Region, leads: _Lead, seconds: float) -> tuple[bool, Array]:
+    def _solve(self, region: Ball, leads: _Lead, seconds: float) -> tuple[bool, Array]:
         """For one row of a table with constraints: whether the goal is out of reach, and else the solver's point."""
         deadline, tied, impossible = time.monotonic() + seconds, ties_of(region), True
         assert tied is not None
@@ -121,7 +121,7 @@ class LinearProver:
     def _scores(self, values: Array) -> Array:
         return np.asarray(values @ self._model.weights.T + self._model.base)
 
-    def _errors(self, region: Region, values: Array) -> Array:
+    def _errors(self, region: Ball, values: Array) -> Array:
         """How far rounding may move each score."""
         low, high = map(as_matrix, region.hull())
         width = high - low
@@ -136,7 +136,7 @@ class LinearProver:
             change += (parts[:, after] - parts[:, before]).T
         return np.asarray(change)
 
-    def _best(self, region: Region, lead: _Lead) -> tuple[Array, Array]:
+    def _best(self, region: Ball, lead: _Lead) -> tuple[Array, Array]:
         """Return a bound on the lead at any allowed point, and the point at which it is met."""
         slopes = torch.from_numpy(lead.slopes).to(region.clean.device).view(region.clean.shape)
         clean, offset = as_matrix(region.clean), as_matrix(region.best_offset(slopes))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jostle.domains.tables.proofs.row_program import ALWAYS, RowProgram, constant, total, variable
+from jostle.domains.tables.rules.constraints import Constraints, Room
 from jostle.extras import require
 from jostle.proofs.estimators.choices import Choices
 from jostle.proofs.estimators.inputs import Array
-from jostle.proofs.estimators.row_program import ALWAYS, RowProgram, constant, total, variable
-from jostle.threats.constraints import Constraints, Room
 
 TOLERANCE = 2e-5  # well above the solver's own; what is needed is lowered by it, so that "infeasible" is safe
 _INFEASIBLE = 2

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jostle.domains.tables.proofs.tied import allowed_near, enclosing_box, ties_of
+from jostle.domains.tables.space import constraints_of
 from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.choices import Choices
@@ -17,9 +19,7 @@ from jostle.proofs.estimators.partition import Partition
 from jostle.proofs.estimators.program import TOLERANCE, solve
 from jostle.proofs.estimators.ragged import run_starts
 from jostle.proofs.estimators.reach import Reach, reach_of
-from jostle.proofs.estimators.tied import allowed_near, enclosing_box, ties_of
-from jostle.threats.region import Region
-from jostle.threats.table import constraints_of
+from jostle.spaces.ball import Ball
 
 _NODES_AT_ONCE = 2**22  # over all the rows of a batch, and all classes
 _MOST_ROWS = 128  # so that a batch's arrays stay in the cache
@@ -42,7 +42,7 @@ class TreeProver:
         scores = torch.cat([torch.from_numpy(self.scores(as_matrix(part))) for part in points.split(1024)])
         return self._aim.margin(scores, labels.cpu()).to(points.device)
 
-    def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
+    def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
         if region.order != np.inf:
             raise NoProof(f"the norm {region.name} is not covered for trees")
         proved = np.zeros(len(labels), bool)
@@ -93,7 +93,7 @@ class TreeProver:
     def _is_won(self, scores: Array, labels: Array) -> Array:
         return self._margins(scores, labels) > (0 if self._tie else self._slack)
 
-    def _decide(self, region: Region, labels: Array, seconds: float) -> tuple[Array, Array]:
+    def _decide(self, region: Ball, labels: Array, seconds: float) -> tuple[Array, Array]:
         box, clean = enclosing_box(region), as_matrix(region.clean)
         low, high = map(as_matrix, region.hull())
         reach, needed = reach_of(self._partition, low, high), self._needed(labels)
@@ -124,7 +124,7 @@ class TreeProver:
         return points
 
     def _search(
-        self, region: Region, choices: Choices, reach: Reach, room: Array, possible: Array, labels: Array
+        self, region: Ball, choices: Choices, reach: Reach, room: Array, possible: Array, labels: Array
     ) -> tuple[Array, Array]:
         """A point for each row, and whether it meets the goal. Contests are tried from the most promising on."""
         points = choices.value[choices.clean].reshape(len(labels), -1)
@@ -153,7 +153,7 @@ class TreeProver:
 
     def _solve(
         self,
-        region: Region,
+        region: Ball,
         choices: Choices,
         reach: Reach,
         needed: Array,

@@ -15,7 +15,7 @@ from jostle.proofs.networks.layers import Affine
 from jostle.proofs.networks.reading import read_network
 from jostle.proofs.networks.relaxation import Forms
 from jostle.proofs.networks.unrolling import OutOfReach, Unrolling, require_time
-from jostle.threats import Region
+from jostle.spaces import Ball
 
 _CONTESTS_AT_ONCE = 128  # so that memory does not grow with the square of the number of classes
 _ROOT_STEPS, _ROOT_RATE = 40, 0.25
@@ -38,7 +38,7 @@ class NetworkProver:
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
         return self._aim.margin(self._network.values(points.double().reshape(len(points), -1)), labels)
 
-    def decide(self, region: Region, labels: Tensor, seconds: float) -> Verdicts:
+    def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
         if region.order not in (2, torch.inf):
             raise NoProof(f"the norm {region.name} is not covered for networks")
         proved, points = torch.zeros_like(labels).bool(), torch.full_like(region.clean, torch.nan)

@@ -1,6 +1,0 @@
-"""SPSA with memory, the default attack. docs/method.md explains it."""
-
-from jostle.attacks.memory.climb import Settings
-from jostle.attacks.memory.search import FEW_VALUES, method
-
-__all__ = ["FEW_VALUES", "Settings", "method"]

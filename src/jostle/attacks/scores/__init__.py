@@ -1,0 +1,1 @@
+"""Attacks that need only the model's scores."""

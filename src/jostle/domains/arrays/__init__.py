@@ -1,0 +1,1 @@
+"""Arrays and tensors of any shape, under a norm ball."""

@@ -1,0 +1,95 @@
+"""How a report speaks of a table's limits and constraints."""
+
+from typing import Any
+
+from jostle.domains.tables.columns.limits import ColumnLimits
+from jostle.domains.tables.rules.constraints import Constraints
+from jostle.domains.tables.threat import LEAST_SHARE
+from jostle.evaluation.distances import finite
+from jostle.problem.wording import SearchedThreat, Section, Wording
+
+
+def searched_table(columns: list[ColumnLimits], constraints: Constraints) -> SearchedThreat:
+    searched: SearchedThreat = {"norm": "linf", "columns": [_searched_column(limits) for limits in columns]}
+    if constraints.max_changed is not None:
+        searched["max_changed"] = constraints.max_changed
+    if constraints:
+        searched["one_hot"] = [[columns[member].name for member in group] for group in constraints.one_hot]
+        searched["rules"] = [rule.text for rule in constraints.rules]
+    return searched
+
+
+def _searched_column(limits: ColumnLimits) -> dict[str, Any]:
+    names = (
+        "name",
+        "kind",
+        "fixed",
+        "radius_from",
+        "bounds_from",
+        "categories",
+        "increase_only",
+        "decrease_only",
+        "one_hot",
+        "computed",
+    )
+    return {name: getattr(limits, name) for name in names} | {
+        "radius": None if limits.radius is None else float(limits.radius),
+        "bounds": None if limits.bounds is None else [finite(end) for end in limits.bounds],
+    }
+
+
+class TableWording(Wording):
+    def what_was_searched(self) -> str:
+        searched, columns = self.searched, self.searched["columns"]
+        computed = sum(bool(column.get("computed")) for column in columns)
+        fixed = sum(column["fixed"] for column in columns) - computed
+        following = f"{computed} computed, " if computed else ""
+        parts = [f"{len(columns) - fixed - computed} columns within their limits, {following}and {fixed} fixed"]
+        if "max_changed" in searched:
+            parts.append(f"at most {searched['max_changed']} changed")
+        for key, name in (("one_hot", "one-hot group"), ("rules", "rule")):
+            if count := len(searched.get(key, [])):
+                parts.append(f"1 {name}" if count == 1 else f"{count} {name}s")
+        return "; ".join(parts)
+
+    def sections(self) -> list[Section]:
+        searched = self.searched
+        # The members of a one-hot group are listed with the constraints.
+        columns = [column for column in searched.get("columns", []) if column["fixed"] or not column.get("one_hot")]
+        limits = [(column["name"], _movement(column), _bounds(column)) for column in columns]
+        ties = [("Cap", f"at most {searched['max_changed']} changed in a row")] if "max_changed" in searched else []
+        ties += [("One of", ", ".join(group)) for group in searched.get("one_hot", [])]
+        ties += [("Rule", rule) for rule in searched.get("rules", [])]
+        return [
+            Section("What each column was allowed", limits, ("Column", "May move by", "Bounds")),
+            Section("What every row had to obey", ties),
+        ]
+
+    def _spelt(self, distance: float, short: bool) -> str:
+        return f"{100 * distance:.3g}%" if short else f"{100 * distance:.3g}% of the range"
+
+    def tick(self, size: str) -> str:
+        return size.removesuffix(" of the range").replace("set for each column", "as set")
+
+    def farthest_within(self, eps: float) -> float:
+        # The next step of a whole number lies a mere hair beyond the share that ends at the step before.
+        return max(eps * (1 + 1e-13), LEAST_SHARE)
+
+
+def _movement(column: dict[str, Any]) -> str:
+    if column.get("computed"):
+        return f"computed as {column['computed']}"
+    if column["fixed"]:
+        return f"fixed ({column['radius_from']})" if column["radius_from"] else "fixed"
+    if column["kind"] == "category":
+        return f"any of {column['categories']} values"
+    sign = "+" if column["increase_only"] else "-" if column.get("decrease_only") else "±"
+    return f"{sign}{column['radius']:.6g} ({column['radius_from']})"
+
+
+def _bounds(column: dict[str, Any]) -> str:
+    bounds_bind = not column["fixed"] or (column.get("computed") and column["bounds_from"] == "features")
+    if not bounds_bind or column["bounds"] is None:
+        return ""
+    low, high = ("no limit" if end is None else f"{end:.6g}" for end in column["bounds"])
+    return f"{low} to {high} (from the {column['bounds_from']})"

@@ -1,0 +1,1 @@
+"""The stages that search each kind of space, and the evidence that calls for each."""

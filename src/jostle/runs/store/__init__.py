@@ -1,0 +1,1 @@
+"""Keep a run's results, in memory or in a run folder."""
