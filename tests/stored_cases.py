@@ -107,6 +107,11 @@ def proved_linear():
     return model, (x, model.predict(x)), {"effort": "quick"}
 
 
+def rotation():
+    model, data, _ = images()
+    return model, data, {"threat": {"rotate": 10}, "levels": 256, "effort": "quick"}
+
+
 _IN_BOTH_FORMATS = (images, table, random, stopped)
 _IN_FORMAT_2 = (no_eps, no_eps_8_bit, several_norms, top_k, table_rules, proved_tree, proved_linear)
-CASES = {case.__name__: case for case in _IN_BOTH_FORMATS + _IN_FORMAT_2}
+CASES = {case.__name__: case for case in (*_IN_BOTH_FORMATS, *_IN_FORMAT_2, rotation)}

@@ -11,7 +11,8 @@ from helpers import Recorder, causes, linear_case, sealed
 
 import jostle
 from jostle.attacks.protocol import Candidate, Method
-from jostle.evaluation.strategies import by_calls, nearest
+from jostle.evaluation.strategies import by_calls as searches
+from jostle.evaluation.strategies import nearest
 
 COUNT = 30
 
@@ -26,7 +27,7 @@ def weak_search(monkeypatch):
     """The searches find next to nothing, so whatever the floor knows comes from the probes."""
     weak = Method(_one_random_step_after_another)
     for name in ("_AFRESH", "_ONWARD", "BY_LABELS"):
-        monkeypatch.setattr(by_calls, name, weak)
+        monkeypatch.setattr(searches, name, weak)
 
 
 def at_the_median(norm, shape=(400,), classes=4):
@@ -148,7 +149,7 @@ def test_inputs_far_out_of_reach_stop_early(monkeypatch):
         for _ in cohort.steps():
             yield Candidate(cohort.region.clean)
 
-    monkeypatch.setattr(by_calls, "_AFRESH", Method(never_ends))
+    monkeypatch.setattr(searches, "_AFRESH", Method(never_ends))
     model, x, y, eps, distances = at_the_median("l2")
     report = by_calls(model, x, y, eps=eps, norm="l2", effort="standard", budget=3000)
     queries = torch.as_tensor(report.queries).double()
@@ -197,8 +198,8 @@ def test_an_input_that_spends_fast_does_not_cut_the_others_short(monkeypatch):
             yield jostle.Probe(clean[:, None].repeat(1, 20, 1), only=cohort.index == 0)
             yield jostle.Candidate(clean)
 
-    monkeypatch.setattr(by_calls, "_AFRESH", jostle.method(uneven))
-    monkeypatch.setattr(by_calls, "BY_LABELS", jostle.method(uneven))
+    monkeypatch.setattr(searches, "_AFRESH", jostle.method(uneven))
+    monkeypatch.setattr(searches, "BY_LABELS", jostle.method(uneven))
     model, x, y = linear_case(shape=(300,), count=3, classes=2)
     eps = (1.1 * model.distances(x, y, "linf")).float()[:, None]
     report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps, effort="quick", budget=3000)

@@ -7,7 +7,11 @@ from helpers import Failing, causes, linear_case
 
 import jostle
 from jostle.evaluation.diagnostics import trust
+from jostle.evaluation.diagnostics.labels_only import Grading
+from jostle.evaluation.diagnostics.no_gradient import MissingGradient
+from jostle.evaluation.diagnostics.random_outputs import FinalDraws, Randomness
 from jostle.evaluation.measurements import Measurements, pool
+from jostle.evaluation.tally import Tally
 
 MODEL, X, Y = linear_case(shape=(12,), count=256)
 X = 0.1 + 0.8 * X
@@ -15,19 +19,19 @@ Y, EPS = MODEL(X).argmax(1), 0.03
 
 
 def test_each_measurement_is_pooled_in_its_own_way():
-    one = Measurements(drift={0: 1.0}, replies=2, wins={"a": {0}}, final_draws=64, no_gradient="none")
-    other = Measurements(drift={9: 2.0}, replies=3, wins={"a": {9}, "b": set()}, final_draws=64, graded=True)
-    assert pool([one, other]) == Measurements(
-        drift={0: 1.0, 9: 2.0},
-        replies=5,
-        wins={"a": {0, 9}, "b": set()},
-        final_draws=64,
-        no_gradient="none",
-        graded=True,
+    def measured(*parts):
+        return Measurements({type(part).__name__: part for part in parts})
+
+    one = measured(Randomness({0: 1.0}), Grading(2), Tally({"a": {0}}), FinalDraws(64), MissingGradient("none"))
+    other = measured(Randomness({9: 2.0}), Grading(3, graded=True), Tally({"a": {9}, "b": set()}), FinalDraws(64))
+    assert pool([one, other]) == measured(
+        Randomness({0: 1.0, 9: 2.0}),
+        Grading(5, graded=True),
+        Tally({"a": {0, 9}, "b": set()}),
+        FinalDraws(64),
+        MissingGradient("none"),
     )
-    assert one.drift == {0: 1.0} and one.wins == {"a": {0}}
-    with pytest.raises(AttributeError):
-        one.drfit = {}
+    assert one[Randomness].drift == {0: 1.0} and one[Tally].wins == {"a": {0}}
 
 
 def test_masking_that_only_shows_across_shards(monkeypatch):

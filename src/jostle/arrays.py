@@ -13,7 +13,7 @@ _MOST_CHANNELS = 4
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
-    """Shares memory with `value` where it can, so never write to the result."""
+    """The result shares memory with `value` where it can, so never write to it."""
     if isinstance(value, Tensor):
         return value.detach()
     try:
@@ -33,7 +33,7 @@ def as_inputs(x: Any) -> Tensor:
 
 
 def as_labels(name: str, value: Any, count: int) -> Tensor:
-    """Class indices as int64 on the CPU. One-hot rows, a column, whole floats and a lone number are understood."""
+    """Return class indices as int64 on the CPU. It takes one-hot rows, a column, whole floats or a lone number too."""
     labels = as_tensor(name, value).cpu()
     if labels.ndim == 0:
         labels = labels.expand(count)
@@ -57,7 +57,7 @@ def as_labels(name: str, value: Any, count: int) -> Tensor:
 
 
 def like(example: Any, value: Tensor) -> Any:
-    """`value` as the kind of `example`: a tensor on its device, or an array."""
+    """Return `value` as the kind of `example`: a tensor on its device, or an array."""
     return value.to(example.device) if isinstance(example, Tensor) else value.cpu().numpy()
 
 
@@ -67,13 +67,13 @@ def work_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def spread_over(values: Tensor, points: Tensor) -> Tensor:
-    """One value per point, shaped to broadcast against the points."""
+    """Shape one value for each point so that it broadcasts against the points."""
     missing = points.ndim - values.ndim
     return values.reshape(*values.shape, *[1] * missing) if missing > 0 else values
 
 
 def channel_axis(shape: tuple[int, ...]) -> int | None:
-    """Of one input."""
+    """Return the axis of one input that holds its channels, if it has any."""
     if len(shape) < 2:
         return None
     if shape[0] <= _MOST_CHANNELS:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 EPS = 0.15
 _TEST_INPUTS, _TRAINING_INPUTS = 200, 1600
 _SIDE = 8
-_PEN, _TREMOR, _SLANT, _SHIFT = 0.95, 0.38, 0.2, 0.3  # in pixels, but for the slant
+_PEN, _TREMOR, _SLANT, _SHIFT = 0.95, 0.38, 0.2, 0.3  # All but the slant are in pixels.
 
 # Each digit is one stroke through these points, as column and row on a grid of 10 by 10.
 _STROKES = (
@@ -55,7 +55,7 @@ def defended_classifier() -> tuple[Posterised, Tensor, Tensor]:
 
 
 def _drawn(digit: int, count: int) -> Tensor:
-    """As if by an unsteady hand."""
+    """Draw the strokes as if by an unsteady hand."""
     grid = torch.tensor([[float(place) for place in point] for point in _STROKES[digit].split()])
     points = (grid - 4.5) * torch.tensor([0.55, 0.72]) + _TREMOR * torch.randn(count, len(grid), 2)
     points[..., 0] += _SLANT * torch.randn(count, 1) * points[..., 1]

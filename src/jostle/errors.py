@@ -22,7 +22,7 @@ class InputError(_Failure, ValueError):
 class ModelError(_Failure, RuntimeError):
     """The model raised, or its reply cannot be used. Any original exception is the cause."""
 
-    report: Any = None  # from `evaluate`: the work that was done, with the verdict "inconclusive"
+    report: Any = None  # `evaluate` puts the work that was done here, with the verdict "inconclusive".
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

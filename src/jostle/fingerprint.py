@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Fingerprint:
-    """A hash of tensors, text and bytes."""
+    """A fingerprint is a hash of tensors, text and bytes."""
 
     def __init__(self, *parts: Any) -> None:
         self._hash = hashlib.sha256()

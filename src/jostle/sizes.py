@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-_FEWEST_IN_A_SHARD = 16  # fewer would show no pattern
+_FEWEST_IN_A_SHARD = 16  # Fewer would show no pattern.
 _MOST_IN_A_BLOCK = 8192
 
 
@@ -13,10 +13,10 @@ _MOST_IN_A_BLOCK = 8192
 class Sizes:
     """Values are the numbers in inputs, counted over all of them."""
 
-    batch_values: int  # in one model call
-    cohort_values: int  # in the inputs that take an attack's steps together
-    block_values: int  # on the device at once, for a single attack
-    shard_values: int  # the same for an evaluation, whose shards are stored as they go
+    batch_values: int  # One model call takes at most so many values.
+    cohort_values: int  # The inputs that take an attack's steps together hold so many.
+    block_values: int  # A single attack keeps so many on the device at once.
+    shard_values: int  # This is the same for an evaluation, whose shards are stored as they go.
     shard_inputs: int
 
 

@@ -17,7 +17,7 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (
 
 def _scramble_(words: Tensor) -> Tensor:
     for shift, factor in _ROUNDS:
-        words ^= (words >> shift).bitwise_and_(2 ** (64 - shift) - 1)  # int64 shifts carry the sign in
+        words ^= (words >> shift).bitwise_and_(2 ** (64 - shift) - 1)  # A shift of an int64 carries the sign in.
         words *= factor
     return words
 
@@ -54,7 +54,7 @@ class Streams:
         return _scramble_(torch.add(self._keys[:, None], counter, alpha=_GOLDEN))
 
     def uniform(self, *shape: int) -> Tensor:
-        """In [0, 1)."""
+        """Draw numbers from 0 up to, but not including, 1."""
         size = math.prod(shape)
         halves = self._words(-(-size // 2)).view(torch.int32)[:, :size]
         return (halves & (2**24 - 1)).float().mul_(2.0**-24).view(-1, *shape)

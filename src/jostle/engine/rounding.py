@@ -29,7 +29,7 @@ def note_clean_replies(model: ModelState, raw: Tensor, scores: Tensor) -> None:
     lowest, highest = scores.aminmax(dim=1)
     half_range = (highest - lowest).clamp(max=WIDEST_RANGE) / 2
     model.score_size = float(torch.maximum(highest.abs(), half_range).mean())
-    if model.reading.kind == "probabilities":  # rounding moves their logarithms even where those are near zero
+    if model.reading.kind == "probabilities":  # Rounding moves their logarithms even where those are near zero.
         model.score_size = max(model.score_size, 1.0)
     for dtype in _NARROW_FORMATS:
         if raw.dtype == dtype or _was_rounded_to(dtype, raw):

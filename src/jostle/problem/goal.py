@@ -23,7 +23,8 @@ def build_goal(options: GoalOptions, card: Card, output: str | None = None) -> G
     given = [name for name in ("goal", "reject", "top_k", "threshold") if getattr(options, name) is not None]
     if options.multi_label:
         given = ["multi_label", *(name for name in given if name != "threshold")]
-        given += ["target"] * (options.target is not None)
+        if options.target is not None:
+            given.append("target")
     if len(given) > 1:
         raise InputError(f"{given[0]} and {given[1]} are different goals, and do not combine. Pass one of them.")
     goal = _for_raw_scores(output, options.threshold, given) if output in RAW_KINDS else _untargeted(options, card)
@@ -94,7 +95,7 @@ def _probability(threshold: Any, card: Card) -> float:
 
 
 def _no_answer(given: Any, card: Card) -> int | str:
-    """Its position if it is one of the model's classes; otherwise the label itself."""
+    """Return the position of the label if it is one of the model's classes, and otherwise the label itself."""
     if isinstance(given, bool) or not isinstance(given, Integral | str):
         raise InputError(f"reject is {given!r}. Pass the class index, or the label, that means no answer.")
     label = str(given)

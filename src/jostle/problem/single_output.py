@@ -12,7 +12,7 @@ from jostle.models.card import card_of
 from jostle.problem.problem import Problem
 from jostle.problem.trials import MOST_INPUTS, CleanSample, may_try
 
-_CLEARLY_ORDERED = 0.7  # the share of pairs of a yes and a no that must lie the same way round
+_CLEARLY_ORDERED = 0.7  # This share of the pairs of a yes and a no must lie the same way round.
 _WIDEST_COSINE = 1.01
 _STATE_THE_SIDE = (
     "Pass output='similarity' if the model says yes above the threshold, or output='distance' if it says yes below."

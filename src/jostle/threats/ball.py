@@ -203,5 +203,5 @@ def rows_of(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
 def _agree(old: Tensor, new: Tensor, where: Tensor) -> bool:
     try:
         return bool((torch.isclose(old.double(), new.double(), rtol=1e-6, atol=0) | ~where).all())
-    except RuntimeError:  # the shapes do not broadcast
+    except RuntimeError:  # The shapes do not broadcast.
         return False

@@ -15,7 +15,7 @@ from jostle.data.source import Source
 from jostle.errors import InputError
 
 ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
-MOST_UNPACKED = 4 * 2**30  # bytes in an .npz, which cannot be read in pieces
+MOST_UNPACKED = 4 * 2**30  # An .npz cannot be read in pieces, so it may unpack to at most so many bytes.
 _INPUTS = ("x", "x_test", "images", "inputs", "data", "features", "arr_0")
 _LABELS = ("y", "y_test", "labels", "label", "targets", "target", "arr_1")
 
@@ -28,7 +28,7 @@ def open_arrays(path: Path, extra_names: Collection[str] = ()) -> Source:
 
 
 def read_array(path: Path, name: str) -> Any:
-    """The array of that name, or the whole of an .npy file."""
+    """Read the array of that name, or the whole of an .npy file."""
     suffix = path.suffix.lower()
     if not path.is_file() or suffix not in ARRAY_SUFFIXES:
         raise InputError(f"There is no array in {path}. Save the values of {name!r} as {', '.join(ARRAY_SUFFIXES)}.")

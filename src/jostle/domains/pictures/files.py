@@ -24,11 +24,11 @@ from jostle.models.resizing import MOST_PIXELS
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LISTING = "labels.csv"
-_FINAL = "jostle-preprocessed"  # a PNG text key: the pixels are as the model takes them
+_FINAL = "jostle-preprocessed"  # This PNG text key says that the pixels are as the model takes them.
 _LABEL_COLUMNS = ("label", "class", "y", "target", "category", "synset")
 _RUN_MARKS, _RUN_EXAMPLES = {"run.json", ".jostle.lock"}, "examples"
-_WHITE_OF_12_BITS, _WHITE_OF_14_BITS = 16, 64  # the 8-bit levels that they get when they are read as 16 bits
-_FAR_DARKER = 2  # times, from the brightest of the dark files to the darkest of the rest
+_WHITE_OF_12_BITS, _WHITE_OF_14_BITS = 16, 64  # They get these 8-bit levels when they are read as 16 bits.
+_FAR_DARKER = 2  # The darkest of the other files is so many times as bright as the brightest dark one.
 _MOST_NAMED = 5
 
 
@@ -68,7 +68,7 @@ def _column_of_ids(sheet: Sheet, label: str | None = None) -> int | None:
 
 
 class _FilesById:
-    """The image files under a folder, by their paths without the suffix."""
+    """This finds the image files under a folder by their paths without the suffix."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -225,7 +225,7 @@ def _some_of(files: list[Path]) -> str:
 
 
 def read_image(path: Path, mode: str, resize: Callable[[Any], Any] | None = None) -> Tensor:
-    """uint8, channels first."""
+    """Return a picture as uint8, with its channels first."""
     with _opened(path) as opened:
         image = to_8_bits(opened, mode)
     if resize is not None and _FINAL not in opened.info:
@@ -245,7 +245,7 @@ def as_png(pixels: Tensor) -> bytes:
 
 
 def as_picture(values: Tensor) -> Tensor | None:
-    """One input with its channels first, if it has the shape of a picture."""
+    """Return one input with its channels first, if it has the shape of a picture."""
     if values.ndim == 2 and min(values.shape) > 4:
         return values[None]
     if values.ndim == 3 and values.shape[0] in (1, 3) and min(values.shape[1:]) > 1:

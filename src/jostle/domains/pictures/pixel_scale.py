@@ -22,30 +22,30 @@ from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions, Standardisation
 from jostle.problem.trials import CleanSample, may_try
 
-_LEAST_SPREAD, _MOST_SPREAD = 0.1, 50.0  # of a trained model's logits, from one input to another
-_SAME_SPREAD = 10.0  # the most that one spread is times another, where the scores do not grow with the scale
-_GOOD, _FAIR, _POOR = 0.9, 0.7, 0.45  # clean accuracy
-_SIGNIFICANT = 2.0  # standard deviations, in a sign test on the inputs that only one scale gets right
+_LEAST_SPREAD, _MOST_SPREAD = 0.1, 50.0  # A trained model's logits spread so far from one input to another.
+_SAME_SPREAD = 10.0  # Where scores do not grow with the scale, two spreads differ by at most this factor.
+_GOOD, _FAIR, _POOR = 0.9, 0.7, 0.45  # These are clean accuracies.
+_SIGNIFICANT = 2.0  # A sign test on the inputs that only one scale gets right needs so many standard deviations.
 
 
-class Scale(Enum):
-    """The value of white."""
+class PixelScale(Enum):
+    """A scale is named by the value of white."""
 
     UNIT = 1
     BYTES = 255
 
     @property
-    def other(self) -> "Scale":
-        return Scale.BYTES if self is Scale.UNIT else Scale.UNIT
+    def other(self) -> "PixelScale":
+        return PixelScale.BYTES if self is PixelScale.UNIT else PixelScale.UNIT
 
 
 @dataclass(frozen=True)
 class _Behaviour:
-    """What a model did with the sample on one scale."""
+    """This records what a model did with the sample on one scale."""
 
-    scores: Tensor  # with each row's mean taken off
+    scores: Tensor  # Each row's mean is taken off.
     right: Tensor | None
-    varied: bool  # it gave more than one answer
+    varied: bool  # It gave more than one answer.
 
     @property
     def spread(self) -> float:
@@ -74,14 +74,14 @@ class ScaleTrial:
     sample: CleanSample
 
     @property
-    def of_data(self) -> Scale:
-        return Scale.UNIT if self.sample.x.is_floating_point() else Scale.BYTES
+    def of_data(self) -> PixelScale:
+        return PixelScale.UNIT if self.sample.x.is_floating_point() else PixelScale.BYTES
 
-    def options_for(self, scale: Scale) -> ModelOptions:
+    def options_for(self, scale: PixelScale) -> ModelOptions:
         """Return options under which the model gets values on this scale, as floats if it is a module or a function."""
         if card_of(self.model).arrays:
             return replace(self.options, scale=scale.value / self.of_data.value)
-        if scale is self.of_data is Scale.UNIT:
+        if scale is self.of_data is PixelScale.UNIT:
             return self.options
         scaling = Standardisation(mean=(0.0,), std=(float(self.of_data.value),), shape=(), factor=scale.value)
         return replace(self.options, standardise=scaling)
@@ -92,12 +92,12 @@ class ScaleTrial:
         # Each scale is tried at most once, and a function may first be tried with the bytes as they are.
         if not may_try((3 if is_function else 2) * len(self.sample.x)):
             return self.options, ""
-        as_bytes = self._behaviour(self.options) if is_function and self.of_data is Scale.BYTES else None
+        as_bytes = self._behaviour(self.options) if is_function and self.of_data is PixelScale.BYTES else None
         if as_bytes is not None:
-            scale = self._choose(Scale.BYTES, as_bytes)
-            return (self.options, "") if scale is Scale.BYTES else (self.options_for(scale), _note(scale))
+            scale = self._choose(PixelScale.BYTES, as_bytes)
+            return (self.options, "") if scale is PixelScale.BYTES else (self.options_for(scale), _note(scale))
         # An estimator was most likely fitted on just such an array as it is given.
-        usual = self.of_data if isinstance(self.model, Estimator) else Scale.UNIT
+        usual = self.of_data if isinstance(self.model, Estimator) else PixelScale.UNIT
         behaviour = self._behaviour(self.options_for(usual))
         if behaviour is None:
             return self.options if is_function else self.options_for(usual), ""
@@ -110,26 +110,26 @@ class ScaleTrial:
         if self.options.standardise is not None or self.options.scale is not None:
             return self.options
         if card_of(self.model).arrays:
-            return self.options_for(Scale.BYTES if byte_scale else Scale.UNIT)
+            return self.options_for(PixelScale.BYTES if byte_scale else PixelScale.UNIT)
         if not may_try(3 * len(self.sample.x)):
             return self.options
         as_given = self._behaviour(self.options)
-        for scale in (Scale.BYTES, Scale.UNIT):
+        for scale in (PixelScale.BYTES, PixelScale.UNIT):
             as_floats = self._behaviour(self.options_for(scale))
             if as_floats is not None and (as_given is None or _alike(as_given.scores, as_floats.scores)):
                 return self.options_for(scale)
         return None
 
-    def _choose(self, usual: Scale, first: _Behaviour) -> Scale:
+    def _choose(self, usual: PixelScale, first: _Behaviour) -> PixelScale:
         if self._needs_no_second_trial(usual, first):
             return usual
         second = self._behaviour(self.options_for(usual.other))
         if second is None:
             return usual
-        unit, in_bytes = (first, second) if usual is Scale.UNIT else (second, first)
+        unit, in_bytes = (first, second) if usual is PixelScale.UNIT else (second, first)
         if _alike(in_bytes.scores, unit.scores) or _alike(in_bytes.scores, 255 * unit.scores):
             return usual  # The scale changes no decision.
-        if usual is Scale.BYTES:
+        if usual is PixelScale.BYTES:
             verdict = _prefers_unit(unit, in_bytes)
         else:
             verdict = _prefers_bytes(unit, in_bytes, is_fitted=isinstance(self.model, Estimator))
@@ -137,9 +137,9 @@ class ScaleTrial:
             raise self._cannot_tell()
         return usual.other if verdict else usual
 
-    def _needs_no_second_trial(self, usual: Scale, first: _Behaviour) -> bool:
+    def _needs_no_second_trial(self, usual: PixelScale, first: _Behaviour) -> bool:
         """Spare a model that plainly works the values outside its range."""
-        if usual is Scale.BYTES or not first.tells_inputs_apart:
+        if usual is PixelScale.BYTES or not first.tells_inputs_apart:
             return False
         enough = _GOOD if card_of(self.model).arrays else _POOR
         return first.accuracy is None or first.accuracy >= enough
@@ -169,7 +169,7 @@ class ScaleTrial:
         return ~right if side_is_open and right.float().mean() < 0.5 else right
 
     def _cannot_tell(self) -> InputError:
-        if self.of_data is Scale.BYTES:
+        if self.of_data is PixelScale.BYTES:
             fix = (
                 "For 0 to 255, pass bounds=(0, 255), and x in the dtype that the model takes. For 0 to 1, pass "
                 "x / 255 with levels=256, and divide eps by 255."
@@ -182,7 +182,7 @@ class ScaleTrial:
         )
 
 
-def _note(scale: Scale) -> str:
+def _note(scale: PixelScale) -> str:
     return f"The model got floats from 0 to {scale.value}, as its answers on clean inputs called for."
 
 

@@ -8,7 +8,7 @@ _DEEP_GREY_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N")
 _GREY_MODES = ("1", "L", "LA", *_DEEP_GREY_MODES)
 _COLOUR_MODES = ("P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr")
 _UNSIGNED, _SIGNED = 1, 2  # TIFF's sample formats
-_WHITE_IS_ZERO = 0  # one of TIFF's photometric interpretations
+_WHITE_IS_ZERO = 0  # This is one of TIFF's photometric interpretations.
 AS_ARRAYS = "Save the values as the model takes them in an .npy file, or scale the images to 8 bits."
 
 
@@ -17,7 +17,7 @@ class UnreadablePixels(Exception):
 
 
 def check_readable(image: Image.Image) -> None:
-    """From the header alone."""
+    """Refuse an image whose header shows that it has no reading in 8 bits."""
     if image.mode == "F":
         kind = "floating-point"
     elif _SIGNED in _tiff_tag(image, SAMPLEFORMAT, _UNSIGNED):
@@ -65,7 +65,7 @@ def _check_visible_without_alpha(image: Image.Image) -> None:
 
 
 def _bits(image: Image.Image) -> int:
-    """For each channel in the file. The mode does not tell, since Pillow opens 16-bit colour as plain RGB."""
+    """Return the bits for each channel in the file. The mode does not tell, since Pillow opens 16-bit colour as RGB."""
     if image.format == "TIFF":
         return max(_tiff_tag(image, BITSPERSAMPLE, 1))
     if image.mode in _DEEP_GREY_MODES:

@@ -25,19 +25,19 @@ PRESETS, CHANNEL_ORDERS = ("imagenet",), ("rgb", "bgr")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_RESIZE, _IMAGENET_CROP = 256, 224
 
-Statistics = tuple[Sequence[float], Sequence[float]]  # the mean and the std
+Statistics = tuple[Sequence[float], Sequence[float]]  # These are the mean and the std.
 
 
 @dataclass(frozen=True)
 class Preparation:
     resize: Resize | None
-    statistics: Statistics | None  # where the user gave none
+    statistics: Statistics | None  # These apply where the user gave none.
     reversed_axis: int | None
     notes: list[str]
 
 
 def for_reading(card: Card, asked: PictureOptions) -> Card:
-    """The card by which image files are opened."""
+    """Return the card by which image files are opened."""
     in_colour = asked.preprocess is not None or asked.channel_order is not None
     shape = card.shape or ((3, None, None) if in_colour else None)
     return replace(card, shape=shape, resize=_resize(asked, card) or card.resize)
@@ -52,7 +52,7 @@ def preparation(asked: PictureOptions, threat: ThreatOptions, model: Any, source
     if asked.preprocess is not None and not source.names:
         notes.append("Only image files are resized, so these arrays kept their size.")
 
-    declared = card.channel_order if source.names else None  # an array does not say which order it is in
+    declared = card.channel_order if source.names else None  # An array does not say which order it is in.
     order = declared if asked.channel_order is None else one_of("channel_order", asked.channel_order, CHANNEL_ORDERS)
     axis = _colour_axis(example, "channel_order") if order == "bgr" else None
     if axis is not None:
@@ -68,7 +68,7 @@ def preparation(asked: PictureOptions, threat: ThreatOptions, model: Any, source
         statistics = _to_declared_range(card, threat, pixels)
         if statistics is not None or asked.preprocess is not None:
             low, high = card.pixel_range or (0, 255)
-            instead = ", and not with ImageNet's mean and std" * (asked.preprocess is not None)
+            instead = ", and not with ImageNet's mean and std" if asked.preprocess is not None else ""
             notes.append(f"The pixels went to the model from {low:g} to {high:g}, as it declares{instead}.")
     elif asked.preprocess is not None:
         _colour_axis(example, "preprocess")
@@ -80,7 +80,7 @@ def preparation(asked: PictureOptions, threat: ThreatOptions, model: Any, source
 
 
 def imagenet_classes(asked: PictureOptions, card: Card, labels: Any) -> tuple[str, ...]:
-    """ImageNet's synsets, if the labels are synsets and nothing else says what the model's classes are."""
+    """Return ImageNet's synsets, if the labels are synsets and nothing else says what the model's classes are."""
     if asked.preprocess is None or card.names or card.classes or labels is None or isinstance(labels, Tensor):
         return ()
     if not all(re.match(r"n\d{8}", str(label)) for label in np.ravel(labels)):

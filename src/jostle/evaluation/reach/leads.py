@@ -37,7 +37,7 @@ def batches(cohort: Cohort, count: int) -> tuple[Tensor, ...]:
 
 @dataclass(frozen=True)
 class Leads:
-    """The nearest rivals' leads over the label, signed so that the attacker wants them to rise.
+    """These are the nearest rivals' leads over the label, signed so that the attacker wants them to rise.
 
     Tensors are shaped (inputs, rivals), and the first rival has the highest score at `point`.
     """

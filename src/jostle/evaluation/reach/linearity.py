@@ -11,7 +11,7 @@ from jostle.evaluation.reach.leads import Leads, Probing, batches
 from jostle.streams import Streams
 
 _DIRECTIONS = 16
-_LONGEST = 16.0  # radii
+_LONGEST = 16.0  # The longest step is at most so many radii.
 # A step along the gradient moves the model as much as a random one that is longer by the root of the number of values.
 _SHARE_OF_ROOT = 0.57
 _CLEAR_OF_NOISE = 3.0  # A random model's replies must differ by so many times their noise to show a slope.
@@ -41,7 +41,9 @@ def check_linearity(leads: Leads, random: Streams) -> Probing[Linearity]:
         for part, length in zip(parts, lengths):
             _, change = yield from leads.changes(leads.point[:, None] + length * steps)
             part.append(change)
-    changes = torch.stack([torch.cat(part, 1) for part in parts], 1)  # (inputs, lengths, directions, rivals)
+    changes = torch.stack(
+        [torch.cat(part, 1) for part in parts], 1
+    )  # Its axes are inputs, lengths, directions and rivals.
 
     is_rounded = (_distinct(changes[:, 0].transpose(1, 2)) < _DIRECTIONS - _CHANCE_TIES).any(1)
     changes[is_rounded, :, :, 1:] = 0

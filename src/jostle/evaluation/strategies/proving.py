@@ -193,7 +193,7 @@ def seconds_for(proving: Proving, context: StageContext) -> float:
 
 
 def try_decoys(proving: Proving, context: StageContext, prover: Prover) -> None:
-    """A sound prover proves none of them. Those that were hardest to break test it most."""
+    """Ask the prover about the inputs that were hardest to break. A sound prover proves none of them."""
     outcomes = context.outcomes
     if len(broken := outcomes.broken) and len(outcomes.rows_with(Status.PROVED)):
         rows = broken[outcomes.margin[broken].argsort()[:DECOYS]].sort().values
