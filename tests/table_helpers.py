@@ -1,7 +1,5 @@
 """Small tables and pipelines."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
@@ -11,6 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import jostle
 from jostle.domains.build import build_problem
+from jostle.domains.tables.columns.limits import ColumnLimits
 from jostle.problem.options import Options, ThreatOptions
 
 ROWS = 24
@@ -44,4 +43,4 @@ def limits(table, *radii, features=None, model=lambda rows: np.zeros((len(rows),
     options = Options(threat=ThreatOptions(radii=list(radii) or [None], features=features))
     columns = build_problem(model, table, None, options).searched[-1]["columns"]
     ends = [None if one["bounds"] is None else tuple(one["bounds"]) for one in columns]
-    return {one["name"]: SimpleNamespace(**one | {"bounds": bounds}) for one, bounds in zip(columns, ends)}
+    return {one["name"]: ColumnLimits(**one | {"bounds": bounds}) for one, bounds in zip(columns, ends)}

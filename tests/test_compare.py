@@ -4,7 +4,7 @@ import math
 import re
 import shutil
 from contextlib import nullcontext
-from dataclasses import make_dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ from jostle.comparison.comparison import compare_runs
 from jostle.comparison.curves import accuracy_curve
 from jostle.comparison.reading import read_run
 from jostle.comparison.statistics import paired_interval, sign_test
-from jostle.threats import Threat
+from jostle.domains.tables.rules.constraints import Constraints
+from jostle.domains.tables.threat import TableThreat
 
 MODEL, X, Y = linear_case(shape=(8,), count=1000)
 EPS, STORED = 0.02, stored_cases.STORED
@@ -150,16 +151,14 @@ def test_runs_on_another_question_are_refused(small, changes, words):
         jostle.compare(small, evaluate(budget=5, **changes))
 
 
-def test_whatever_else_a_threat_holds_must_agree(run):
-    with_rules = make_dataclass("WithRules", ["rules"], bases=(Threat,), frozen=True)
-
-    def under(rules):
-        threat = with_rules(**vars(run.question.threats[0]), rules=rules)
+def test_the_constraints_of_a_table_must_agree(run):
+    def under(cap):
+        threat = TableThreat(**vars(run.question.threats[0]), constraints=Constraints(max_changed=cap))
         return replace(run, question=replace(run.question, threats=[threat]))
 
-    assert compare_runs([under("a < b"), under("a < b")]).passed
-    with pytest.raises(jostle.InputError, match="the threat's rules"):
-        compare_runs([under("a < b"), under("")])
+    assert compare_runs([under(1), under(1)]).passed
+    with pytest.raises(jostle.InputError, match="the threat's constraints"):
+        compare_runs([under(1), under(2)])
 
 
 def test_targets_and_stand_ins_for_labels_must_agree():

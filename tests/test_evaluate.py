@@ -158,7 +158,7 @@ def test_a_failure_keeps_the_work_and_calls_nothing_robust():
 def test_the_report_as_json_and_text():
     report = jostle.evaluate(MODEL, X, Y, eps=math.inf, effort="quick")
     fields = json.loads(report.json())
-    assert fields["format_version"] == 2 and fields["robust"] == [False] * 60 and fields["verdict"] == "consistent"
+    assert fields["format_version"] == 3 and fields["robust"] == [False] * 60 and fields["verdict"] == "consistent"
     assert "0.0% (95% interval 0.0% to 6.0%)" in str(report) and "<iframe" in report._repr_html_()
 
 

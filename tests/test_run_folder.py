@@ -111,7 +111,7 @@ def test_load_gives_the_same_report(whole):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 3}))
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 4}))
     with pytest.raises(jostle.InputError, match="newer jostle"):
         jostle.load(tmp_path)
 

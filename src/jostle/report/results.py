@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, SupportsFloat
 
 from jostle.errors import InputError
@@ -14,13 +15,20 @@ NO_GATE_WITHOUT_EPS = "A gate is on the accuracy at one radius, and this run has
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Results(Contents):
     by_norm: Mapping[str, "Results"] = field(default_factory=dict)
-    _wording: Wording
+    _kind_of_wording: type[Wording]
     _model_classes: int | None  # The model can answer so many classes, if that is known.
     _seconds: float = 0.0  # The call to `evaluate` took so long. A run folder does not record it.
 
     @property
     def has_radius(self) -> bool:
         return bool(self.by_radius)
+
+    @cached_property
+    def _wording(self) -> Wording:
+        settings, searched = self.settings, self.threat[-1] if self.threat else {}
+        return self._kind_of_wording(
+            settings["norm"], settings["eps"], searched, tuple(settings["shape"]), self.median_distance
+        )
 
     @property
     def counted_inputs(self) -> int:

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -102,7 +102,13 @@ class Cluster:
         return [count * number // shards for number in range(shards + 1)]
 
     def start(
-        self, model: Any, surrogates: list[Any], plan: Plan, strategy: Strategy, starts: list[int], ledger: Ledger
+        self,
+        model: Any,
+        surrogates: list[Any],
+        plan: Plan,
+        build_strategy: Callable[[], Strategy],
+        starts: list[int],
+        ledger: Ledger,
     ) -> None:
         """Every actor loads the model now, so that one that cannot is found before any query is spent."""
         self._ledger = ledger
@@ -112,7 +118,7 @@ class Cluster:
         count, gpu = min(self._places, len(starts) - 1), self._resource == "GPU"
         served = [part for part in map(unwrapped, (model, *surrogates)) if isinstance(part, Endpoint)]
         setup = Setup(
-            pickled=self._pickled((model, surrogates, plan, strategy)),
+            pickled=self._pickled((model, surrogates, plan, build_strategy)),
             workers=count,
             gpu=gpu,
             needs_token=any(endpoint.has_token for endpoint in served),

@@ -20,7 +20,7 @@ from jostle.runs.worker import Job, Worker
 
 @dataclass(frozen=True)
 class Setup:
-    pickled: bytes  # This holds the model, its surrogates, the plan and the strategy.
+    pickled: bytes  # This holds the model, its surrogates, the plan, and what builds the strategy.
     workers: int
     gpu: bool
     needs_token: bool  # The token itself is never sent, since Ray's traffic is not encrypted and may spill to disk.
@@ -77,7 +77,7 @@ def _build_worker(setup: Setup) -> Worker:
             "Set it on every node before `ray start`."
         )
     try:
-        model, surrogates, plan, strategy = pickle.loads(setup.pickled)
+        model, surrogates, plan, build_strategy = pickle.loads(setup.pickled)
     except Exception as error:
         raise InputError(
             f"A Ray worker could not load the model: {type(error).__name__}: {error}\n"
@@ -90,4 +90,4 @@ def _build_worker(setup: Setup) -> Worker:
         torch.set_num_threads(1)
     if isinstance(served := unwrapped(model), Endpoint):
         served.share_rate(setup.workers)
-    return Worker(model, surrogates, plan, strategy)
+    return Worker(model, surrogates, plan, build_strategy())

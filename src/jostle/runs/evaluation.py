@@ -50,7 +50,8 @@ class SearchOptions:
     prove: Any
 
 
-def plan_evaluation(problem: Problem, search: SearchOptions, budget: int | None) -> tuple[Plan, Strategy]:
+def plan_evaluation(problem: Problem, search: SearchOptions, budget: int | None) -> tuple[Plan, Callable[[], Strategy]]:
+    """Return the plan, and a function that builds the strategy. Unlike its stages, that can be sent to a cluster."""
     threats, schedule = problem.threats, EFFORTS[search.effort]
     if not problem.source.count:
         raise InputError("x holds no inputs, so there is no accuracy to measure.")
@@ -73,7 +74,9 @@ def plan_evaluation(problem: Problem, search: SearchOptions, budget: int | None)
         prove=search.prove if search.prove is None or isinstance(search.prove, bool) else float(search.prove),
         schedule=schedule,
     )
-    return plan, problem.domain.strategy(threats[0], options)
+    build_strategy = partial(problem.domain.strategy, threats[0], options)
+    build_strategy()  # This refuses any option that the strategy cannot use.
+    return plan, build_strategy
 
 
 def _proving(prove: Any) -> Proving | None:
@@ -105,7 +108,8 @@ def run_evaluation(
     progress: Callable[[Progress], None] | None,
 ) -> StoredReport:
     problem, surrogates = funds.problem, search.surrogates
-    plan, strategy = plan_evaluation(problem, search, funds.budget)
+    plan, build_strategy = plan_evaluation(problem, search, funds.budget)
+    strategy = build_strategy()
     with funds.ledger.in_force(), ExitStack() as stack:
         count, example = problem.source.count, problem.source.read(0, 1)
         cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
@@ -127,7 +131,7 @@ def run_evaluation(
         worker.on_queries = tracker.spend
         executor: Executor = worker
         if cluster is not None:
-            cluster.start(problem.model, surrogates, plan, strategy, spec.starts, funds.ledger)
+            cluster.start(problem.model, surrogates, plan, build_strategy, spec.starts, funds.ledger)
             executor = cluster
         conclusion, read = Conclusion(store, spec, problem, plan, strategy, oracle), partial(problem.batch, spec.starts)
         try:

@@ -50,11 +50,9 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
     values["parameters"] = {name: in_kind(torch.tensor(amounts)) for name, amounts in contents.parameters.items()}
     if not spec.has_radius and contents.median_distance is None:
         values["median_distance"] = math.inf
-    name, shape = contents.settings["norm"], tuple(contents.settings["shape"])
-    searched = contents.threat[-1] if contents.threat else {}
     return StoredReport(
         **values,
-        _wording=spec.domain.wording(name)(name, contents.settings["eps"], searched, shape, values["median_distance"]),
+        _kind_of_wording=spec.domain.wording(contents.settings["norm"]),
         _model_classes=_model_classes(store, spec),
         _adversarial=adversarial,
         _gallery=partial(_gallery, store, spec, contents.changes),
