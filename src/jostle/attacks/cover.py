@@ -1,37 +1,80 @@
-"""Search a box of a few parameters: cover it evenly, and then look closer around the best point.
+"""Search a box of a few parameters for the worst case.
 
-The margin has many local maxima over such a box, so climbing from one start would miss most of them.
+The margin has many local maxima over such a box, so climbing from one start would miss most of them. The search first
+covers the box evenly. After that, each query goes where the margin could be highest, given how fast it has been seen to
+change. That is near the best points while they are promising, and in the widest gaps otherwise.
 """
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 
 from jostle.attacks.protocol import Candidate, Cohort, Method, Search
 
-COVERING_SHARE = 0.8  # This share of the budget covers the box, and the rest looks closer.
-_MOST_POINTS = 2**16
+_COVERING_SHARE = 0.2  # This share of the budget covers the box evenly.
+_MOST_COVERING, _MOST_REMEMBERED = 256, 2048
+_NEAR, _ANYWHERE = 16, 16  # Each step chooses among so many places near the best points, and so many others.
+_PARENTS = 8  # The places near the best points are drawn around so many of those.
+_OVERSHOOT = 1.3  # Places are drawn in a box so many times as wide, and then cut, since extremes do most harm.
+_WIDEST_STEP, _NARROWEST_STEP = 0.3, 0.01  # These are shares of a side.
+_STEEPNESS = (0.5, 2.0, 1.0, 0.25)  # By turns, the margin is taken to change by these multiples of its usual slope.
+_HOPELESS = 3.0  # An input stops if its best margin is this many standard deviations of its margins short of a success.
 
 
 def cover(cohort: Cohort) -> Search:
-    (parameters,) = cohort.shape
-    count = max(1, min(int(COVERING_SHARE * cohort.budget), _MOST_POINTS))
-    places = _spread_evenly(count, parameters).to(cohort.region.clean)
-    for step in cohort.steps(count):
-        yield Candidate(torch.lerp(cohort.region.low, cohort.region.high, places[step]))
-    gap = count ** (-1 / parameters)  # Neighbouring points lie about this share of a side apart.
-    for _ in cohort.steps():
-        sides = cohort.region.high - cohort.region.low
-        yield Candidate(cohort.best() + (2 * cohort.random.uniform(parameters) - 1) * gap * sides)
+    state, (parameters,) = cohort.state, cohort.shape
+    even = evenly_spread(covering_points(cohort.budget), parameters).to(cohort.region.clean)
+    remembered = min(cohort.budget + 1, _MOST_REMEMBERED)
+    state.places = even.new_zeros(len(cohort), remembered, parameters)
+    state.margins = even.new_zeros(len(cohort), remembered)
+    for step in cohort.steps():
+        known = min(step, remembered)
+        place = even[step].expand(len(cohort), -1) if step < len(even) else _most_promising(cohort, known, step)
+        reply = yield Candidate(torch.lerp(cohort.region.low, cohort.region.high, place))
+        state.places[:, step % remembered] = place
+        state.margins[:, step % remembered] = torch.where(reply.valid, reply.margin, state.margins.amin(1))
+        if step >= len(even) and step % 8 == 0 and not cohort.noisy:
+            spread, best = state.margins[:, :known].std(1), state.margins[:, :known].amax(1)
+            cohort.give_up((spread > 0) & (best + _HOPELESS * (1 - step / cohort.budget) * spread < 0))
 
 
-def _spread_evenly(count: int, parameters: int) -> Tensor:
-    """Return points in the unit cube. Corners come first, and any first part of the rest is itself spread evenly."""
-    corners = torch.tensor(list(itertools.islice(itertools.product((0.0, 1.0), repeat=parameters), count // 4 + 2)))
-    # The sequence opens with a corner and with the centre, which is the clean input.
-    inside = torch.quasirandom.SobolEngine(parameters).draw(count + 2)[2:]
-    return torch.cat([corners, inside])[:count]
+def covering_points(budget: int) -> int:
+    """Return how many evenly spread points every input is tried at, unless it breaks before."""
+    return max(2, min(int(_COVERING_SHARE * budget), _MOST_COVERING))
 
 
-COVER = Method(cover, name="cover")
+def evenly_spread(count: int, parameters: int) -> Tensor:
+    """Return places in the unit cube.
+
+    Some corners come first, and any first part of the rest is itself spread evenly.
+    """
+    sequence = torch.quasirandom.SobolEngine(parameters).draw(count + 2)[2:]  # It opens with a corner and the centre.
+    if 2**parameters <= count // 4 + 2:
+        corners = torch.tensor(list(itertools.product((0.0, 1.0), repeat=parameters)))
+    else:
+        corners = sequence[: count // 2].round().unique(dim=0)
+    return torch.cat([corners, sequence if parameters == 1 else _toward_the_sides(sequence)])[:count]
+
+
+def _toward_the_sides(places: Tensor) -> Tensor:
+    return ((places - 0.5) * _OVERSHOOT + 0.5).clamp(0, 1)
+
+
+def _most_promising(cohort: Cohort, known: int, step: int) -> Tensor:
+    places, margins = cohort.state.places[:, :known], cohort.state.margins[:, :known]
+    random, parameters = cohort.random, places.shape[2]
+    ranked = margins.topk(min(_PARENTS, known), 1).indices
+    parents = ranked.gather(1, (random.uniform(_NEAR) ** 2 * ranked.shape[1]).long())
+    sizes = _WIDEST_STEP * (_NARROWEST_STEP / _WIDEST_STEP) ** random.uniform(_NEAR, 1) ** 2
+    near = places.gather(1, parents[..., None].expand(-1, -1, parameters)) + sizes * random.normal(_NEAR, parameters)
+    offered = torch.cat([near.clamp(0, 1), _toward_the_sides(random.uniform(_ANYWHERE, parameters))], 1)
+    # Labels give the same margin everywhere. Any slope then leads to the widest gap.
+    slope = _STEEPNESS[step % len(_STEEPNESS)] * 4 * margins.std(1) / math.sqrt(parameters) + 1e-3
+    distances = torch.cdist(offered, places, compute_mode="donot_use_mm_for_euclid_dist")
+    highest_possible = (margins[:, None] + slope[:, None, None] * distances).amin(2)
+    return offered[torch.arange(len(offered), device=offered.device), highest_possible.argmax(1)]
+
+
+COVER = Method(cover, name="cover", footprint=lambda values: 256)

@@ -18,7 +18,7 @@ from jostle.threats.threat import NEARLY_ALL
 
 MOST_BISECTIONS = 26
 _LEAP = 4.0  # While a bisection lacks one of its ends, the radius changes by this factor.
-FULL_ROUNDS = 9  # An attack's allowance lasts for so many radii, if it fails at each.
+_FULL_ROUNDS = 9  # An attack's allowance lasts for so many radii, if it fails at each.
 
 RunTask = Callable[[Task], None]
 
@@ -121,7 +121,7 @@ def _bisect(task: Task, judge: Judge, run: RunTask, allowance: int) -> None:
     """Run an attack at radii between the nearest example and the largest radius at which the attack has failed."""
     outcomes = judge.meter.outcomes
     limit, failed, rows = outcomes.queries + allowance, outcomes.safe_distance.clone(), task.rows
-    task = replace(task, method=replace(task.method, finds_nearest=False), allowance=max(1, allowance // FULL_ROUNDS))
+    task = replace(task, method=replace(task.method, finds_nearest=False), allowance=max(1, allowance // _FULL_ROUNDS))
     for number in range(MOST_BISECTIONS):
         radii, is_worth_trying = next_radii(judge, failed, outcomes.distance)
         if not len(rows := rows[(is_worth_trying & (outcomes.queries + task.allowance <= limit))[rows]]):

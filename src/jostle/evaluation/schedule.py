@@ -33,7 +33,7 @@ class Schedule:
     wide_rounds: int  # A model on which coming close foretells little gets at most so many.
     audit_queries: int  # Some of the survivors get so many queries without gradients.
     audited_share: float
-    cover_queries: int  # A box of parameters gets so many queries for each of them.
+    cover_queries: int  # An input gets so many queries in a box of a few parameters.
 
     pgd_steps: int = 10
     pgd_share: float = 1 / 3  # Plain PGD may take this share of the queries left.
@@ -124,7 +124,7 @@ EFFORTS = {
         wide_rounds=6,
         audit_queries=80,
         audited_share=0.3,
-        cover_queries=320,
+        cover_queries=240,
     ),
     "thorough": Schedule(
         budget=100_000,
@@ -139,7 +139,7 @@ EFFORTS = {
         wide_rounds=15,
         audit_queries=600,
         audited_share=0.5,
-        cover_queries=1280,
+        cover_queries=1500,
         descent_rounds=descent.THOROUGH,
     ),
 }

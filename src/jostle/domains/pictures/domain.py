@@ -1,7 +1,7 @@
 """The domain of pictures. Other 8-bit data belongs to it too, since it has the same scales and grid."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,10 @@ from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fit
 from jostle.domains.pictures.files import as_picture, as_png, is_picture, lists_images, open_folder, open_listed
 from jostle.domains.pictures.preprocessing import for_reading
 from jostle.domains.pictures.problem import prepare_pictures
-from jostle.domains.pictures.transform_problem import TransformWording, refuse_options_of_a_ball, with_transforms
-from jostle.domains.pictures.transform_threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.problem import refuse_options_of_a_ball, with_transforms
+from jostle.domains.pictures.transforms.threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.wording import TransformWording
+from jostle.errors import InputError
 from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.ball import Additions, ball_strategy
 from jostle.evaluation.strategies.options import StrategyOptions
@@ -73,6 +75,14 @@ class Pictures(Arrays):
         off_the_grid = prepare_pictures(draft, options.pictures, labelling)
         problem = ball_problem(draft, Pictures(draft.byte_scale, off_the_grid))
         return problem if transforms is None else with_transforms(problem, transforms)
+
+    def candidates(self, given: Any, problem: Problem) -> Sequence[Tensor]:
+        threat = problem.threats[0]
+        if not isinstance(threat, TransformThreat):
+            return super().candidates(given, problem)
+        if not isinstance(given, Mapping):
+            raise InputError("Under a transform, candidates are amounts. Pass a run's folder, or its `parameters`.")
+        return [threat.points_from(given, problem.source.count)]
 
     def value_limits(self, threat: Threat) -> BallThreat:
         return canvas_of(threat)

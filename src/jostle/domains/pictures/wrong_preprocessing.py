@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from jostle.domains.pictures.transform_threat import canvas_of
+from jostle.domains.pictures.transforms.threat import canvas_of
 from jostle.engine.meter import QueryMeter
 from jostle.errors import InputError, ModelError
 from jostle.evaluation.context import StageContext

@@ -1,24 +1,32 @@
 """The stages that search a box of a few parameters. They need no gradient and no scores, so nothing can mask them."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
-from jostle.attacks.cover import COVER, COVERING_SHARE
-from jostle.engine.objectives import FULL_ROUNDS, Smallest
+import torch
+
+from jostle.attacks.cover import COVER, covering_points, evenly_spread
+from jostle.attacks.outward import outward, rung_count
+from jostle.attacks.protocol import Method
+from jostle.engine.objectives import Smallest, WithinRadius
 from jostle.errors import InputError
 from jostle.evaluation import launch
 from jostle.evaluation.context import StageContext
 from jostle.evaluation.diagnostics import coverage
 from jostle.evaluation.diagnostics.catalogue import DIAGNOSTICS, OF_A_GUIDED_SEARCH
 from jostle.evaluation.diagnostics.shaped_scores import probe_the_boundary
+from jostle.evaluation.launch import Guidance
 from jostle.evaluation.stage import Diagnostic, Stage, Strategy
+from jostle.evaluation.strategies.candidates import CANDIDATES
 from jostle.evaluation.strategies.clean_pass import clean_pass
 from jostle.evaluation.strategies.closing import closing_stage
 from jostle.evaluation.strategies.further_attacks import further_attack_stages
 from jostle.evaluation.strategies.options import StrategyOptions
 from jostle.evaluation.tally import Family
 
-_FOR_BISECTING = 4  # With no radius, the search covers one box after another, and gets so many times the queries.
+_MOST_FOR_THE_SMALLEST = 3  # With no radius, an input may take so many times the usual queries.
+_TRIAL_PLACES = 4096  # The widest gap between the covering points is sought among so many places.
 
 
 def parameter_strategy(options: StrategyOptions, own_diagnostics: Sequence[Diagnostic]) -> Strategy:
@@ -30,7 +38,9 @@ def parameter_strategy(options: StrategyOptions, own_diagnostics: Sequence[Diagn
     diagnostics = (*own_diagnostics, *general, coverage.DIAGNOSTIC)
     stages = (
         Stage("boundary probe", probe_the_boundary, needs_survivors=False),
-        Stage("cover", _cover),
+        CANDIDATES,
+        Stage("cover", _cover, objective=WithinRadius),
+        Stage("outward", _search_outward, objective=Smallest),
         *further_attack_stages(options.further_attacks),
         closing_stage(diagnostics),
     )
@@ -38,9 +48,29 @@ def parameter_strategy(options: StrategyOptions, own_diagnostics: Sequence[Diagn
 
 
 def _cover(context: StageContext) -> None:
-    parameters, is_bisected = context.clean.shape[1], isinstance(context.plan.objective, Smallest)
-    allowance = min(context.schedule.cover_queries * parameters * (_FOR_BISECTING if is_bisected else 1), context.spare)
+    allowance = min(context.schedule.cover_queries, context.spare)
     launch.attack(context, Family.COVER, COVER, context.survivors, allowance)
+    covering = evenly_spread(covering_points(allowance), context.clean.shape[1])
+    trials = torch.quasirandom.SobolEngine(covering.shape[1]).draw(_TRIAL_PLACES)
+    gap = float(torch.cdist(trials, covering, p=math.inf).amin(1).max())
     measured = context.measured[coverage.Coverage]
-    measured.parameters = parameters
-    measured.covering_points = int(COVERING_SHARE * (allowance // FULL_ROUNDS if is_bisected else allowance))
+    measured.allowance = allowance
+    measured.how_finely = (
+        f"Each survivor withstood {len(covering):,} evenly spread points, which leave no amount farther than about "
+        f"{gap:.0%} of its range from one that was tried. Up to {allowance - len(covering):,} more went where its "
+        "margin could be highest."
+    )
+
+
+def _search_outward(context: StageContext) -> None:
+    allowance = min(_MOST_FOR_THE_SMALLEST * context.schedule.cover_queries, context.spare)
+    queries = max(1, allowance // _MOST_FOR_THE_SMALLEST)
+    method = Method(partial(outward, queries=queries), finds_nearest=True)
+    launch.attack(context, Guidance(Family.COVER, around=context.judge.space), method, context.survivors, context.spare)
+    measured = context.measured[coverage.Coverage]
+    measured.allowance = queries
+    measured.how_finely = (
+        f"Each input was tried at up to {rung_count(queries)} growing amounts in every direction, and "
+        "its first failure "
+        "was then narrowed down."
+    )
