@@ -1,16 +1,22 @@
 """Write a file so that it is either whole or absent."""
 
 import os
-from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def replaced_atomically(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name}.jostle-draft")
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replaced_atomically(path) as file:
+        file.write(content)

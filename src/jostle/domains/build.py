@@ -28,12 +28,42 @@ from jostle.problem.problem import Labelling, Problem
 from jostle.problem.single_output import with_output_settled
 
 
+class ProblemBuilder:
+    """This builds the problems of one call, which differ only in their threats. It loads the model once."""
+
+    def __init__(self, model: Any, x: Any, y: Any, options: Options) -> None:
+        self._model, self._x, self._y, self._options = model, x, y, options
+        self._built: dict[tuple[str, bool], tuple[Problem, int]] = {}
+
+    @cached_property
+    def _loaded(self) -> Loaded:
+        return _loaded(self._model, self._x, self._y, self._options)
+
+    def __call__(self, **threat: Any) -> Problem:
+        """Return the problem with these options of the threat changed. What a rehearsal built is not used for a run."""
+        key = repr(threat), is_rehearsal()
+        if key not in self._built:
+            options = replace(self._options, threat=replace(self._options.threat, **threat))
+            with (tally := TrialTally(is_rehearsal())).counting():
+                self._built[key] = _problem(self._model, self._loaded, self._x, self._y, options), tally.most_rows
+        problem, trial_rows = self._built[key]
+        may_try(trial_rows)
+        return problem
+
+
 def build_problem(given_model: Any, x: Any, y: Any, options: Options) -> Problem:
+    return _problem(given_model, _loaded(given_model, x, y, options), x, y, options)
+
+
+def _loaded(given_model: Any, x: Any, y: Any, options: Options) -> Loaded:
     if isinstance(x, str | Path) and not Path(x).exists():
         raise InputError(f"There is no file or folder {x}.")
     if options.label is not None and y is not None:
         raise InputError("Labels were given twice: as y (--labels), and as the column `label`. Leave one out.")
-    loaded = load_model(given_model, options.loading, options.model.output_name, tuple(by_name(options.extra_inputs)))
+    return load_model(given_model, options.loading, options.model.output_name, tuple(by_name(options.extra_inputs)))
+
+
+def _problem(given_model: Any, loaded: Loaded, x: Any, y: Any, options: Options) -> Problem:
     model = with_class_values(loaded.model, with_names(Card(), options.class_names).names)
     if options.model.keep_mode and not isinstance(model, nn.Module):
         raise InputError("keep_mode is for a torch module. No other kind of model has its mode changed.")
@@ -107,7 +137,19 @@ def _candidates(given: Any, problem: Problem) -> Tensor:
     sets = given if isinstance(given, list | tuple) else [given]
     if not sets:
         raise InputError("candidates is an empty list. Leave it out.")
-    return torch.stack([points for one in sets for points in problem.domain.candidates(one, problem)], 1)
+    return torch.stack([points for one in sets for points in _sets_in(one, problem)], 1)
+
+
+def _sets_in(given: Any, problem: Problem) -> Sequence[Tensor]:
+    if not isinstance(given, EarlierExamples):
+        return problem.domain.candidates(given, problem)
+    if given.sample is None:
+        return problem.domain.candidates(given.points, problem)
+    if max(given.sample) >= problem.source.count:
+        raise InputError("The candidates are from a run on a sample of more inputs than these. Give it the same data.")
+    (points,) = problem.domain.candidates(given.points, replace(problem, source=replace(problem.source, count=len(given.sample))))
+    whole = points.new_full((problem.source.count, *points.shape[1:]), torch.nan)
+    return [whole.index_copy(0, torch.tensor(given.sample), points)]
 
 
 def _mode_note(model: Any, keep_mode: bool) -> str:

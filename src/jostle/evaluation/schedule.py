@@ -143,3 +143,7 @@ EFFORTS = {
         descent_rounds=descent.THOROUGH,
     ),
 }
+
+
+# A scan makes some fifteen runs, so each gets only what it takes to draw a fair curve.
+EFFORTS["survey"] = replace(EFFORTS["quick"], audit_queries=20, audited_share=0.1, cover_queries=21, descent_rounds=descent.SURVEY)

@@ -50,6 +50,10 @@ class Goal:
         """For the report, if it is not the usual goal."""
         return ""
 
+    def taken_for(self, answers: Tensor) -> Tensor:
+        """Return the classes that the highest columns of this goal's scores stand for."""
+        return answers
+
     def caption(self, truth: Tensor, answer: int, names: Sequence[str]) -> tuple[str, str]:
         """What an input is, and what it was taken for."""
         return class_name(int(truth), names), class_name(answer, names)

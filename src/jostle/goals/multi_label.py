@@ -48,6 +48,10 @@ class MultiLabel(Goal):
         cut = "" if self.threshold is None else f", with yes above a probability of {self.threshold:g}"
         return f"one wrong tag is a success{cut}"
 
+    def taken_for(self, answers: Tensor) -> Tensor:
+        """Return the tag that is most wrong, or -1 if all are right."""
+        return answers - 1
+
     def caption(self, truth: Tensor, answer: int, names: Sequence[str]) -> tuple[str, str]:
         tag = class_name(answer - 1, names)
         return (tag, f"not {tag}") if truth[answer - 1] else (f"not {tag}", tag)

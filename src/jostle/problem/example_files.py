@@ -15,11 +15,16 @@ class ExampleFiles(ABC):
     listing: Path
     columns: list[str]
     label_column: str = "label"
+    lists_files: bool = True  # If the rows hold the examples themselves, nothing more is said beside them.
+    is_lossless: bool = False  # If true, there is no need to ask the model about what is read back.
     rounding: str = ""  # If the files cannot hold the examples exactly, this says how they were rounded.
 
     @abstractmethod
     def write(self, index: list[int], examples: Tensor, clean: Tensor) -> tuple[list[Row], Tensor]:
         """Write some examples, and return their rows in the listing and the examples as they are read back."""
 
-    def discard(self, row: Row) -> None:  # noqa: B027
-        """Remove what was written for an example that did not survive its file."""
+    def keep_only(self, kept: list[bool]) -> None:  # noqa: B027
+        """Remove those of the examples just written that did not survive their files."""
+
+    def close(self, truth: list[Any]) -> None:  # noqa: B027
+        """Finish the files. `truth` has the class of each example that was kept."""

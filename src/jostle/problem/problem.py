@@ -38,6 +38,18 @@ class Labelling:
     truth: Callable[[Source], Tensor | None]
 
 
+class ScannedThreat(NamedTuple):
+    """This is one row of a scan."""
+
+    name: str
+    title: str
+    group: str  # Rows are ranked within their group, under this heading.
+    build: Callable[[], "Problem"]  # It raises an InputError if the threat does not suit the model or the options.
+
+
+BuildProblem = Callable[..., "Problem"]  # It builds a problem again, with some of the threat's options changed.
+
+
 @dataclass(frozen=True)
 class Domain(ABC):
     """A domain holds all that is particular to one kind of input. Run folders store its fields as JSON."""
@@ -77,6 +89,14 @@ class Domain(ABC):
     @property
     def identity(self) -> object:
         """This goes into the data's fingerprint, beside the values."""
+        return None
+
+    @abstractmethod
+    def scanned(self, problem: "Problem", build: BuildProblem) -> list[ScannedThreat]:
+        """Return each threat that may suit these inputs. `problem` is the one that the user's options give."""
+
+    def mild_change(self, problem: "Problem") -> float | None:
+        """Return the size of change at which a scan ranks this problem's threat, or None for its whole range."""
         return None
 
     # Running it
@@ -122,8 +142,8 @@ class Domain(ABC):
         """Return what the gallery shows of an example, or nothing if there is no gallery."""
         return []
 
-    def example_files(self, folder: Path, problem: "Problem") -> ExampleFiles | None:
-        return None
+    @abstractmethod
+    def example_files(self, folder: Path, problem: "Problem") -> ExampleFiles: ...
 
 
 @dataclass(frozen=True, kw_only=True)

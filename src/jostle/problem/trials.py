@@ -36,6 +36,10 @@ class TrialTally:
             _TALLY.reset(token)
 
 
+def is_rehearsal() -> bool:
+    return (tally := _TALLY.get()) is not None and tally.is_rehearsal
+
+
 def may_try(most_rows: int) -> bool:
     """Declare a trial, and return whether to make it. Every query before a run must be declared here."""
     if (tally := _TALLY.get()) is None:

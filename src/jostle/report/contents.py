@@ -51,6 +51,7 @@ class Contents(Figures):
     changed_columns: dict[str, int] | None
     changes: dict[int, str] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)
+    predicted: Any = field(default_factory=list)
     examples: Written | None
     settings: Settings
     notes: list[str]

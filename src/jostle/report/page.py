@@ -1,6 +1,7 @@
 """Render report.html."""
 
 import html
+from functools import cache
 import math
 from dataclasses import dataclass
 
@@ -31,22 +32,11 @@ def _weakness(entry: ClassFigures) -> tuple[float, float]:
 
 
 def render(report: Results, gallery: list[Example], checked: list[gates.Gate]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("jostle.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "percent": "{:.1%}".format,
-        "number": lambda value: f"{value:,.{0 if value % 1 == 0 else 3}f}",
-    }
     classes = report.by_class
     if len(classes) > _MOST_ROWS:
         classes = sorted(classes, key=_weakness)[:_MOST_ROWS]
     columns = sorted((report.changed_columns or {}).items(), key=lambda pair: -pair[1])
-    return templates.get_template("page.html").render(
+    return templates().get_template("page.html").render(
         report=report,
         text=text,
         gates=gates,
@@ -67,3 +57,20 @@ def render(report: Results, gallery: list[Example], checked: list[gates.Gate]) -
 def in_a_frame(page: str) -> str:
     """Put the page in a frame, so that its styles stay out of a notebook."""
     return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width:100%;height:36em;border:0"></iframe>'
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jostle.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "printable": as_text,
+        "percent": "{:.1%}".format,
+        "number": lambda value: f"{value:,.{0 if value % 1 == 0 else 3}f}",
+    }
+    return environment

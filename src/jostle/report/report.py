@@ -8,7 +8,7 @@ from typing import Any
 
 from jostle.evaluation.distances import finite
 from jostle.models.torch_settings import own_settings
-from jostle.report import junit, markdown, page, text
+from jostle.report import charts, curve_files, junit, markdown, page, text
 from jostle.report.contents import FORMAT_VERSION, Contents
 from jostle.report.gates import Gate, check
 from jostle.report.page import Example
@@ -37,6 +37,7 @@ class Report(Results):
         curve: Pairs of queries for each input, and the accuracy left after so many.
         changed_columns: For a table, how many examples changed each column.
         changes: For a table or a transform, what each example changed, by its input: "amount 412 to 389".
+        predicted: For each input, the class that `adversarial` is taken for, in the form that the labels have.
         parameters: With `threat=`, a dict from each kind to its amount in `adversarial`, for each input.
         examples: For files that were written, their `path`, and how many were `written` and `rejected`. Where
             examples had to be rounded to 8 bits, `inputs` lists those that survived it.
@@ -89,6 +90,14 @@ class Report(Results):
         """Return one self-contained page."""
         with own_settings():
             return page.render(self, self._gallery(), self.gates(**limits))
+
+    def svg(self) -> str:
+        """Return the curves of accuracy as one picture."""
+        return curve_files.as_svg(charts.charts_of(self))
+
+    def csv(self) -> str:
+        """Return the accuracy at each radius as a table."""
+        return curve_files.as_csv_text(self.by_norm or {self.settings["norm"]: self})
 
     def junit(self, **limits: Any) -> str:
         """Return JUnit XML, with a test for the verdict and one for each gate."""

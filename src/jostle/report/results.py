@@ -17,6 +17,7 @@ class Results(Contents):
     by_norm: Mapping[str, "Results"] = field(default_factory=dict)
     _kind_of_wording: type[Wording]
     _model_classes: int | None  # The model can answer so many classes, if that is known.
+    _members: Callable[[], Tensor]  # It returns whether each input is of each class, shaped (inputs, classes).
     _seconds: float = 0.0  # The call to `evaluate` took so long. A run folder does not record it.
 
     @property

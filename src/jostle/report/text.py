@@ -140,7 +140,7 @@ def _shortened(rows: Sequence[tuple[str, ...]], most: int) -> Sequence[tuple[str
     )
 
 
-def _table_lines(section: Section) -> list[str]:
+def table_lines(section: Section) -> list[str]:
     if not section.rows:
         return []
     shown = [section.headings, *section.rows[:_MOST_IN_A_TABLE]]
@@ -167,7 +167,7 @@ def summary(report: Results) -> str:
     lines = [f"{report.settings['model']}, {headline(report)}", ""]
     lines += [f"  {name:<{width}}  {value}" for name, value in table]
     for section in report._wording.sections():
-        lines += _table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
+        lines += table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
     lines += _list_lines(first_changes(report, _MOST_CHANGES))
     lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {verdict(report)}", 100)]
     for remark in [*report.findings, *report.notes]:

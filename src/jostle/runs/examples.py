@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from itertools import compress
+
 import torch
 from torch import Tensor
 
@@ -17,8 +19,10 @@ from jostle.threats import Threat
 
 
 class ExampleWriter:
-    def __init__(self, files: ExampleFiles, spec: RunSpec, threats: Sequence[Threat]) -> None:
-        self._files, self._spec, self._threats = files, spec, threats
+    def __init__(self, files: ExampleFiles, spec: RunSpec, plan: Plan) -> None:
+        self._files, self._spec, self._threats, self._goal = files, spec, plan.threats, plan.goal
+        self._truth: list[Any] = []
+        self._beside: dict[str, list[Any]] = {}  # These further columns of the listing say what each example is.
         self._rows: list[Row] = []
         self._kept: list[int] = []
         self._rejected = 0
@@ -27,7 +31,9 @@ class ExampleWriter:
         outcomes, broken = shard.outcomes, shard.outcomes.broken
         index, examples = outcomes.index[broken].tolist(), shard.adversarial[broken]
         rows, again = self._files.write(index, examples, shard.broken_inputs)
-        if shard.model.random:  # Its examples were judged on many draws, so what matters is that nothing was lost.
+        if self._files.is_lossless:
+            good = set(index)
+        elif shard.model.random:  # Its examples were judged on many draws, so what matters is that nothing was lost.
             good = {
                 number for number, one, other in zip(index, again, examples) if torch.allclose(one, other, atol=1e-6)
             }
@@ -35,20 +41,32 @@ class ExampleWriter:
             # With no radius, a rounded example lies farther out than the distance that the report gives.
             is_any_distance = bool(self._files.rounding) and not self._spec.has_radius
             good = set(recount(meter, self._threats, shard, again, is_any_distance).confirmed)
-        for number, truth, row in zip(index, outcomes.truth[broken], rows):
-            if number in good:
-                self._rows.append([*row, self._label(truth), number])
-                self._kept.append(number)
-            else:
-                self._files.discard(row)
+        kept = [number in good for number in index]
+        self._files.keep_only(kept)
+        for number, truth, row in compress(zip(index, outcomes.truth[broken], rows), kept):
+            self._rows.append([*row, self._label(truth), number])
+            self._truth.append(truth.tolist())
+            self._kept.append(number)
         self._rejected += len(index) - len(good)
+        if self._files.lists_files:
+            self._describe(shard, broken[torch.tensor(kept)])
 
-    def finish(self) -> tuple[Written, list[str]]:
+    def _describe(self, shard: Shard, rows: Tensor) -> None:
+        predicted = self._goal.taken_for(shard.outcomes.answer[rows])
+        columns = {"predicted": [self._label(answer) for answer in predicted]}
+        for name, amounts in self._threats[0].parameters(shard.outcomes.best[rows]).items():
+            columns[name] = [" ".join(map(str, one)) if isinstance(one, list) else one for one in amounts.tolist()]
+        for name, cells in columns.items():
+            self._beside.setdefault(name, []).extend(cells)
+
+    def finish(self, folder: Path) -> tuple[Written, list[str]]:
         """Write the listing, and return what the report says of the files, with any note on their rounding."""
         files, kept = self._files, len(self._kept)
+        files.close(self._truth)
         own_columns = (f"{name}_" if name in files.columns else name for name in (files.label_column, "input"))
-        write_atomically(files.listing, as_csv([[*files.columns, *own_columns], *self._rows]))
-        written = Written(path=files.path.name, written=kept, rejected=self._rejected)
+        rows = ([*row, *more] for row, *more in zip(self._rows, *self._beside.values()))
+        write_atomically(files.listing, as_csv([[*files.columns, *own_columns, *self._beside], *rows]))
+        written = Written(path=files.path.relative_to(folder).as_posix(), written=kept, rejected=self._rejected)
         if not files.rounding:
             return written, []
         written["inputs"] = self._kept
@@ -61,4 +79,4 @@ class ExampleWriter:
     def _label(self, truth: Tensor) -> object:
         if truth.ndim:
             return " ".join(map(str, truth.tolist()))
-        return self._spec.class_values[int(truth)] if self._spec.class_values else int(truth)
+        return self._spec.class_value(int(truth))

@@ -76,6 +76,7 @@ class Conclusion:
             changed_columns=spec.domain.changed_columns(changed),
             changes=self._changes(),
             parameters=self._parameters(),
+            predicted=self._predicted(shards),
             examples=examples,
             settings=settings,
             notes=self._notes(found, first, settings["output"]) + notes,
@@ -101,16 +102,14 @@ class Conclusion:
         return replace(shard, outcomes=replace(shard.outcomes, checks=self._checks[number]))
 
     def _write_examples(self, folder: RunFolder) -> tuple[Written | None, list[str]]:
-        if (files := self._problem.domain.example_files(folder.path, self._problem)) is None:
-            return None, []
-        writer = ExampleWriter(files, self._spec, self._plan.threats)
+        writer = ExampleWriter(self._problem.domain.example_files(folder.path, self._problem), self._spec, self._plan)
         for number, shard in enumerate(folder.all(self._spec.shards)):
             if len(shard.outcomes.broken):
                 meter = self._meter(number)
                 with session(self._oracle.model, [], self._plan.options.keep_mode, 0, self._oracle.device):
                     writer.add(shard, meter)
                 self._checks[number] = meter.outcomes.checks.cpu()
-        return writer.finish()
+        return writer.finish(folder.path)
 
     def _changes(self) -> dict[int, str]:
         """Say what each example changed, by the index of its input. With no radius, the nearest come first."""
@@ -124,6 +123,13 @@ class Conclusion:
             changes.update(zip(outcomes.index[broken].tolist(), words))
             distances.update(zip(outcomes.index.tolist(), outcomes.distance.tolist()))
         return changes if spec.has_radius else dict(sorted(changes.items(), key=lambda pair: distances[pair[0]]))
+
+    def _predicted(self, shards: list[Shard | None]) -> list[Any]:
+        """An input that was never begun, or that got no usable reply, has -1."""
+        predicted = torch.full((self._spec.starts[-1],), -1)
+        for outcomes in (shard.outcomes for shard in shards if shard is not None):
+            predicted[outcomes.index] = self._plan.goal.taken_for(outcomes.answer).where(outcomes.usable, -1)
+        return list(map(self._spec.class_value, predicted.tolist()))
 
     def _parameters(self) -> dict[str, list[float]]:
         """Return each parameter's value at each input's best point. It is 0 for an input that was never begun."""

@@ -1,6 +1,7 @@
 """What can be done with a run folder afterwards."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -77,3 +78,16 @@ def _lend_knowledge(oracle: Oracle, known: ModelState, spec: RunSpec) -> None:
     reading.classes = known.reading.classes
     if known.reading.columns == 1 or spec.options.form.tags:
         reading.kind = known.reading.kind
+
+
+def with_runs_opened(candidates: Any) -> Any:
+    """Return the candidates with each run among them, as a folder or a report, replaced by its examples."""
+    if isinstance(candidates, list | tuple):
+        return [with_runs_opened(one) for one in candidates]
+    if isinstance(candidates, str | Path) and Path(candidates).is_dir():
+        folder = Path(candidates)
+        candidates = load_report(folder.parent if (folder.parent / MANIFEST).is_file() and folder.name == "examples" else folder)
+    if not isinstance(candidates, StoredReport):
+        return candidates
+    are_amounts = any(shard.applied is not None for shard in islice(candidates._store.all(candidates._store.spec().shards), 1))
+    return EarlierExamples(candidates.parameters if are_amounts else candidates.adversarial, candidates.settings.get("sample"))

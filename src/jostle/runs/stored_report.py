@@ -1,6 +1,8 @@
 """A report that reads its examples from the run's store when they are asked for."""
 
 import math
+
+import numpy as np
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -48,16 +50,28 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
     values |= {name: distances(getattr(contents, name)) for name in ("distance", "safe_distance", "estimated_distance")}
     values["proved"] = in_kind(torch.tensor(contents.proved or [False] * len(contents.robust)))
     values["parameters"] = {name: in_kind(torch.tensor(amounts)) for name, amounts in contents.parameters.items()}
+    if all(type(one) is int for one in contents.predicted):
+        values["predicted"] = in_kind(torch.tensor(contents.predicted, dtype=torch.long))
+    else:
+        values["predicted"] = np.array(contents.predicted, dtype=object)
     if not spec.has_radius and contents.median_distance is None:
         values["median_distance"] = math.inf
     return StoredReport(
         **values,
         _kind_of_wording=spec.domain.wording(contents.settings["norm"]),
         _model_classes=_model_classes(store, spec),
+        _members=partial(_members, store, spec),
         _adversarial=adversarial,
         _gallery=partial(_gallery, store, spec, contents.changes),
         _store=store,
     )
+
+
+def _members(store: Store, spec: RunSpec) -> Tensor:
+    shards = [shard for shard in map(store.summary, range(spec.shards)) if shard is not None]
+    known = members_of([shard.outcomes.truth for shard in shards])
+    index = torch.cat([shard.outcomes.index for shard in shards])
+    return known.new_zeros(spec.starts[-1], known.shape[1]).index_copy_(0, index, known)
 
 
 def _model_classes(store: Store, spec: RunSpec) -> int | None:

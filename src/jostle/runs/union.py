@@ -1,5 +1,6 @@
 """The union of several threats, such as several norms: one whole run for each, and the worst case for each input."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,7 +86,7 @@ def worst_case(by_norm: dict[str, StoredReport]) -> StoredReport:
         for one in reports
         for finding in one.findings
     ]
-    members = members_of([_column(first, "truth")]) & counted[:, None]
+    members = first._members() & counted[:, None]
     settings = first.settings.copy()
     settings["norm"], settings["budget"] = ",".join(by_norm), sum(one.settings["budget"] for one in reports)
     settings["eps"] = [" or ".join(one._wording.headline() for one in reports)] if first.has_radius else []
@@ -116,6 +117,7 @@ def worst_case(by_norm: dict[str, StoredReport]) -> StoredReport:
         estimated_distance=None,
         median_distance=None,
         distance_curve=[],
+        predicted=_first_predictions(reports),
         by_norm=by_norm,
         _adversarial=lambda: _first_examples(reports),
         _gallery=lambda: [shown for one in reports for shown in _shown(one, 8 // len(reports))],
@@ -160,3 +162,12 @@ def _first_examples(reports: list[StoredReport]) -> Any:
         points = points.to(dtype)
         points[fell] = own[fell].to(dtype)
     return like(reports[0].adversarial, points)
+
+
+def _first_predictions(reports: list[StoredReport]) -> Any:
+    """Return the class that each of the first examples is taken for."""
+    predicted = copy.deepcopy(reports[-1].predicted)
+    for one in reversed(reports):
+        if len(one.predicted) == len(predicted) > 0:  # Reports before format 3 hold none.
+            predicted[~one.robust] = one.predicted[~one.robust]
+    return predicted

@@ -31,6 +31,9 @@ from jostle.threats import BallThreat, Threat
 from jostle.threats.count import CountThreat
 from jostle.threats.from_keywords import require_fitting_statistics
 
+ATTACKS = "Deliberate attacks"
+_NORM_TITLES = {"linf": "Every value a little (Linf)", "l2": "A short change (L2)", "l1": "A small sum of changes (L1)", "l0": "A few values a lot (L0)"}
+_MILD_SHARE = 4 / 255 / LinfBall.usual_share  # This share of a ball's usual radius is mild. In Linf, that is 4/255.
 _MOST_POINTS = 200  # A line in the gallery has at most so many.
 
 
@@ -102,6 +105,17 @@ class Arrays(Domain):
             mean, std = limits.mean.flatten().tolist(), limits.std.flatten().tolist()
         bounds = f"{limits.lower.min():g} to {limits.upper.max():g}"
         return {"bounds": bounds, "mean": mean, "std": std, "grid": bool(limits.grid_step)}
+
+    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles:
+        return NpzFile(folder, problem.source.read(0, 1).cpu())
+
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        return [ScannedThreat(norm, _NORM_TITLES.get(norm, norm), ATTACKS, partial(build, norm=norm)) for norm in NORMS]
+
+    def mild_change(self, problem: Problem) -> float | None:
+        threat = problem.threats[0]
+        usual = threat.usual_radius(threat.clean_points(problem.source.read(0, min(problem.source.count, 16))))
+        return usual * _MILD_SHARE if type(threat) is BallThreat else usual
 
     def panels(self, threat: Threat, clean: Tensor, example: Tensor) -> list[Panel]:
         """The change is magnified to full contrast."""

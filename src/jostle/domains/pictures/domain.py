@@ -35,6 +35,7 @@ from jostle.problem.wording import SearchedThreat, Wording
 from jostle.spaces import NORMS
 from jostle.threats import BallThreat, Threat
 
+_ACCIDENTS = "What can happen to a picture"
 _MOST_SIDE = 224  # A picture in the gallery is at most so many pixels wide or high.
 
 
@@ -92,6 +93,17 @@ class Pictures(Arrays):
             return parameter_strategy(options, (wrong_preprocessing.DIAGNOSTIC,))
         return ball_strategy(options, Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics)))
 
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        attacks = super().scanned(problem, build)
+        if not is_picture(problem.source.read(0, 1).shape[1:]):
+            return attacks
+
+        def under(name: str) -> Problem:
+            return with_transforms(build(threat="rotate"), name)  # All transforms share one problem's pictures.
+
+        accidents = [ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name)) for name, kind in TRANSFORMS.items()]
+        return [*accidents, *attacks]
+
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:
         # Leaving the grid also turns uint8 data into floats.
         if self.off_the_grid and earlier_settings["grid"] and not earlier_settings["eps"]:
@@ -118,12 +130,13 @@ class Pictures(Arrays):
             role, png="data:image/png;base64," + base64.b64encode(as_png((picture * 255).round().byte())).decode()
         )
 
-    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles | None:
+    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles:
         grid, names = canvas_of(problem.threats[0]), problem.source.names
         if self.off_the_grid:
             grid = replace(grid, density=255 / (grid.upper - grid.lower))
-        if not fits_png(grid, problem.source.read(0, 1).shape[1:]):
-            return None
+        is_transformed_off_the_grid = self.off_the_grid and isinstance(problem.threats[0], TransformThreat)
+        if is_transformed_off_the_grid or not fits_png(grid, problem.source.read(0, 1).shape[1:]):
+            return super().example_files(folder, problem)
         return (
             RoundedPngFiles(folder, grid, names, problem.objective)
             if self.off_the_grid

@@ -23,6 +23,7 @@ class PngFiles(ExampleFiles):
 
     def write(self, index: list[int], examples: Tensor, clean: Tensor) -> tuple[list[Row], Tensor]:
         grid, names = self._grid, [self._file_name(number) for number in index]
+        self._just_written = names
         levels = ((examples.double() * grid.std + grid.mean - grid.lower) * grid.density).round().clamp(0, 255).byte()
         for name, values in zip(names, levels):
             picture = as_picture(values)  # This is a view, so the file's pixels are read back into `levels`.
@@ -33,8 +34,10 @@ class PngFiles(ExampleFiles):
         is_the_same_level = (again - examples).abs() * grid.std * grid.density < GRID_SLACK
         return [[name] for name in names], torch.where(is_the_same_level, examples, again.to(examples.dtype))
 
-    def discard(self, row: Row) -> None:
-        (self.path / str(row[0])).unlink()
+    def keep_only(self, kept: list[bool]) -> None:
+        for name, is_kept in zip(self._just_written, kept):
+            if not is_kept:
+                (self.path / name).unlink()
 
     def _file_name(self, index: int) -> str:
         stem = PurePosixPath(self._source_names[index]).stem if self._source_names else ""

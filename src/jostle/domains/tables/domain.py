@@ -74,6 +74,9 @@ class Tables(Domain):
         frame = frame.assign(**{name: conformed(name, frame[name], known[name]) for name in names})
         return fitted_candidates(torch.from_numpy(self.codec.encode(frame)), problem.source)
 
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        return scanned_columns(problem, build)
+
     def sample_of(self, given: Any, taken: Tensor) -> Any:
         return given.iloc[taken.numpy()] if is_frame(given) else given
 
@@ -110,6 +113,8 @@ class Tables(Domain):
 
 
 class _CsvFile(ExampleFiles):
+    lists_files = False
+
     def __init__(self, path: Path, codec: TableCodec, label_column: str) -> None:
         self.path = self.listing = path
         self._codec, self.columns, self.label_column = codec, [column.name for column in codec.columns], label_column

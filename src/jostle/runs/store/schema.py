@@ -92,6 +92,9 @@ class RunSpec:
     def domain(self) -> Domain:
         return self.inputs.domain
 
+    def class_value(self, index: int) -> Plain:
+        return self.class_values[index] if 0 <= index < len(self.class_values) else index
+
     @property
     def has_radius(self) -> bool:
         return self.objective == "radius"

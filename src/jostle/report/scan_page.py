@@ -1,0 +1,83 @@
+"""Show a scan in a terminal, and as one page."""
+
+from itertools import groupby, islice, zip_longest
+from jostle.report import charts, text
+
+_MOST_CLASSES, _MOST_CURVES, _MOST_EXAMPLES = 8, 18, 6
+
+
+def grouped(rows: Sequence[ScanRow]) -> dict[str, list[ScanRow]]:
+    return {group: list(members) for group, members in groupby(rows, lambda row: row.group)}
+
+
+def headline(rows: Sequence[ScanRow]) -> str:
+    """Say in one sentence what does most harm among the rows of a group."""
+    worst = rows[0]
+    if not worst.lost:
+        return "None of these changed a right answer" + ("." if worst.mild is None else " at a mild amount.")
+    if worst.mild is None:
+        return f"{worst.title} does most harm: alone, it can turn {worst.lost:.0%} of the right answers wrong."
+    median = worst.report.median_distance or math.inf
+    half = f" Half of them fail by {worst.median_in_words}." if math.isfinite(median) else ""
+    return f"{worst.title} does most harm: at {worst.mild_in_words}, {worst.lost:.0%} of the right answers go wrong.{half}"
+
+
+def caveat(row: ScanRow) -> str:
+    if row.report.verdict == "consistent":
+        return "may be worse" if row.rests_on_calls else ""
+    return row.report.verdict
+
+
+def charts_of(rows: Sequence[ScanRow]) -> list[Chart]:
+    with_curves = [row for row in rows if not row.report.has_radius][:_MOST_CURVES]
+    return [replace(charts.whole_curve(row.report), title=row.title) for row in with_curves]
+
+
+def _findings(rows: Sequence[ScanRow]) -> list[tuple[Finding, list[str]]]:
+    """Return each finding that bears on the figures once, with the threats that it was made under."""
+    by_cause: dict[str, tuple[Finding, list[str]]] = {}
+    for row in rows:
+        for finding in row.report.findings:
+            if finding.severity != "remark" or finding.cause == "calls_alone":
+                by_cause.setdefault(finding.cause, (finding, []))[1].append(row.title)
+    return list(by_cause.values())
+
+
+def _subtitle(first: Results) -> str:
+    goal = f"; {first.settings['goal']}" if "goal" in first.settings else ""
+    targeted = ", targeted" if first.settings["targeted"] else ""
+    return f"{first.settings['model']} gets {first.clean_accuracy:.1%} of {first.counted_inputs:,} clean inputs right{targeted}{goal}"
+
+
+def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str) -> str:
+    lines = [f"{_subtitle(rows[0].report)}."]
+    for group, members in grouped(rows).items():
+        cells = [(row.title, row.median_in_words, row.mild_in_words, f"{row.lost:.0%}", caveat(row)) for row in members]
+        lines += ["", *textwrap.wrap(headline(members), 100)]
+        lines += text.table_lines(Section("", cells, (group, "Half fail by", "At", "Go wrong", "")))
+    lines += ["", *textwrap.wrap(f"Verdict: {verdict}. {text.VERDICTS[verdict]}", 100)]
+    remarks = [f"{', '.join(titles)}: {finding}" for finding, titles in _findings(rows)]
+    for remark in [*remarks, *(f"Left out, {name}: {reason}" for name, reason in left_out.items())]:
+        lines += textwrap.wrap(remark, 100, initial_indent="  - ", subsequent_indent="    ")
+    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+
+
+def as_html(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str, galleries: Mapping[str, list[Example]]) -> str:
+    groups = grouped(rows)
+    in_turns = (row for rank in zip_longest(*groups.values()) for row in rank if row is not None and galleries[row.name])
+    return templates().get_template("scan.html").render(
+        first=rows[0].report,
+        subtitle=_subtitle(rows[0].report),
+        verdict=verdict,
+        text=text,
+        groups=groups,
+        headline=headline,
+        caveat=caveat,
+        layout=charts,
+        charts=charts_of(rows),
+        classes=weakest_classes(next(iter(groups.values())), _MOST_CLASSES),
+        examples=[(row, galleries[row.name][0]) for row in islice(in_turns, _MOST_EXAMPLES)],
+        changes=[(row.title, *change) for row in rows if not galleries[row.name] for change in islice(row.report.changes.items(), 1)],
+        findings=_findings(rows),
+        left_out=left_out,
+    )
