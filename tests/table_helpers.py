@@ -10,7 +10,8 @@ from sklearn.preprocessing import OneHotEncoder
 import jostle
 from jostle.domains.build import build_problem
 from jostle.domains.tables.columns.limits import ColumnLimits
-from jostle.problem.options import Options, ThreatOptions
+from jostle.problem.options import Options
+from jostle.spec.keywords import ThreatOptions
 
 ROWS = 24
 WAVE = np.sin(np.arange(ROWS) * 2.3).round(3)

@@ -16,7 +16,7 @@ from torch import nn
 
 import jostle
 from jostle.cli import main
-from jostle.cli.arguments import parser
+from jostle.cli.parsing import parse
 from jostle.domains.pictures.files import open_folder
 from jostle.models.loading import as_model, load_model
 from jostle.models.options import LoadOptions
@@ -186,7 +186,7 @@ def test_what_cannot_be_used_gets_one_line(net, capsys, arguments, words):
 
 def test_constructor_arguments_as_they_are_typed():
     typed = "n=10,layers=[2, 2], arch=res-net bias=false,size=(3,4),scale=1e-3"
-    (found,) = parser().parse_args(["verify", "run", "m", "--model-args", typed]).model_args
+    found = parse(["verify", "run", "m", "--model-args", typed])[1]["model_args"]
     assert found == {"n": 10, "layers": [2, 2], "arch": "res-net", "bias": False, "size": (3, 4), "scale": 0.001}
 
 

@@ -15,7 +15,8 @@ import pytest
 from helpers import Failing, linear_case
 
 import jostle
-from jostle.cli import arguments, config, main, progress_bar
+from jostle.cli import main, progress_bar
+from jostle.cli.parsing import parse
 from jostle.runs import progress
 
 HOW_TO = (Path(__file__).resolve().parents[1] / "docs/how-to/ci.md").read_text("utf-8")
@@ -123,14 +124,20 @@ def test_a_junit_reader_sees_the_gates(report):
 def parsed(text, typed=""):
     Path("ci").mkdir(exist_ok=True)
     Path("ci/jostle.toml").write_text(text, encoding="utf-8", newline="")
-    return vars(config.parse(["evaluate", *typed.split(), "--config", "ci/jostle.toml"]))
+    return parse(["evaluate", *typed.split(), "--config", "ci/jostle.toml"])[1]
 
 
 @pytest.mark.parametrize(
     ("text", "typed"),
     [
         ('\ufeffformat_version = 1\r\nEps = ["2/255", 0.1]\r\nbounds = [-1, 1]', "--eps 2/255,0.1 --bounds=-1,1"),
-        ("multi_label = true\nkeep-mode = false\nprove = false", "--multi-label --no-prove"),
+        ("multi_label = true\nprove = false", "--multi-label --no-prove"),
+        ("no-prove = true", "--no-prove"),
+        ("threat = {rotate = 30}", "--threat rotate=30"),
+        ('threat = "rotate=30"', "--threat Rotate=30.0"),
+        ('threat = "rotate"', "--threat rotate"),
+        ('[threat]\nrotate = 15\nshift = "5%"\nalphabet = "a,b"', "--threat rotate=15,shift=5%,alphabet=a,b"),
+        ('extra-inputs = {mask = "b.npy", ids = "c.npy"}', "--extra-inputs mask=ci/b.npy --extra-inputs ids=ci/c.npy"),
         ('prove = true\nnorm = "L2"\ntarget = -1', "--prove --norm l2 --target=-1"),
         ('prove = 1\n[min-class-accuracy]\n"*" = "5%"', "--prove 1 --min-class-accuracy 0.05"),
         ('out = "run"\ncandidates = ["a.npy", "/b.npy"]', "--out ci/run --candidates ci/a.npy --candidates /b.npy"),
@@ -141,7 +148,7 @@ def parsed(text, typed=""):
     ],
 )
 def test_a_file_means_what_the_flags_do(text, typed):
-    assert parsed(text, "m d") | {"config": None} == vars(config.parse(["evaluate", "m", "d", *typed.split()]))
+    assert parsed(text, "m d") == parsed("", f"m d {typed}")
 
 
 def test_the_command_line_wins():
@@ -152,15 +159,9 @@ def test_the_command_line_wins():
     assert [options[name] for name in names] == ["m.onnx", "e.npz", 0, 9, ["b"], False]
 
 
-def test_a_new_flag_works_in_the_file(monkeypatch):
-    def with_a_flag(command, add=arguments.add_data_options):
-        add(command)
-        command.add_argument("--novel", metavar="FILE")
-        command.add_argument("--named", action="append", metavar="NAME[=FILE],...")
-
-    monkeypatch.setattr(arguments, "add_data_options", with_a_flag)
-    options = parsed('novel = "a.bin"\nnamed = {mask = "b.npy"}', "m d")
-    assert options["novel"] == "ci/a.bin" and options["named"] == ["mask=ci/b.npy"]
+def test_a_switch_that_is_false_stays_off():
+    assert parsed("keep-mode = false", "m d")["keep_mode"] is False
+    assert "prove" not in parsed("no-prove = false", "m d")
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,9 @@ def test_a_new_flag_works_in_the_file(monkeypatch):
         ('effort = "fast"', "invalid choice"),
         ('multi_label = "false"', "not true or false"),
         ("seed = true", "needs text, a number"),
+        ("seed = 1.5", "invalid int value"),
+        ("prove = true\nno-prove = true", "twice"),
+        ('threat = "rotate=1,Rotate=2"', "twice"),
         ("top_k = 2\ntop-k = 3", "twice"),
         ('classes = ["a,b", "c"]', "comma"),
         ("format_version = 2", "upgrade"),

@@ -25,9 +25,10 @@ from xgboost import XGBClassifier
 from jostle.domains.build import build_problem
 from jostle.goals import Goal
 from jostle.goals.threshold import Threshold
-from jostle.problem.options import Options, ThreatOptions
+from jostle.problem.options import Options
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, tree_prover
+from jostle.spec.keywords import ThreatOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 16

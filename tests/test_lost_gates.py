@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import jostle
-from jostle.cli import config, gating, main
+from jostle.cli import main
+from jostle.cli.parsing import parse
 
 # Class 0 is far from the boundary at 0.5. The two inputs of class 1 lie just past it.
 X = torch.cat([torch.full((2,), 0.52), torch.linspace(0, 0.3, 98)])[:, None]
@@ -102,8 +103,8 @@ def test_a_threshold_that_is_no_share_is_refused(report, least):
 def test_a_gate_that_is_given_twice_holds_at_the_higher_share(gate, shares):
     Path("j.toml").write_text(f"{gate} = {shares[0]}")
     for earlier in (f"--{gate} {shares[0]}", "--config j.toml"):
-        (least,) = gating.limits(config.parse(f"{RUN} {earlier} --{gate} {shares[1]}".split())).values()
-        assert least in (0.9, {"*": 0.9})
+        _, given = parse(f"{RUN} {earlier} --{gate} {shares[1]}".split())
+        assert given[gate.replace("-", "_")] in (0.9, {"*": 0.9})
 
 
 @pytest.mark.parametrize(
@@ -117,8 +118,8 @@ def test_a_gate_that_is_given_twice_holds_at_the_higher_share(gate, shares):
 )
 def test_the_class_gates_of_a_file_and_of_flags_all_apply(in_file, typed, expected):
     Path("j.toml").write_text(f"min-class-accuracy = {in_file}")
-    options = config.parse(f"{RUN} --config j.toml --min-class-accuracy {typed}".split())
-    assert gating.limits(options) == {"min_class_accuracy": expected}
+    _, given = parse(f"{RUN} --config j.toml --min-class-accuracy {typed}".split())
+    assert given["min_class_accuracy"] == expected
 
 
 def test_a_second_file_of_options_is_refused(capsys):

@@ -26,10 +26,11 @@ from jostle.domains.tables.rules.terms import Term
 from jostle.goals import Goal
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
-from jostle.problem.options import Options, ThreatOptions
+from jostle.problem.options import Options
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, features
 from jostle.proofs.networks.prover import NetworkProver
+from jostle.spec.keywords import ThreatOptions
 from jostle.threats.from_keywords import ball_threat
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -11,7 +11,8 @@ import jostle
 from jostle.cli import main
 from jostle.domains.build import build_problem
 from jostle.domains.tables.features import read_features
-from jostle.problem.options import Options, ThreatOptions
+from jostle.problem.options import Options
+from jostle.spec.keywords import ThreatOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot count as robust")
 

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from jostle.cli import config, outputs
+from jostle.cli import outputs
+from jostle.cli.parsing import paths_named
 
 # Nothing has been checked yet, and a mistyped command may name its own data as an output. So a file is touched only
 # if it holds the words by which that option's result is known.
@@ -21,7 +22,8 @@ def withdraw(argv: list[str]) -> None:
     """Replace each older result that the command line names with a notice that there is no result."""
     if _ONLY_PRINT.intersection(argv):
         return
-    older = [(option, path) for option in _MARKS for path in _named(argv, option) if _holds_a_result(path, option)]
+    named = [(option, path) for option in _MARKS for path in paths_named(argv, option)]
+    older = [(option, path) for option, path in named if _holds_a_result(path, option)]
     # The notice for JUnit takes seconds of imports, in which the command may be killed. So all are emptied first.
     for _, path in older:
         with suppress(OSError):  # `outputs.reserve` reports a file that cannot be written.
@@ -29,12 +31,6 @@ def withdraw(argv: list[str]) -> None:
     for option, path in older:
         with suppress(OSError):
             outputs.write(path, outputs.stand_in(option))
-
-
-def _named(argv: list[str], option: str) -> list[str]:
-    if typed := config.values_given(argv, option):
-        return typed
-    return [path for file in config.values_given(argv, "config") for path in config.paths_in_file(Path(file), option)]
 
 
 def _holds_a_result(path: str, option: str) -> bool:

@@ -1,4 +1,4 @@
-"""The further files that a command writes, such as junit.xml. Importing this module does not import torch."""
+"""Write a command's result files, such as junit.xml. Importing this module does not import torch."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,23 +9,23 @@ from jostle.errors import InputError
 _NO_RESULT = "jostle has no result: it is still running, was stopped, or refused its input. Its log says which.\n"
 
 
-def reserve(paths: Mapping[str, str | None], inputs: Iterable[object]) -> None:
+def reserve(paths: Mapping[str, str], inputs: Iterable[str]) -> None:
     """Refuse what cannot be written, and put a stand-in in each file, so that no older result passes for this one's.
 
-    `paths` goes by the name of the option. `inputs` may hold the paths of files and of run folders.
+    `paths` maps each option's name to its file. `inputs` may hold the paths of files and of run folders.
     """
-    given = {option: Path(path) for option, path in paths.items() if path is not None}
-    taken = [Path(os.path.realpath(one)) for one in inputs if isinstance(one, str | Path)]
+    given = {option: Path(path) for option, path in paths.items()}
+    taken = [Path(os.path.realpath(one)) for one in inputs]
     for option, path in given.items():
         target = Path(os.path.realpath(path))
-        if path.is_dir() or str(paths[option]).endswith(("/", os.sep)):
+        if path.is_dir() or paths[option].endswith(("/", os.sep)):
             raise InputError(f"--{option} is {paths[option]!r}, which is a folder. Name a file.")
-        if any(target == other or _is_a_runs_own(target, other) for other in taken):
+        if any(target == other or _belongs_to_run(target, other) for other in taken):
             raise InputError(f"--{option} would overwrite {path}, which this command also uses. Name another file.")
         taken.append(target)
     for option, path in given.items():
         try:
-            if path.is_file() or not path.exists():  # a pipe or a terminal keeps no older result
+            if path.is_file() or not path.exists():  # A pipe or a terminal keeps no older result.
                 _put(path, stand_in(option))
         except OSError as error:
             raise InputError(f"--{option} {path} cannot be written: {error.strerror}. Name another file.") from None
@@ -63,7 +63,7 @@ def _put(path: Path, content: str) -> None:
         path.write_text(content, encoding="utf-8", errors="replace")
 
 
-def _is_a_runs_own(target: Path, folder: Path) -> bool:
+def _belongs_to_run(target: Path, folder: Path) -> bool:
     from jostle.runs.store.folder import RUN_NAMES
 
     return any(target.is_relative_to(folder / name) for name in RUN_NAMES)

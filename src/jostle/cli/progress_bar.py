@@ -1,4 +1,4 @@
-"""How far a run has come: a bar in a terminal, and now and then a line in a log."""
+"""Show how far a run has come, with a bar in a terminal, or with a line now and then in a log."""
 
 import logging
 import sys
@@ -11,7 +11,7 @@ import rich.progress
 
 from jostle.runs.progress import Progress
 
-_LINE_EVERY = 60.0  # seconds
+_SECONDS_BETWEEN_LINES = 60.0
 
 
 @contextmanager
@@ -29,9 +29,9 @@ def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
             nonlocal last_line
             left = time_left(progress)
             counts = f"{progress.done:,} of {progress.total:,} done, {progress.queries:,} queries"
-            if not console.is_terminal and time.monotonic() - last_line >= _LINE_EVERY:
+            if not console.is_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                print(f"jostle: {counts}{', ' * bool(left)}{left}", file=sys.stderr)
+                print(f"jostle: {counts}, {left}" if left else f"jostle: {counts}", file=sys.stderr)
             bars.update(bar, description=progress.stage, completed=progress.done, total=progress.total)
             bars.update(bar, queries=progress.queries, left=left)
 
@@ -40,7 +40,7 @@ def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
 
 
 def time_left(progress: Progress) -> str:
-    """`most_seconds_left` is not shown: most runs spend a small part of their budget, so it is many times too long."""
+    """Return the estimate in words. The upper limit is not shown, since most runs spend little of their budget."""
     return "" if progress.seconds_left is None else f"about {_duration(progress.seconds_left)} left"
 
 

@@ -16,7 +16,7 @@ from jostle.goals import Goal, MultiLabel, Reject, Threshold, TopK
 from jostle.goals.raw_scores import LowestWins, ScoreThreshold
 from jostle.models.card import Card
 from jostle.models.output_kinds import RAW_KINDS
-from jostle.problem.options import GoalOptions
+from jostle.spec.keywords import GoalOptions
 
 
 def build_goal(options: GoalOptions, card: Card, output: str | None = None) -> Goal:

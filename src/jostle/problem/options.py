@@ -1,67 +1,42 @@
-"""The keywords that `attack` and `evaluate` share, as the user gave them."""
+"""Sort the user's keywords into the groups that a problem is built from, and work out the radii of each norm."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from jostle.errors import InputError, one_of
-from jostle.goals import Goal
 from jostle.models.options import LoadOptions, ModelOptions
 from jostle.spaces import NORMS
+from jostle.spec.keywords import CallKeywords, DataOptions, GoalOptions, LoadKeywords, PictureOptions, ThreatOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThreatOptions:
-    radii: list[Any]
-    norm: str = "linf"
-    bounds: Any = None
-    mask: Any = None
-    mean: Any = None
-    std: Any = None
-    levels: int | str | None = None
-    features: Any = None
-    threat: Any = None  # This names a threat that is no ball, and takes the place of the radii and the norm.
-    keeps_dtype: bool = False  # The result must have the dtype of x, unless the user turns the grid off.
-
-
-@dataclass(frozen=True, kw_only=True)
-class GoalOptions:
-    target: Any = None
-    reject: Any = None
-    top_k: int | None = None
-    threshold: float | None = None
-    multi_label: bool = False
-    goal: Goal | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PictureOptions:
-    preprocess: str | None = None
-    resize: Any = None
-    crop: Any = None
-    interpolation: str | None = None
-    channel_order: str | None = None
-
-    @property
-    def given(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value is not None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(DataOptions):
     threat: ThreatOptions
     goal: GoalOptions = field(default_factory=GoalOptions)
     model: ModelOptions = field(default_factory=ModelOptions)
     loading: LoadOptions = field(default_factory=LoadOptions)
     pictures: PictureOptions = field(default_factory=PictureOptions)
-    extra_inputs: Any = None
-    label: str | None = None
-    class_names: Any = None
-    candidates: Any = None
+
+
+def options_from(keywords: Mapping[str, Any], norm: Any, radii: list[Any], keeps_dtype: bool = False) -> Options:
+    """Return the options for a problem in one norm."""
+    return Options.of(
+        keywords,
+        threat=ThreatOptions.of(keywords, norm=norm, radii=radii, keeps_dtype=keeps_dtype),
+        goal=GoalOptions.of(keywords),
+        model=ModelOptions(**vars(CallKeywords.of(keywords))),
+        loading=load_options_from(keywords),
+        pictures=PictureOptions.of(keywords),
+    )
+
+
+def load_options_from(keywords: Mapping[str, Any]) -> LoadOptions:
+    return LoadOptions(**vars(LoadKeywords.of(keywords)))
 
 
 def radii_of(eps: Any, radii: Any) -> list[Any]:
-    """Smallest first. A plain list given as eps means radii too."""
+    """Return the radii, smallest first. A plain list that is given as eps also means radii."""
     if eps is not None and radii is not None:
         raise InputError("eps and radii were both given. Pass one of them.")
     radii = eps if _is_plain_list(eps) else radii
@@ -70,15 +45,15 @@ def radii_of(eps: Any, radii: Any) -> list[Any]:
     if not len(radii):
         raise InputError("There are no radii in the list. Pass at least one.")
     if all(isinstance(one, str) for one in radii) or all(isinstance(one, int | float) for one in radii):
-        return sorted(set(radii), key=lambda one: _size(one))
+        return sorted(set(radii), key=_size)
     return list(radii)
 
 
 def radii_by_norm(norm: Any, eps: Any, radii: Any) -> dict[str, list[Any]]:
-    """With several norms, eps is a dict by their names, or a list in their order, or None."""
-    given = norm.split(",") if isinstance(norm, str) else list(norm) if isinstance(norm, list | tuple) else [norm]
-    if isinstance(eps, Mapping) and norm == "linf":
-        given = list(eps)
+    """Return each norm's radii. With several norms, eps is a dict by their names, a list in their order, or None."""
+    given = list(norm) if isinstance(norm, list | tuple) else [norm]
+    if isinstance(norm, str):
+        given = list(eps) if isinstance(eps, Mapping) and norm == "linf" else norm.split(",")
     norms = [one_of("norm", one.strip() if isinstance(one, str) else one, NORMS) for one in given]
     if not norms or len(set(norms)) < len(norms):
         raise InputError(f"norm is {norm!r}. Name at least one, and each once.")

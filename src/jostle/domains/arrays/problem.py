@@ -23,9 +23,10 @@ from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle
 from jostle.models.session import session
-from jostle.problem.options import Options, ThreatOptions
+from jostle.problem.options import Options
 from jostle.problem.problem import Domain, Problem
 from jostle.problem.trials import may_try
+from jostle.spec.keywords import ThreatOptions
 from jostle.threats import BallThreat
 from jostle.threats.from_keywords import ball_threat, require_growing
 

@@ -11,9 +11,9 @@ from jostle.domains.arrays.problem import OFF
 from jostle.domains.pictures.files import as_picture
 from jostle.errors import InputError
 from jostle.models.card import Card
-from jostle.problem.options import ThreatOptions
 from jostle.spaces import NORMS
 from jostle.spaces.l0 import L0Ball
+from jostle.spec.keywords import ThreatOptions
 
 
 def leaves_the_grid(asked: ThreatOptions, card: Card, example: Tensor, eight_bits: bool) -> bool:

@@ -19,7 +19,7 @@ from jostle.models.adapters.estimator import Estimator
 from jostle.models.card import Card, card_of
 from jostle.models.naming import imagenet_synsets
 from jostle.models.resizing import INTERPOLATIONS, Resize
-from jostle.problem.options import PictureOptions, ThreatOptions
+from jostle.spec.keywords import PictureOptions, ThreatOptions
 
 PRESETS, CHANNEL_ORDERS = ("imagenet",), ("rgb", "bgr")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -15,9 +15,9 @@ from jostle.domains.pictures.preprocessing import preparation
 from jostle.errors import InputError
 from jostle.models.card import Card, card_of
 from jostle.models.options import ModelOptions, Standardisation
-from jostle.problem.options import PictureOptions, ThreatOptions
 from jostle.problem.problem import Labelling
 from jostle.problem.trials import CleanSample
+from jostle.spec.keywords import PictureOptions, ThreatOptions
 from jostle.threats.from_keywords import per_channel
 
 

@@ -1,42 +1,57 @@
-"""What an attacker may do to each column of a table, and the TOML file that says so."""
+"""Read and write the TOML file that says what an attacker may do to each column of a table."""
 
 import difflib
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from jostle.data.delimited import find, plain, read_text
+from msgspec import Meta
+
+from jostle.data.delimited import find
 from jostle.domains.tables.columns.one_hot import one_hot_groups
 from jostle.errors import InputError
-from jostle.toml_text import parse_toml
+from jostle.toml_text import TomlSection, parse_toml, read_text, without_version
 
 FORMAT_VERSION = 1
-MOST_BYTES = 4 * 2**20
 MOST_RULES = 500
 FOR_NUMBERS = ("bounds", "integer", "increase_only", "decrease_only")
-_AT_THE_TOP = ("max_changed", "one_hot", "rules")
+
+_Switch = Annotated[bool | None, "true or false"]
+_Size = Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
+_Pair = Annotated[list[int | float], Meta(min_length=2, max_length=2)]
+_Categories = Annotated[list[str | int | float | bool], Meta(min_length=1)]
+_Groups = list[Annotated[list[Any], Meta(min_length=2)]]
 
 
 @dataclass(frozen=True)
-class Feature:
-    """None means that the data decides."""
+class _TopSection(TomlSection):
+    max_changed: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number from 1 up"] = None
+    one_hot: Annotated[_Groups | None, 'lists of two or more columns, as in [["web", "pos"]]'] = None
+    rules: Annotated[list[str], 'a list of texts, as in ["paid <= due"]'] = field(default_factory=list)
+    defaults: Annotated[dict[Any, Any], "a section, [defaults]"] = field(default_factory=dict)
+    columns: Annotated[dict[Any, Any], "a section for each column, [columns.NAME]"] = field(default_factory=dict)
 
-    eps: float | str | None = None  # in the column's units, or a share of its range such as "10%"
-    bounds: list[float] | None = None
-    immutable: bool | None = None
-    integer: bool | None = None
-    categorical: bool | list[Any] | None = None  # or the values that it may take
-    increase_only: bool | None = None
-    decrease_only: bool | None = None
-    computed: str | None = None  # its formula
+
+@dataclass(frozen=True)
+class Feature(TomlSection):
+    """A feature holds one column's settings. Where a setting is None, the data decides."""
+
+    place = "under [defaults] or [columns.NAME]"
+
+    eps: Annotated[_Size | str | None, 'a number from 0 up, or a share such as "10%"'] = None
+    bounds: Annotated[_Pair | None, "[lowest, highest]"] = None
+    immutable: _Switch = None
+    integer: _Switch = None
+    categorical: Annotated[bool | _Categories | None, "true or false, or a list of values"] = None
+    increase_only: _Switch = None
+    decrease_only: _Switch = None
+    computed: Annotated[str | None, 'a formula, such as "paid / due"'] = None
 
     @property
     def numeric_settings(self) -> list[str]:
-        """Those given that make sense only for numbers."""
+        """Return the given settings that make sense only for numbers."""
         given = {name: bool(getattr(self, name)) for name in FOR_NUMBERS}
         given["eps"] = self.eps is not None and not is_zero(self.eps) and share(self.eps) != 1
         given["categorical = false"] = self.categorical is False
@@ -46,14 +61,14 @@ class Feature:
 @dataclass(frozen=True)
 class Features:
     defaults: Feature
-    columns: dict[str, Feature]  # for each column that the model takes: its own entry, without the defaults
-    ignored: list[str]  # columns that have an entry, and that the model does not take
-    max_changed: int | None = None
-    one_hot: list[list[str]] = field(default_factory=list)
-    rules: list[str] = field(default_factory=list)
+    columns: dict[str, Feature]  # Each column that the model takes has its own entry here, without the defaults.
+    ignored: list[str]  # These columns have an entry, but the model does not take them.
+    max_changed: int | None
+    one_hot: list[list[str]]
+    rules: list[str]
 
     def of(self, name: str, numeric: bool) -> Feature:
-        """The defaults that suit the column, under its own entry. Its eps is only ever its own."""
+        """Return a column's own entry, filled in with the defaults that suit it. It never inherits eps."""
         unsuited = ("eps",) if numeric else ("eps", *FOR_NUMBERS)
         inherited = {key: value for key, value in vars(self.defaults).items() if key not in unsuited}
         own = {key: value for key, value in vars(self.columns[name]).items() if value is not None}
@@ -67,7 +82,7 @@ def is_zero(eps: float | str) -> bool:
 
 
 def share(eps: Any) -> float | None:
-    """0.1 for "10%", and None for a plain number."""
+    """Return 0.1 for "10%", and None for a plain number."""
     if not isinstance(eps, str):
         return None
     try:
@@ -79,76 +94,36 @@ def share(eps: Any) -> float | None:
 
 
 def read_features(given: Any, columns: list[str], every: list[str]) -> Features:
-    """`given` is a TOML file, or a mapping of the same form. The model takes `columns`, out of `every` one."""
+    """Read a TOML file, or a mapping of the same form. The data has `every` column, and the model takes `columns`."""
     where, content = "features", given or {}
     if isinstance(given, str | Path):
-        if not Path(given).is_file():
-            raise InputError(f"There is no file {given}. Write one with: jostle features DATA")
-        where, content = str(given), parse_toml(read_text(Path(given), MOST_BYTES), given)
+        text = read_text(Path(given), "Write one with: jostle features DATA")
+        where, content = str(given), parse_toml(text, given)
     if not isinstance(content, Mapping):
         raise InputError(f"features is {content!r:.80}. Pass a TOML file, or a dict with 'defaults' and 'columns'.")
-    parts = {plain(key): value for key, value in content.items()}
-    if len(parts) < len(content):
-        raise InputError(f"{where} has one section under two spellings, among {list(content)}. Merge them.")
-    if not isinstance(version := parts.pop("formatversion", FORMAT_VERSION), int) or version > FORMAT_VERSION:
-        raise InputError(
-            f"{where} has format_version {version!r}, not the number {FORMAT_VERSION}. Correct it, or upgrade jostle."
-        )
-    cap, groups, rules = (parts.pop(plain(name), None) for name in _AT_THE_TOP)
-    if stray := [
-        key for key, part in parts.items() if key not in ("defaults", "columns") or not isinstance(part, Mapping)
-    ]:
-        raise InputError(
-            f"{where} has {stray[0]!r} at its top, where only max_changed, one_hot and rules stand. Put other "
-            "settings under [defaults] or [columns.NAME]."
-        )
-    defaults = _settings(f"{where}, [defaults]", parts.get("defaults", {}))
+    top = _TopSection.read(without_version(content, FORMAT_VERSION, where), where, [Feature])
+    if len(top.rules) > MOST_RULES:
+        raise InputError(f"{where} has {len(top.rules):,} rules, and the limit is {MOST_RULES}. Keep those that bind.")
+    defaults = _read_feature(f"{where}, [defaults]", top.defaults)
     if defaults.computed is not None:
         raise InputError(f"{where} has computed under [defaults]. Give the formula to its own column.")
     own: dict[str, Feature] = {}
-    for name, entry in parts.get("columns", {}).items():
+    for name, entry in top.columns.items():
         column = find(str(name), every)
         if column is None:
             hint = suggestion(str(name), columns)
             raise InputError(f"{where} names the column {name!r}, which the data lacks.{hint}")
         if column in own:
             raise InputError(f"{where} has two entries for the column {column!r}. Merge them.")
-        own[column] = _settings(f"{where}, column {name!r}", entry)
-    ignored = [column for column in own if column not in columns]
+        own[column] = _read_feature(f"{where}, column {name!r}", entry)
     return Features(
         defaults=defaults,
         columns={column: own.get(column, Feature()) for column in columns},
-        ignored=ignored,
-        max_changed=_cap(where, cap),
-        one_hot=_groups(where, [] if groups is None else groups),
-        rules=_rules(where, [] if rules is None else rules),
+        ignored=[column for column in own if column not in columns],
+        max_changed=top.max_changed,
+        one_hot=[list(map(str, group)) for group in top.one_hot or []],
+        rules=top.rules,
     )
-
-
-def _cap(where: str, given: Any) -> int | None:
-    if given is not None and not (isinstance(given, Integral) and _is_number(given, 1)):
-        raise InputError(f"{where} has max_changed = {given!r:.80}. Give a whole number from 1 up.")
-    return None if given is None else int(given)
-
-
-def _groups(where: str, given: Any) -> list[list[str]]:
-    if not _is_list_of(given, list | tuple) or not all(len(group) > 1 for group in given):
-        raise InputError(
-            f'{where} has one_hot = {given!r:.80}. Give lists of two or more columns, as in [["web", "pos"]].'
-        )
-    return [list(map(str, group)) for group in given]
-
-
-def _rules(where: str, given: Any) -> list[str]:
-    if not _is_list_of(given, str):
-        raise InputError(f'{where} has rules = {given!r:.80}. Give a list of texts, as in ["paid <= due"].')
-    if len(given) > MOST_RULES:
-        raise InputError(f"{where} has {len(given):,} rules, and the limit is {MOST_RULES}. Keep those that bind.")
-    return list(given)
-
-
-def _is_list_of(value: Any, kind: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(entry, kind) for entry in value)
 
 
 def suggestion(name: str, among: list[str]) -> str:
@@ -156,54 +131,20 @@ def suggestion(name: str, among: list[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else f" The choices are: {', '.join(among[:30])}."
 
 
-def _settings(where: str, entry: Any) -> Feature:
+def _read_feature(where: str, entry: Any) -> Feature:
     if not isinstance(entry, Mapping):
         raise InputError(f"{where} is {entry!r}. Give it settings, such as eps = 0.5 or immutable = true.")
-    names, settings = [part.name for part in fields(Feature)], {}
-    for key, value in entry.items():
-        if find(key, _AT_THE_TOP):
-            raise InputError(f"{where} has {key}, which is for the whole table. Move it above the first [section].")
-        if (name := find(key, names)) is None:
-            raise InputError(f"{where} has the unknown setting {key!r}.{suggestion(key, names)}")
-        if name == "eps":
-            wanted, good = (
-                'a number from 0 up, or a share such as "10%"',
-                isinstance(value, str) or _is_number(value, 0),
-            )
-        elif name == "bounds":
-            pair = isinstance(value, list | tuple) and len(value) == 2
-            wanted, good = (
-                "[lowest, highest]",
-                pair and _is_number(value[0], -math.inf) and _is_number(value[1], value[0]),
-            )
-        elif name == "categorical":
-            wanted = "true or false, or a list of values"
-            good = isinstance(value, bool) or (isinstance(value, list) and bool(value) and all(map(is_plain, value)))
-        elif name == "computed":
-            wanted, good = 'a formula, such as "paid / due"', isinstance(value, str)
-        else:
-            wanted, good = "true or false", isinstance(value, bool)
-        if not good:
-            raise InputError(f"{where} has {name} = {value!r}. Give {wanted}.")
-        if name in settings:
-            raise InputError(f"{where} gives {name} twice. Keep one.")
-        settings[name] = value
-    share(settings.get("eps"))  # refuses text that is no share, also where it would be overridden
-    _require_compatible(where, settings)
-    return Feature(**settings)
-
-
-def _require_compatible(where: str, settings: dict[str, Any]) -> None:
-    if settings.get("increase_only") and settings.get("decrease_only"):
+    feature = Feature.read(entry, where, [_TopSection])
+    share(feature.eps)  # This refuses text that is no share, even if the value would be overridden.
+    if feature.bounds and not feature.bounds[0] <= feature.bounds[1]:
+        raise InputError(f"{where} has bounds = {feature.bounds}. Give [lowest, highest].")
+    if feature.increase_only and feature.decrease_only:
         raise InputError(f"{where} has both increase_only and decrease_only. Keep one, or give immutable = true.")
-    idle = [name for name, value in settings.items() if value is not False and name not in ("bounds", "integer")]
-    if "computed" in settings and len(idle) > 1:
-        idle.remove("computed")
+    given = [name for name, value in vars(feature).items() if value is not None and value is not False]
+    idle = [name for name in given if name not in ("computed", "bounds", "integer")]
+    if feature.computed is not None and idle:
         raise InputError(f"{where} is computed, so its {idle[0]} would have no effect. Remove it, or write a rule.")
-
-
-def _is_number(value: Any, least: float) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= least
+    return feature
 
 
 def is_numeric(values: Any) -> bool:
@@ -215,7 +156,7 @@ def is_plain(value: Any) -> bool:
 
 
 def starting_file(frame: Any) -> str:
-    """TOML that says what the data shows, for the user to edit."""
+    """Return TOML that says what the data shows, for the user to edit."""
     groups = one_hot_groups(frame)
     members = {name for group in groups for name in group}
     lines = [
@@ -240,7 +181,8 @@ def starting_file(frame: Any) -> str:
             lines.append(
                 f"bounds = {ends}" if ends[0] < ends[1] else f"# Always {ends[0]} in the data: give it bounds."
             )
-            lines += ["integer = true"] * whole
+            if whole:
+                lines.append("integer = true")
         elif not is_numeric(values):
             lines.append("categorical = true")
         lines.append("immutable = false")

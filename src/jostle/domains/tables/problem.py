@@ -217,7 +217,7 @@ def _notes(columns: list[ColumnLimits], features: Features) -> list[str]:
 
 
 def _refuse_unused(model: Any, options: Options) -> None:
-    unused = options.pictures.given
+    unused = list(options.pictures.given)
     if options.extra_inputs is not None:
         unused.append("extra_inputs")
     if options.model.device is not None and not isinstance(model, nn.Module | Onnx):

@@ -13,40 +13,43 @@ from jostle.models.adapters.served.described.description import (
     count_inputs,
     texts_in,
 )
+from jostle.models.adapters.served.described.sections import RequestSection
 from jostle.models.adapters.served.described.variables import VARIABLE
 
 _APPLIES_TO = {"size": ("png",), "shape": ("png", "uint8", "numbers"), "columns": TABLE_INPUTS}
-_LONGEST_SIDE = 8192  # pixels
+_MOST_PIXELS_A_SIDE = 8192
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_HEADERS = ("content-length", "transfer-encoding", "content-encoding", "accept-encoding")
 _SECRET_NAME = re.compile(r"(authorization|cookie|password|secret|token|key)$", re.IGNORECASE)
-_BARE_INPUT = re.compile(rf'("(?:[^"\\]|\\.)*")|{INPUT}')  # or a whole string, to pass over it
+_BARE_INPUT = re.compile(rf'("(?:[^"\\]|\\.)*")|{INPUT}')  # It also matches whole strings, to pass over them.
 
 
-def request_format(settings: dict[str, Any]) -> RequestFormat:
-    kind = settings.get("input", "").lower()
+def request_format(section: RequestSection) -> RequestFormat:
+    kind = section.input.lower()
     if kind not in INPUTS:
         raise InputError(f'Say how an input is sent, under [request]: input = "png", or {", ".join(INPUTS[1:])}.')
     for key, kinds in _APPLIES_TO.items():
-        if key in settings and kind not in kinds:
+        if getattr(section, key) is not None and kind not in kinds:
             raise InputError(f"{key} applies where input is {' or '.join(kinds)}, and not {kind}. Leave it out.")
-    if "json" in settings and "form" in settings:
+    if section.json is not None and section.form is not None:
         raise InputError("A request has one body. Give json or form, and not both.")
-    if not all(0 < side <= _LONGEST_SIDE for side in settings.get("size", ())):
-        raise InputError(f"size is a width and a height in pixels. Give each from 1 to {_LONGEST_SIDE}.")
+    if not all(0 < side <= _MOST_PIXELS_A_SIDE for side in section.size or ()):
+        raise InputError(f"size is a width and a height in pixels. Give each from 1 to {_MOST_PIXELS_A_SIDE}.")
     request = RequestFormat(
         input=kind,
-        json=_parsed(settings["json"]) if "json" in settings else None,
-        form=_fields("form", settings),
-        headers=_fields("headers", settings),
-        query=_fields("query", settings),
-        batch=whole_number("batch", settings.get("batch", 1), 1),
-        shape=tuple(size if size > 0 else None for size in settings.get("shape", ())) or None,
-        size=settings.get("size"),
-        columns=settings.get("columns", ()),
+        json=None if section.json is None else _parsed(section.json),
+        form=_fields("form", section.form or {}),
+        headers=_fields("headers", section.headers or {}),
+        query=_fields("query", section.query or {}),
+        batch=whole_number("batch", section.batch, 1),
+        shape=tuple(size if size > 0 else None for size in section.shape) if section.shape else None,
+        size=section.size,
+        columns=section.columns or (),
     )
-    for body in {"json", "form"} & settings.keys():
-        _check_place_of_input(body, getattr(request, body), kind)
+    if section.json is not None:
+        _check_place_of_input("json", request.json, kind)
+    if section.form is not None:
+        _check_place_of_input("form", request.form, kind)
     if request.batch > 1 and not (request.form or _is_in_list(request.json)):
         raise InputError(f"""A batch needs a form, or a list to fill, as in json = '{{"inputs": [{INPUT}]}}'.""")
     _check_headers(request)
@@ -63,8 +66,7 @@ def _parsed(body: Any) -> Any:
         raise InputError("json holds a date or a time. Put it in quotes.") from None
 
 
-def _fields(key: str, settings: dict[str, Any]) -> dict[str, str]:
-    given = settings.get(key, {})
+def _fields(key: str, given: dict[str, Any]) -> dict[str, str]:
     fields = {name: value.strip() if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
     for name, value in fields.items():
         if _SECRET_NAME.search(name) and value != INPUT and not VARIABLE.search(value):

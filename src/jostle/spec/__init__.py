@@ -1,0 +1,1 @@
+"""Declare each option once. This package imports no torch, so that `jostle --help` is quick."""
