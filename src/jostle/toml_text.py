@@ -132,7 +132,6 @@ def _as_builtin(value: Any) -> Any:
     """Convert numpy's scalars, which a dict from Python may hold, and which msgspec refuses."""
     if isinstance(value, list | tuple):
         return [_as_builtin(entry) for entry in value]
-    for kind, builtin in ((bool, bool), (Integral, int), (Real, float), (str, str)):
-        if isinstance(value, kind):
-            return builtin(value)
-    return value
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return str(value) if isinstance(value, str) else value
