@@ -6,7 +6,7 @@ from jostle.cli.gate_flags import HighestByClass, HighestShare, class_share
 from jostle.spec import paths, values
 from jostle.spec.flags import Flag, Positional, Switch
 from jostle.spec.keywords import EVALUATIONS, KEYWORDS, MODEL_CALLERS
-from jostle.spec.option import OptionGroup, option, options_of
+from jostle.spec.option import Option, OptionGroup, option, options_of
 
 DONE, BELOW_GATE, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUSES = {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}
@@ -132,19 +132,5 @@ _GROUPS = (
 )
 
 
-@dataclass(frozen=True)
-class Argument:
-    """An argument is an option as one command offers it."""
-
-    name: str
-    flag: Flag
-    help: str
-    heading: str | None
-
-    @property
-    def spelling(self) -> str:
-        return self.flag.name or self.name.replace("_", "-")
-
-
-def arguments_of(command: str) -> list[Argument]:
-    return [Argument(one.name, one.flag, one.help, one.heading) for one in options_of(command, _GROUPS) if one.flag]
+def arguments_of(command: str) -> list[tuple[Option, Flag]]:
+    return [(one, one.flag) for one in options_of(command, _GROUPS) if one.flag]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jostle
-from jostle.cli.arguments import COMMANDS, Argument, arguments_of
+from jostle.cli.arguments import COMMANDS, arguments_of
 from jostle.errors import InputError
 from jostle.spec import paths
 from jostle.spec.flags import Positional
@@ -25,11 +25,11 @@ def parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
         raise InputError(f"--config names both {files[0]} and {files[-1]}, and only one is read. Merge them.")
     arguments = arguments_of(command)
     given = _read_file(Path(files[0]), command) if files else {}
-    for argument in arguments:
-        if (name := argument.name) in typed:
-            value = argument.flag.combine(typed[name])
-            given[name] = argument.flag.override(given[name], value) if name in given else value
-    if missing := [one.name for one in arguments if isinstance(one.flag, Positional) and one.name not in given]:
+    for option, flag in arguments:
+        if option.name in typed:
+            value = flag.combine(typed[option.name])
+            given[option.name] = flag.override(given[option.name], value) if option.name in given else value
+    if missing := [one.name for one, flag in arguments if isinstance(flag, Positional) and one.name not in given]:
         where = f"on the command line or in {files[0]}" if files else f"as `jostle {command} --help` shows"
         raise InputError(f"Name the {' and the '.join(missing)}, {where}.")
     return command, given
@@ -42,30 +42,29 @@ def _parser() -> ArgumentParser:
     for command, summary in COMMANDS.items():
         parser = commands.add_parser(command, help=summary, description=summary, epilog=_EPILOG)
         sections: dict[str | None, Any] = {None: parser}
-        for argument in arguments_of(command):
-            if argument.heading not in sections:
-                sections[argument.heading] = parser.add_argument_group(argument.heading)
-            add_argument = partial(sections[argument.heading].add_argument, dest=argument.name, default=SUPPRESS)
-            argument.flag.add(add_argument, argument.spelling, argument.help.replace("%", "%%"))
+        for option, flag in arguments_of(command):
+            if option.heading not in sections:
+                sections[option.heading] = parser.add_argument_group(option.heading)
+            add_argument = partial(sections[option.heading].add_argument, dest=option.name, default=SUPPRESS)
+            flag.add(add_argument, option.spelling, option.help.replace("%", "%%"))
     return top
 
 
 def _read_file(path: Path, command: str) -> dict[str, Any]:
-    arguments: dict[str, Argument] = {
-        key: one for one in arguments_of(command) for key in one.flag.spellings(one.spelling) if key != "config"
-    }
+    arguments = {key: (one, flag) for one, flag in arguments_of(command) for key in flag.spellings(one.spelling)}
+    del arguments["config"]
     text = read_text(path, "--config names a TOML file of options.", may_be_pipe=True)
     quoting = 'Text, fractions and percentages need quotes, as in eps = "8/255"; write a path\'s \\ as /.'
     contents = without_version(parse_toml(text, path, quoting), FORMAT_VERSION, path)
     advice = f"The keys are the options that `jostle {command} --help` lists, at the top of the file, under no heading."
     given = {}
     for key, value in by_known_keys(contents, arguments, path, advice).items():
-        argument = arguments[key]
-        if argument.name in given:
-            raise InputError(f"{path} gives {argument.spelling} twice. Keep one.")
+        option, flag = arguments[key]
+        if option.name in given:
+            raise InputError(f"{path} gives {option.spelling} twice. Keep one.")
         try:
-            if values := argument.flag.from_file(key, value, path.parent):
-                given[argument.name] = argument.flag.combine(values)
+            if values := flag.from_file(key, value, path.parent):
+                given[option.name] = flag.combine(values)
         except ArgumentTypeError as error:
             raise InputError(f"{path}, key {key!r}: {error}.") from None
     return given

@@ -15,10 +15,15 @@ class Option:
     name: str
     default: Any
     help: str
-    flag: Flag | None
-    in_python: str
+    flag: Flag | None = None
+    in_python: str = ""
     commands: tuple[str, ...]
     heading: str | None
+
+    @property
+    def spelling(self) -> str:
+        """Return the option's name as it is typed after the two dashes."""
+        return self.flag.name if self.flag and self.flag.name else self.name.replace("_", "-")
 
 
 def option(
@@ -40,7 +45,7 @@ def option(
         heading: Its heading in `--help`, if that differs from its group's.
     """
     declared = {"help": help, "flag": flag, "in_python": in_python, "commands": commands, "heading": heading}
-    return field(default=default, metadata=declared)
+    return field(default=default, metadata={name: value for name, value in declared.items() if value})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,14 +55,9 @@ class OptionGroup:
 
     @classmethod
     def declared(cls) -> list[Option]:
-        options = []
-        for one in fields(cls):
-            if one.metadata:
-                own = dict(one.metadata)
-                own["commands"] = own["commands"] or cls.commands
-                own["heading"] = own["heading"] or cls.heading
-                options.append(Option(name=one.name, default=one.default, **own))
-        return options
+        of_group = {"commands": cls.commands, "heading": cls.heading}
+        own = [one for one in fields(cls) if one.metadata]
+        return [Option(name=one.name, default=one.default, **of_group | dict(one.metadata)) for one in own]
 
     @classmethod
     def of(cls: type[_Group], values: Mapping[str, Any], **other_fields: Any) -> _Group:
