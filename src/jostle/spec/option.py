@@ -55,7 +55,7 @@ class OptionGroup:
 
     @classmethod
     def declared(cls) -> list[Option]:
-        of_group = {"commands": cls.commands, "heading": cls.heading}
+        of_group: dict[str, Any] = {"commands": cls.commands, "heading": cls.heading}
         own = [one for one in fields(cls) if one.metadata]
         return [Option(name=one.name, default=one.default, **of_group | dict(one.metadata)) for one in own]
 
