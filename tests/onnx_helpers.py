@@ -6,7 +6,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 
 
 def noise(*shape):

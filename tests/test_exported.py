@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from jostle.cli import main
-from jostle.models.adapters.exported import Exported
+from jostle.models.adapters.torch_files import Exported
 from jostle.models.oracle import device_of
 
 X = torch.linspace(0, 1, 28).view(7, 4)

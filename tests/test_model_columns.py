@@ -24,7 +24,7 @@ from table_helpers import encoding_pipeline, evaluate, limits
 
 import jostle
 from jostle.domains.tables.features import starting_file
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 
 RANDOM = np.random.default_rng(0)
 SHOPS = pd.DataFrame({"items": RANDOM.integers(0, 30, 400), "shop": RANDOM.integers(0, 10, 400)})

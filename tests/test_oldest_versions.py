@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import jostle
 from jostle.domains.tables.rules.terms import Term
-from jostle.models.gradients.onnx.attention import OPERATORS
+from jostle.models.adapters.onnx.in_torch.attention import OPERATORS
 from jostle.spaces.rounding import next_after
 
 

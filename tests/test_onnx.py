@@ -15,7 +15,7 @@ from table_helpers import ODD, WAVE, cycled, encoding_pipeline, evaluate, fit
 
 import jostle
 from jostle.fingerprint import Fingerprint
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 
 SETTINGS = {"eps": 20 / 255, "budget": 1500, "effort": "quick"}
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -9,7 +9,7 @@ import pytest
 from onnx_helpers import built, node, noise
 
 import jostle
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 X, QUICK = noise(3, 4), {"eps": 0.1, "budget": 5}

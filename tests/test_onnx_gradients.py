@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 from onnx_helpers import Calibration, assert_agrees, assert_close, built, gradient, node, noise
 from onnxruntime import quantization
 
-from jostle.models.adapters.onnx import Onnx
-from jostle.models.gradients.onnx.module import GraphModule
+from jostle.models.adapters.onnx.in_torch.module import GraphModule
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.gradients.source import NoGradient
 from jostle.models.input_adapter import adapted
 

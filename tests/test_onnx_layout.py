@@ -9,7 +9,7 @@ from onnx_helpers import assert_close, built, gradient, node, noise
 from torch import nn
 
 import jostle
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.input_adapter import adapted
 
 pytestmark = pytest.mark.filterwarnings("ignore")

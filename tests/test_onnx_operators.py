@@ -9,7 +9,7 @@ import torch
 from onnx_helpers import assert_agrees, built, node, noise
 from stand_in_device import DEVICE, stand_in
 
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.gradients.source import NoGradient
 
 RANDOM = np.random.default_rng(0)

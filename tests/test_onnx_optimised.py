@@ -10,7 +10,7 @@ from onnxruntime import quantization
 from torch import nn
 
 import jostle
-from jostle.models.gradients.onnx.module import GraphModule
+from jostle.models.adapters.onnx.in_torch.module import GraphModule
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -19,7 +19,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 from jostle.goals import Goal, Threshold
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import Oracle

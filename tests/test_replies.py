@@ -6,7 +6,7 @@ import torch
 from helpers import causes, linear_case, sealed
 
 import jostle
-from jostle.models.decision import Decided
+from jostle.models.replies.labels import Decided
 
 MODEL, X, Y = linear_case()
 EPS = 0.02

@@ -10,7 +10,7 @@ from helpers import Around, causes, sealed
 import jostle
 from jostle.engine.rounding import note_clean_replies
 from jostle.models.oracle import ModelState
-from jostle.models.outputs import Reading
+from jostle.models.replies.reader import Reading
 
 QUICK = {"effort": "quick", "budget": 400}
 

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 from table_helpers import ROWS, evaluate, fit, score
 
 import jostle
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.card import KnownColumn
 
 NUMBERS = [

@@ -25,7 +25,7 @@ from xgboost import XGBClassifier
 import jostle
 from jostle.domains.tables.files.csv_numbers import EMPTY
 from jostle.domains.tables.files.reading import read_table
-from jostle.models.adapters.estimator import load_estimator
+from jostle.models.adapters.estimators.estimator import load_estimator
 from jostle.runs.store.folder import RunFolder
 
 SPELLINGS = {

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jostle.compat import APGD, APGDT, BIM, FGSM, PGD, PGDL2, SPSA, Attack, MarginalLoss, MultiAttack, Square
     from jostle.evaluation.findings import Finding
     from jostle.models.adapters.served.endpoint import Endpoint
-    from jostle.models.decision import Decided
+    from jostle.models.replies.labels import Decided
     from jostle.report import Report
     from jostle.runs.cost import Cost
     from jostle.runs.progress import Progress
@@ -67,7 +67,7 @@ _HOMES = {
     "compat.searches": ("APGD", "APGDT", "Square"),
     "evaluation.findings": ("Finding",),
     "models.adapters.served.endpoint": ("Endpoint",),
-    "models.decision": ("Decided",),
+    "models.replies.labels": ("Decided",),
     "report": ("Report",),
     "runs.cost": ("Cost",),
     "runs.progress": ("Progress",),

@@ -11,11 +11,11 @@ from jostle.arrays import as_labels, as_tensor
 from jostle.errors import InputError
 from jostle.goals import Aim
 from jostle.goals.answers import ReplyForm
-from jostle.models.decision import Vocabulary
 from jostle.models.gradients.backward import NO_PATH, input_gradient
 from jostle.models.gradients.source import NoGradient
-from jostle.models.outputs import ScoreReader
-from jostle.models.replies import parts_of
+from jostle.models.replies.labels import ClassLabels
+from jostle.models.replies.parts import parts_of
+from jostle.models.replies.reader import ScoreReader
 
 _UNDERFLOWING_LEAD = 70  # in logits. The rivals then share a probability of 4e-31, which float32 soon loses
 
@@ -45,7 +45,7 @@ class CrossEntropy:
     def _read(self, reply: Any) -> Tensor:
         """Afresh each time: an untrained model's logits can pass for probabilities."""
         reader = ScoreReader(None, 0, None, ReplyForm())
-        parts = parts_of(reply, len(self._labels), Vocabulary())
+        parts = parts_of(reply, len(self._labels), ClassLabels())
         reader.scores_in(parts, self._labels if self._labels.ndim == 1 else self._labels.argmax(1))
         scores = reader.read(parts).scores
         _require_classes(self._labels, scores.shape[1])

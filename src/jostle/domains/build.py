@@ -17,9 +17,8 @@ from jostle.domains.pictures.preprocessing import imagenet_classes
 from jostle.domains.tables.files.reading import TABLE_SUFFIXES
 from jostle.errors import InputError, one_of
 from jostle.goals import Goal
-from jostle.models.card import Card, card_of
+from jostle.models.card import Card, card_of, with_names
 from jostle.models.loading import is_booster, knowing_classes, load_model, output_name_left, with_class_values
-from jostle.models.naming import with_names
 from jostle.models.output_kinds import KINDS
 from jostle.models.session import layers_in_training_mode
 from jostle.problem.goal import build_goal, targets_for, truth_for

@@ -13,7 +13,7 @@ from jostle.goals import Goal
 from jostle.goals.answers import Answers
 from jostle.models.gradients.source import Gradients, GradientSource, Loss, LossRequest, NoGradient, widened
 from jostle.models.oracle import Oracle
-from jostle.models.replies import Parts
+from jostle.models.replies.parts import Parts
 from jostle.threats import Threat
 
 

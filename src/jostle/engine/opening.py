@@ -12,7 +12,7 @@ from jostle.errors import InputError, ModelError
 from jostle.goals.aim import leads
 from jostle.goals.answers import Answers
 from jostle.models.gradients.source import widened
-from jostle.models.replies import Parts, joined
+from jostle.models.replies.parts import Parts, joined
 from jostle.threats import Threat
 
 _LEAST_FOR_EXTREMES = 5  # A budget of this size has room for two more queries.

@@ -1,1 +1,1 @@
-"""One Oracle in front of every kind of model."""
+"""This package puts one `Oracle` in front of every kind of model."""

@@ -1,12 +1,13 @@
-"""What a model's file, hub or server says about it."""
+"""A card holds what a model's file, hub or server says about it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.resources import files
 from typing import Any, Literal
 
-from jostle.models.cut_categories import CutCategories
-from jostle.models.pandas_categoricals import Placement
+from jostle.errors import InputError
+from jostle.models.categories import CutCategories, Placement
 
 _PRECEDENCE = ("anything", "numbers", "text", "categories")
 
@@ -17,26 +18,26 @@ def is_empty(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class HiddenCategories:
-    """The categories of an encoder that stands behind a step whose code cannot be read."""
+    """These categories belong to an encoder that stands behind a step whose code cannot be read."""
 
     categories: tuple[Any, ...]
-    name: str | None  # of the value that the encoder takes
-    same_place: bool  # that value comes out of the step in the place where this column went in
+    name: str | None  # The encoder knows its input by this name.
+    same_place: bool  # The encoder's input comes out of the step in the place where this column went in.
 
 
 @dataclass(frozen=True)
 class KnownColumn:
-    """What a model shows of a column that it was fitted on."""
+    """A model shows this much of a column that it was fitted on."""
 
     holds: Literal["numbers", "text", "categories", "anything"] = "anything"
-    categories: tuple[Any, ...] = ()  # with None or NaN, if it met empty cells
-    dtype: Literal["object", "category"] | None = None  # where it needs one
-    refuses_unknown: bool = False  # it raises on a value that is not among the categories
-    codes: tuple[int, ...] = ()  # the numbers that its trees split as categories
-    assumed_code: int | None = None  # the one among them that stands for all those that the model does not name
-    placements: tuple[Placement, ...] = ()  # the model's pandas categoricals that this column could be
-    cut: CutCategories | None = None  # all of its categories, where `categories` holds only those that were kept whole
-    hidden_by: str = ""  # the step that takes the column and does not show what it knows of it
+    categories: tuple[Any, ...] = ()  # They include None or NaN if it met empty cells.
+    dtype: Literal["object", "category"] | None = None  # This is set if the model needs that dtype.
+    refuses_unknown: bool = False  # It raises on a value that is not among the categories.
+    codes: tuple[int, ...] = ()  # Its trees split these numbers as categories.
+    assumed_code: int | None = None  # This code stands for all those that the model does not name.
+    placements: tuple[Placement, ...] = ()  # The column could be any of these pandas categoricals of the model.
+    cut: CutCategories | None = None  # This holds every category, if `categories` has only those kept whole.
+    hidden_by: str = ""  # This step takes the column, and does not show what it knows of it.
     hidden: tuple[HiddenCategories, ...] = ()
 
     @property
@@ -68,27 +69,27 @@ class KnownColumn:
 
 @dataclass(frozen=True)
 class Card:
-    """Adapters carry one as `.card`. Whatever is unknown stays at its default."""
+    """An adapter carries one of these as `.card`. Whatever is unknown stays at its default."""
 
     name: str = ""
-    identity: str = ""  # changes when the model does
-    arrays: bool = False  # it takes numpy arrays, and so has no gradient
+    identity: str = ""  # It changes when the model does.
+    arrays: bool = False  # It takes numpy arrays, and so has no gradient.
     output: str | None = None
     batch_size: int | None = None
-    shape: tuple[int | None, ...] | None = None  # of one input; None for an axis of any size
-    takes_bytes: bool = False  # its inputs are uint8
-    pixel_range: tuple[float, float] | None = None  # the values of black and white that it takes
-    channel_order: str | None = None  # "rgb" or "bgr"
+    shape: tuple[int | None, ...] | None = None  # This is one input's shape, with None for an axis of any size.
+    takes_bytes: bool = False  # Its inputs are uint8.
+    pixel_range: tuple[float, float] | None = None  # It takes these values as black and white.
+    channel_order: str | None = None  # It is "rgb" or "bgr".
     columns: tuple[str, ...] = ()
-    known: tuple[KnownColumn, ...] = ()  # one for each column in order, named or not
-    any_column: KnownColumn | None = None  # for an estimator that does not say which columns it takes
-    takes_frames: bool = False  # it needs a data frame, even if it does not say the columns' names
-    doubt: str = ""  # why the search may not cover all that the model knows of its columns, so that nothing is proved
-    classes: tuple[Any, ...] = ()  # the label value of each output column, where labels are not indices
-    names: tuple[str, ...] = ()  # of the classes, for people
+    known: tuple[KnownColumn, ...] = ()  # There is one for each column in order, named or not.
+    any_column: KnownColumn | None = None  # This serves if an estimator does not say which columns it takes.
+    takes_frames: bool = False  # It needs a data frame, even if it does not say the columns' names.
+    doubt: str = ""  # This says why the search may miss values that the model knows. Nothing is proved if it is set.
+    classes: tuple[Any, ...] = ()  # These are the labels of the output columns, if labels are not indices.
+    names: tuple[str, ...] = ()  # People know the classes by these names.
     synsets: tuple[str, ...] = ()
-    resize: Callable[[Any], Any] | None = None  # the model's own resize and crop, from one PIL image to another
-    note: str = ""  # for the report
+    resize: Callable[[Any], Any] | None = None  # This is the model's own resize and crop of a PIL image.
+    note: str = ""  # The report shows this.
 
 
 def card_of(model: Any) -> Card:
@@ -97,7 +98,7 @@ def card_of(model: Any) -> Card:
 
 
 class Wrapper:
-    """Changes the rows on their way to the user's model."""
+    """A wrapper changes the rows on their way to the user's model."""
 
     def __init__(self, inner: Any, card: Card) -> None:
         self.inner, self.card = inner, card
@@ -105,3 +106,24 @@ class Wrapper:
 
 def unwrapped(model: Any) -> Any:
     return unwrapped(model.inner) if isinstance(model, Wrapper) else model
+
+
+def imagenet_synsets() -> tuple[str, ...]:
+    """Return the WordNet ids of ImageNet-1k's classes, in the order that its models score them."""
+    return tuple(files("jostle.models").joinpath("imagenet_synsets.txt").read_text("ascii").split())
+
+
+def with_names(card: Card, given: Any) -> Card:
+    """Add the user's class names. If all are numbers, they are also the labels, unless the model has its own."""
+    if given is None:
+        return card
+    if isinstance(given, str) or not len(given):
+        raise InputError(f"class_names is {given!r}. Pass a list with one name for each class.")
+    names = tuple(map(str, given.values() if isinstance(given, dict) else given))
+    if isinstance(given, dict) and list(given) != list(range(len(names))):
+        raise InputError("class_names is a dict whose keys are not 0, 1, 2... Pass a list, in the model's order.")
+    own = tuple(map(str, card.classes))
+    if own != names and sorted(own) == sorted(names):
+        raise InputError(f"The model has these classes in another order: {list(own)}. Leave class_names out.")
+    numbers = names if all(map(str.isdecimal, names)) else ()
+    return replace(card, names=names, synsets=(), classes=card.classes or numbers)

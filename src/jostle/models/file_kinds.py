@@ -1,4 +1,4 @@
-"""What a model's file is. Its content decides, since .pt alone is used for four formats."""
+"""Tell what kind of file a model is in. Its content decides, since .pt alone is used for four formats."""
 
 import codecs
 import re
@@ -25,14 +25,14 @@ class FileKind(Enum):
     LIGHTGBM = "a LightGBM model"
 
 
-_HEAD = 256  # bytes
-_OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first thing that torch.save used to pickle
+_HEAD = 256  # This many bytes are read.
+_OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # Old files of torch.save start with this.
 # Most versions wrote no mark at the start. After 136 bytes of settings come two names, each behind its 8-byte length.
 _OLD_XGBOOST = re.compile(rb"^binf|^bs64|^CONFIG-offset:|\0{7}[a-z]+:[a-z:_-]+.\0{7}(gbtree|gblinear|dart)", re.DOTALL)
 _IN_ARCHIVES = {
     "archive_format": FileKind.EXPORTED,
     "serialized_exported_program.json": FileKind.EXPORTED,
-    "constants.pkl": FileKind.TORCHSCRIPT,  # which has a data.pkl too
+    "constants.pkl": FileKind.TORCHSCRIPT,  # Such a file has a data.pkl too.
     "data.pkl": FileKind.TORCH_PICKLE,
 }
 _ESTIMATOR_SUFFIXES = (".skops", ".joblib", ".pkl", ".pickle")
@@ -48,7 +48,7 @@ _OTHER_FRAMEWORKS = {
 
 
 def kind_of_file(path: Path) -> FileKind:
-    """Raises InputError for any other file."""
+    """Raise InputError for a file that holds no model that jostle reads."""
     with path.open("rb") as file:
         head = file.read(_HEAD)
     suffix, text = path.suffix.lower(), head.removeprefix(codecs.BOM_UTF8).lstrip()
@@ -62,7 +62,7 @@ def kind_of_file(path: Path) -> FileKind:
         return FileKind.TORCH_PICKLE
     if suffix in _ESTIMATOR_SUFFIXES:
         return FileKind.ESTIMATOR
-    if suffix == ".safetensors" or head[4:10] == b'\0\0\0\0{"':  # its header's length, in 8 bytes, then JSON
+    if suffix == ".safetensors" or head[4:10] == b'\0\0\0\0{"':  # It has a length of 8 bytes, and then JSON.
         return FileKind.SAFETENSORS
     if text.startswith(b"{") and b"learner" in text:
         return FileKind.XGBOOST

@@ -16,35 +16,33 @@ from torch import Tensor, nn
 
 from jostle.errors import InputError
 from jostle.models.adapters import hub
-from jostle.models.adapters.boosters import Booster, load_lightgbm, load_xgboost
-from jostle.models.adapters.estimator import Estimator, is_estimator, load_estimator
-from jostle.models.adapters.exported import Exported
-from jostle.models.adapters.onnx import Onnx
-from jostle.models.adapters.scripted import Scripted
+from jostle.models.adapters.estimators.boosters import Booster, load_lightgbm, load_xgboost
+from jostle.models.adapters.estimators.estimator import Estimator, is_estimator, load_estimator
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.adapters.served.address import is_address
 from jostle.models.adapters.served.endpoint import Endpoint
+from jostle.models.adapters.torch_files import Exported, Scripted
 from jostle.models.card import card_of
-from jostle.models.checkpoints import is_index_of_shards, read_checkpoint
-from jostle.models.devices import usable_device
+from jostle.models.checkpoints.files import is_index_of_shards, read_checkpoint
+from jostle.models.checkpoints.weights import Weights
 from jostle.models.file_kinds import FORMS, FileKind, kind_of_file
 from jostle.models.options import LoadOptions
 from jostle.models.oracle import device_of
 from jostle.models.torch_settings import callers_settings
-from jostle.models.weights import Weights
 
-FILE_MODULES: set[str] = set()  # the modules made from users' files
+FILE_MODULES: set[str] = set()  # These modules were made from users' files.
 _HUBS = {"timm": hub.from_timm, "torchvision": hub.from_torchvision}
 
 
 @dataclass(frozen=True)
 class Loaded:
     model: Any
-    device: str | None = None  # where its inputs are to go, if the user said
-    note: str = ""  # for the report
+    device: str | None = None  # Its inputs go here, if the user named a device.
+    note: str = ""  # The report shows this.
 
 
 def load_model(given: Any, options: LoadOptions, output_name: str | None, extra_names: tuple[str, ...] = ()) -> Loaded:
-    """Something to call, from a name, a class, an estimator, or what is already callable. `given` is not changed."""
+    """Make a callable model from a name, a class, an estimator or a callable. `given` is not changed."""
     if options.model_args is not None and not isinstance(options.model_args, Mapping):
         raise InputError(f"model_args is {options.model_args!r:.80}. Pass a dict of keyword arguments.")
     if isinstance(given, str | Path):
@@ -62,8 +60,8 @@ def load_model(given: Any, options: LoadOptions, output_name: str | None, extra_
     if isinstance(model, Onnx):
         model = model.on(options.device)
         torch_can_follow = model.device.type == "cpu" or torch.cuda.is_available()
-        return Loaded(model, str(usable_device(model.device)) if torch_can_follow else "cpu", loaded.note)
-    device = usable_device(options.device)
+        return Loaded(model, str(_usable_device(model.device)) if torch_can_follow else "cpu", loaded.note)
+    device = _usable_device(options.device)
     return Loaded(_on_device(model, device, may_move=model is not given), str(device), loaded.note)
 
 
@@ -72,7 +70,7 @@ def as_model(model: Any, output_name: str | None = None) -> Any:
 
 
 def output_name_left(given: Any, model: Any, output_name: str | None) -> str | None:
-    """Files and servers choose their output as they are opened. For other models, it is chosen in each reply."""
+    """Return the output to choose in each reply. An ONNX file or a server chose its own as it was opened."""
     if not isinstance(model, Onnx | Endpoint):
         return None if output_name is None else str(output_name)
     if output_name is not None and given is model:
@@ -81,7 +79,7 @@ def output_name_left(given: Any, model: Any, output_name: str | None) -> str | N
 
 
 def knowing_classes(model: Any, names: tuple[str, ...]) -> Any:
-    """A server needs them to put its outputs in order, and to tell a label from an echo of the token."""
+    """Give a server the class names, with which it orders its outputs and tells a label from an echo of the token."""
     return model.with_classes(names) if names and isinstance(model, Endpoint) else model
 
 
@@ -131,7 +129,7 @@ def _from_file(path: Path, options: LoadOptions, output_name: str | None, extra_
     kind = FileKind.SAFETENSORS if is_index_of_shards(path) else kind_of_file(path)
     if kind in (FileKind.TORCH_PICKLE, FileKind.SAFETENSORS):
         if kind is FileKind.TORCH_PICKLE:
-            read_checkpoint(path)  # it refuses a whole model, for which the advice differs
+            read_checkpoint(path)  # It refuses a whole model, for which the advice differs.
         raise InputError(
             f"{path} holds weights (a state dict) and no network. Name the network as the model, and give the file "
             f"with --weights: nets.py:ResNet --weights {path}"
@@ -167,23 +165,21 @@ def _built(found: Any, name: str, options: LoadOptions) -> Loaded:
         if not isinstance(model, nn.Module):
             raise InputError(f"weights go into a torch module, and {name} returns a {type(model).__name__}.")
         weights.load_into(model)
-    return Loaded(model, note=f"The model was built with the checkpoint's own {', '.join(saved)}." * bool(saved))
+    return Loaded(model, note=f"The model was built with the checkpoint's own {', '.join(saved)}." if saved else "")
 
 
 def _called(builder: Any, name: str, arguments: dict[str, Any]) -> Any:
     try:
-        with (
-            callers_settings(),
-            torch.random.fork_rng([]),
-        ):  # layers draw their first weights from the caller's generator
+        # Layers draw their first weights from the caller's generator.
+        with callers_settings(), torch.random.fork_rng([]):
             return builder(**arguments)
     except Exception as error:
-        advice = ". Give its arguments with --model-args NAME=VALUE." * ("argument" in str(error))
+        advice = ". Give its arguments with --model-args NAME=VALUE." if "argument" in str(error) else ""
         raise InputError(f"Building {name} raised {type(error).__name__}: {error}{advice}") from error
 
 
 def _on_device(model: Any, device: torch.device, may_move: bool) -> Any:
-    """A function stays as it is, and gets its inputs there."""
+    """Move a module to the device. A function stays as it is, and only gets its inputs there."""
     if card_of(model).arrays:
         raise InputError("device is for a torch module, an ONNX file or a function of tensors. Leave it out.")
     if not isinstance(model, nn.Module) or device_of(model) in (None, device):
@@ -215,7 +211,7 @@ def find_in_python(source: str, attribute: str) -> Any:
 
 
 def _builds_alone(found: Any) -> bool:
-    """Whether it is a class, or a function of no arguments, and so not a function of a batch."""
+    """Return whether it is a class, or a function of no arguments, and so not a function of a batch."""
     parameters = inspect.signature(found).parameters.values() if inspect.isfunction(found) else None
     return inspect.isclass(found) or (parameters is not None and all(p.default is not p.empty for p in parameters))
 
@@ -223,7 +219,7 @@ def _builds_alone(found: Any) -> bool:
 def _import(source: str) -> Any:
     folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
     if folder not in sys.path:
-        sys.path.insert(0, folder)  # as `python file.py` would, so that the file can import its neighbours
+        sys.path.insert(0, folder)  # The file can then import its neighbours, as under `python file.py`.
     if not source.endswith(".py"):
         return importlib.import_module(source)
     spec = importlib.util.spec_from_file_location(f"_jostle_model_{Path(source).stem}", source)
@@ -232,3 +228,14 @@ def _import(source: str) -> Any:
     spec.loader.exec_module(module)
     FILE_MODULES.add(spec.name)
     return module
+
+
+def _usable_device(given: Any) -> torch.device:
+    """Check the device, and return it with its index, as tensors report it."""
+    if str(given).partition(":")[0] == "mps":
+        raise InputError("The device mps cannot be used: jostle needs float64, which MPS lacks. Use cpu or cuda.")
+    try:
+        return torch.empty(0, device=given).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"The device {given} cannot be used: {reason}") from error

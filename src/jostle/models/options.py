@@ -1,4 +1,4 @@
-"""How the user wants a model to be called and read."""
+"""These options say how the user wants a model to be loaded, called and read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,9 +7,46 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.errors import ModelError
+from jostle.fingerprint import Fingerprint
 from jostle.goals.answers import ReplyForm
-from jostle.models.extra_inputs import ExtraInputs
 from jostle.models.resizing import Resize
+
+
+@dataclass
+class ExtraInputs:
+    """Extra inputs are further arguments of the model, such as a mask, which are never attacked.
+
+    This class holds only what run.json says of them.
+    """
+
+    names: tuple[str, ...]
+    fingerprint: str
+
+    @property
+    def values(self) -> dict[str, Tensor]:
+        raise NotImplementedError("These extra inputs are known by name alone.")
+
+    def of(self, index: Tensor | None, batch: Tensor) -> dict[str, Tensor]:
+        """Return copies of the values for a batch whose rows belong to the inputs at `index` in the data."""
+        if index is None:
+            raise ModelError("the model takes extra inputs")
+        floats = batch.dtype if batch.is_floating_point() else torch.float32
+        chosen = {name: values[index.cpu()] for name, values in self.values.items()}
+        return {name: one.to(batch.device, floats if one.is_floating_point() else None) for name, one in chosen.items()}
+
+
+class LoadedExtraInputs(ExtraInputs):
+    """These extra inputs have a row of values for each input, on the CPU."""
+
+    def __init__(self, values: dict[str, Tensor]) -> None:
+        parts = [part for name in sorted(values) for part in (name, values[name].shape, values[name])]
+        super().__init__(tuple(values), str(Fingerprint(*parts)))
+        self._values = values
+
+    @property
+    def values(self) -> dict[str, Tensor]:
+        return self._values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +62,11 @@ class LoadOptions:
 
 @dataclass(frozen=True)
 class Standardisation:
-    """Applied on the way to the model, for data that is stored as plain pixels. Both are on the data's scale."""
+    """This standardises plain pixels on their way to the model. The mean and std are on the data's scale."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    shape: tuple[int, ...]  # in which they broadcast against a batch
+    shape: tuple[int, ...]  # They broadcast against a batch in this shape.
     factor: float = 1.0  # It is applied first. Dividing by a std of 1/255 would not give whole numbers back.
 
     @staticmethod
@@ -44,16 +81,16 @@ class Standardisation:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    arrays: bool = False  # a plain function is given numpy arrays
+    arrays: bool = False  # A plain function is given numpy arrays.
     batch_size: int | None = None
-    output: str | None = None  # one of the KINDS in output_kinds.py
-    output_name: str | None = None  # the key or position of the scores, in a reply with several parts
+    output: str | None = None  # It is one of `output_kinds.KINDS`.
+    output_name: str | None = None  # This is the key or position of the scores in a reply with several parts.
     class_names: tuple[str, ...] = ()
     standardise: Standardisation | None = None
     form: ReplyForm = field(default_factory=ReplyForm)
-    keep_mode: bool = False  # a module is not put in eval mode
-    device: str | None = None  # of the inputs, for a model with no weights that would show it
-    resize: Resize | None = None  # that image files were read with, where it is not the model's own
-    reversed_axis: int | None = None  # of the channels, for a model that takes BGR. It comes before `standardise`
+    keep_mode: bool = False  # A module is not put in eval mode.
+    device: str | None = None  # The inputs go here, if the model has no weights that show its device.
+    resize: Resize | None = None  # Image files were read with this, if not with the model's own.
+    reversed_axis: int | None = None  # The channels are flipped along it for a BGR model, before `standardise`.
     extra_inputs: ExtraInputs | None = None
-    scale: float | None = None  # the factor for 8-bit data on its way to a model of arrays, where a trial settled it
+    scale: float | None = None  # A trial may settle this factor for 8-bit data on its way to a model of arrays.

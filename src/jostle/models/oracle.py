@@ -1,4 +1,4 @@
-"""Rows in, answers out, and a gradient if there is one."""
+"""The oracle sends rows to a model in batches, counts them, and reads the replies."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,19 +11,18 @@ from torch import Tensor, nn
 
 from jostle.errors import InputError, ModelError, whole_number
 from jostle.goals.answers import Answers
-from jostle.models.card import card_of
-from jostle.models.decision import Vocabulary
+from jostle.models.card import card_of, with_names
 from jostle.models.ledger import charge
-from jostle.models.naming import with_names
 from jostle.models.options import ModelOptions
-from jostle.models.outputs import Reading, ScoreReader
-from jostle.models.replies import Parts, joined, parts_of
+from jostle.models.replies.labels import ClassLabels
+from jostle.models.replies.parts import Parts, joined, parts_of
+from jostle.models.replies.reader import Reading, ScoreReader
 from jostle.models.torch_settings import callers_settings
 from jostle.sizes import sizes_for
 
 T = TypeVar("T")
 
-# What libraries say, in lower case, when a batch is too large. cuDNN's words can have other causes too, and then the
+# Libraries say these words, here in lower case, when a batch is too large. If cuDNN's have another cause, the
 # error comes back with a batch of one.
 _OUT_OF_MEMORY = (
     "out of memory",
@@ -32,32 +31,33 @@ _OUT_OF_MEMORY = (
     "failed to allocate memory",
     "not enough memory",
     "bad_alloc",
-    "_status_alloc_failed",  # cuBLAS, cuDNN and cuSPARSE
+    "_status_alloc_failed",  # This covers cuBLAS, cuDNN and cuSPARSE.
     "cudnn_status_not_supported",
     "unable to find a valid cudnn algorithm",
     "unable to find an engine to execute this computation",
-    "oom when allocating",  # TensorFlow
+    "oom when allocating",  # TensorFlow says this.
 )
-_FEWEST_ROWS, _MOST_ROWS = 8, 4096  # in a batch whose size is chosen
+_FEWEST_ROWS, _MOST_ROWS = 8, 4096  # A batch size that jostle chooses lies between these.
 
 
 @dataclass
 class ModelState:
-    """What a model's replies have shown so far."""
+    """This holds what a model's replies have shown so far."""
 
     reading: Reading
-    random: bool = False  # two calls on the same point were seen to disagree
-    batch_noise: float = (
-        0.0  # how far the rest of a batch has been seen to move a margin, if rounding cannot explain it
-    )
-    score_size: float = 0.0  # of a typical clean input's scores
-    format_step: float = 0.0  # the relative step of the coarsest format narrower than float32 that it was seen to use
-    batch_rounding: float = 0.0  # how far rounding may move a margin, going by the replies in batches of other sizes
-    batches_compared: bool = False  # whether clean inputs were asked about in batches of several sizes
+    random: bool = False  # Two calls on the same point were seen to disagree.
+    batch_noise: float = 0.0  # The rest of a batch has moved a margin this far, which rounding cannot explain.
+    score_size: float = 0.0  # A typical clean input's scores are this large.
+    format_step: float = 0.0  # This is the relative step of the coarsest format below float32 that it has used.
+    batch_rounding: float = 0.0  # Rounding may move a margin this far, going by batches of other sizes.
+    batches_compared: bool = False  # Clean inputs have been sent in batches of several sizes.
 
     @property
     def rounding(self) -> float:
-        """How far the model's rounding may move a margin. It is zero if nothing coarser than float32 was seen."""
+        """Return how far the model's rounding may move a margin.
+
+        It is zero if nothing coarser than float32 was seen.
+        """
         return max(self.format_step * self.score_size, self.batch_rounding)
 
     def note_format(self, dtype: torch.dtype) -> None:
@@ -77,7 +77,7 @@ def ran_out_of_memory(error: BaseException) -> bool:
 
 
 def _likes_channels_last(model: Any) -> bool:
-    """Measured on a CPU: max-pooling and batch norm gain from that layout, and small plain convolutions lose."""
+    """On a CPU, max-pooling and batch norm gain from that layout, and small plain convolutions lose."""
     return isinstance(model, nn.Module) and any(isinstance(m, nn.MaxPool2d | nn.BatchNorm2d) for m in model.modules())
 
 
@@ -97,10 +97,10 @@ class Oracle:
         if self.device.type == "mps":
             raise InputError("jostle needs float64, which MPS lacks. Move the model and the data to the CPU.")
         self._card = card = with_names(card_of(model), options.class_names or None)
-        self._vocabulary = Vocabulary(card.classes or options.class_names, options.form.no_answer)
+        self._class_labels = ClassLabels(card.classes or options.class_names, options.form.no_answer)
         self.arrays = card.arrays or (options.arrays and not isinstance(model, nn.Module))
         self.dtype = _input_dtype(model, example, options)
-        self.settings: Callable[[], AbstractContextManager[None]] = callers_settings  # of torch, for the model's calls
+        self.settings: Callable[[], AbstractContextManager[None]] = callers_settings
         self.is_counted = True  # The calls of a surrogate, or of a copy in torch, are free.
         self.forget()
         self._answered = False
@@ -121,17 +121,17 @@ class Oracle:
         self.state, self.reader.reading = state, state.reading
 
     def stand_in_reader(self) -> Callable[[Any, int], Answers]:
-        """For the replies of a network that only lends its gradient to this model."""
+        """Return a reader for the replies of a network that only lends its gradient to this model."""
         reader = ScoreReader(None, 0, None, replace(self.options.form, listed=0))
-        return lambda reply, rows: reader.read(parts_of(reply, rows, Vocabulary()))
+        return lambda reply, rows: reader.read(parts_of(reply, rows, ClassLabels()))
 
     def answers(self, rows: Tensor, index: Tensor | None = None) -> Answers:
         return self.reader.read(self.outputs(rows, index))
 
     def outputs(self, rows: Tensor, index: Tensor | None = None) -> Parts:
-        """`index` holds the place in the data of each row's input. Extra inputs are found by it."""
+        """Return the parts of the replies. `index` gives each row's place in the data, to find its extra inputs."""
 
-        def copied(span: slice) -> Parts:  # a model may reuse its output
+        def copied(span: slice) -> Parts:  # A model may reuse its output.
             parts = self.call(rows[span], None if index is None else index[span])
             return {name: part.clone() for name, part in parts.items()}
 
@@ -152,7 +152,7 @@ class Oracle:
         return results
 
     def prepared(self, rows: Tensor) -> Tensor:
-        """As the model takes them. It is a copy: a model may write to its input."""
+        """Return the rows as the model takes them. They are a copy, since a model may write to its input."""
         if self.options.reversed_axis is not None:
             rows = rows.flip(self.options.reversed_axis)
         layout = torch.channels_last if self._channels_last else torch.contiguous_format
@@ -160,13 +160,13 @@ class Oracle:
         return self.options.standardise(batch) if self.options.standardise else batch
 
     def call(self, rows: Tensor, index: Tensor | None = None) -> Parts:
-        """One model call."""
+        """Call the model once."""
         if self.is_counted:
             charge(called=len(rows))
         batch = self.prepared(rows)
         extra = {} if self.options.extra_inputs is None else self.options.extra_inputs.of(index, batch)
         try:
-            given, named = self._in_kind(batch), {name: self._in_kind(one) for name, one in extra.items()}
+            given, named = self._as_taken(batch), {name: self._as_taken(one) for name, one in extra.items()}
             with self.settings():
                 reply = self.model(given, **named)
         except (InputError, ModelError):
@@ -177,10 +177,10 @@ class Oracle:
                 return self.call(rows, index)
             raise ModelError(self.explain(error, batch)) from error
         self._answered = True
-        parts = parts_of(reply, len(batch), self._vocabulary)
+        parts = parts_of(reply, len(batch), self._class_labels)
         return {name: part.to(batch.device) for name, part in parts.items()}
 
-    def _in_kind(self, values: Tensor) -> Any:
+    def _as_taken(self, values: Tensor) -> Any:
         return values.cpu().numpy() if self.arrays else values
 
     def explain(self, error: BaseException, batch: Tensor) -> str:

@@ -12,8 +12,8 @@ MOST_PIXELS = 80_000_000
 
 @dataclass(frozen=True)
 class Resize:
-    size: tuple[int, ...] = ()  # of the shorter side; or the height and the width
-    crop: tuple[int, ...] = ()  # the height and the width of the centre that is kept
+    size: tuple[int, ...] = ()  # This is the length of the shorter side, or the height and the width.
+    crop: tuple[int, ...] = ()  # The centre that is kept has this height and width.
     interpolation: str = "bilinear"
 
     def __call__(self, image: Image.Image) -> Image.Image:
@@ -37,5 +37,10 @@ class Resize:
 
     def __str__(self) -> str:
         size, crop = (" by ".join(map(str, reversed(sides))) for sides in (self.size, self.crop))
-        resized = f"resized to {size}{' on the shorter side' * (len(self.size) == 1)} ({self.interpolation})"
-        return " and ".join([resized] * bool(size) + [f"cropped to the central {crop}"] * bool(crop))
+        steps = []
+        if size:
+            side = " on the shorter side" if len(self.size) == 1 else ""
+            steps.append(f"resized to {size}{side} ({self.interpolation})")
+        if crop:
+            steps.append(f"cropped to the central {crop}")
+        return " and ".join(steps)

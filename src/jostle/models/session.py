@@ -45,7 +45,7 @@ def _modules(models: tuple[Any, ...]) -> list[nn.Module]:
 
 @contextmanager
 def in_eval_mode(*models: Any) -> Iterator[None]:
-    """Flags are set one by one: `train()` would lose a mixture, and exported modules refuse it."""
+    """Set the flags one by one, since `train()` would lose a mixture of modes, and exported modules refuse it."""
 
     def switch(part: nn.Module) -> Callable[[], Restore]:
         def take_over() -> Restore:
@@ -60,18 +60,18 @@ def in_eval_mode(*models: Any) -> Iterator[None]:
 
 @contextmanager
 def with_buffers_kept(*models: Any) -> Iterator[None]:
-    """For a module in training mode, whose batch norm would learn from the attack."""
+    """Restore the buffers of modules in training mode afterwards, since batch norm would learn from the attack."""
     learning = [part for model in _modules(models) for part in model.modules() if part.training]
     before = [(buffer, buffer.clone()) for part in learning for buffer in part.buffers(recurse=False)]
     try:
         yield
     finally:
         for buffer, values in before:
-            buffer.data.copy_(values)  # unseen by autograd, since the caller's backward pass may be pending
+            buffer.data.copy_(values)  # Autograd must not see this, since the caller's backward pass may be pending.
 
 
 def layers_in_training_mode(model: Any) -> list[str]:
-    """The kinds of layer whose answers eval mode would change."""
+    """Return the kinds of layer whose answers eval mode would change."""
     kinds = {type(part).__name__ for module in _modules((model,)) for part in module.modules() if part.training}
     return sorted(kind for kind in kinds if any(word in kind for word in ("Drop", "BatchNorm", "Noise", "Stochastic")))
 
@@ -88,7 +88,7 @@ def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators, for a model that draws from them, then put them back."""
     gpus = [device] if device.type == "cuda" else []
     with _shared({"generators": lambda: _keep_generators(gpus)}), ExitStack() as stack:
-        stack.callback(_keep_generators(gpus))  # for a seeding inside another
+        stack.callback(_keep_generators(gpus))  # One seeding may be inside another.
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             torch.cuda.default_generators[gpu.index].manual_seed(seed)
@@ -105,7 +105,7 @@ def own_autograd() -> Iterator[None]:
 
 @contextmanager
 def session(model: Any, surrogates: list[Any], keep_mode: bool, seed: int, device: torch.device) -> Iterator[None]:
-    """All of the above, around some calls to a model."""
+    """Set the mode, autograd and the seed for some calls to a model, and restore them afterwards."""
     mode = with_buffers_kept(model) if keep_mode else in_eval_mode(model)
     with own_autograd(), mode, in_eval_mode(*surrogates), own_randomness(seed, device):
         yield

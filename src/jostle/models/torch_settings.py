@@ -23,9 +23,9 @@ class _Settings:
 
 
 _PLAIN = _Settings()
-# The caller's settings while jostle's own are in their place, and otherwise None.
+# This holds the caller's settings while jostle's own are in their place, and otherwise None.
 _SET_ASIDE: ContextVar[_Settings | None] = ContextVar("settings of jostle's caller", default=None)
-# torch has one default dtype for all threads, so calls that have to change it take turns.
+# All threads share torch's default dtype, so calls that have to change it take turns.
 _DTYPE_TURN = threading.RLock()
 _COUNT_LOCK = threading.Lock()
 _calls_taking_turns = 0

@@ -8,7 +8,7 @@ from torch import Tensor
 from jostle.data.source import Source
 from jostle.errors import whole_number
 from jostle.goals.goal import class_name
-from jostle.models.extra_inputs import LoadedExtraInputs
+from jostle.models.options import LoadedExtraInputs
 from jostle.problem.problem import Problem
 from jostle.streams import digest
 

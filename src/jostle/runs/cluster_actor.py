@@ -11,8 +11,8 @@ from jostle.errors import InputError, ModelError
 from jostle.evaluation.shard import Shard
 from jostle.extras import require
 from jostle.models.adapters.served.address import TOKEN_VARIABLE
+from jostle.models.adapters.served.credentials import read_token
 from jostle.models.adapters.served.endpoint import Endpoint
-from jostle.models.adapters.served.quoting import read_token
 from jostle.models.card import unwrapped
 from jostle.models.ledger import CapReached, Ledger
 from jostle.runs.worker import Job, Worker

@@ -19,7 +19,7 @@ from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.options import StrategyOptions
 from jostle.evaluation.strategies.proving import SECONDS, Proving
 from jostle.evaluation.tally import OWN_NAMES
-from jostle.models.content import content_of
+from jostle.models.identity.content import content_of
 from jostle.models.ledger import CapReached
 from jostle.models.oracle import device_of
 from jostle.problem.problem import Problem

@@ -15,7 +15,7 @@ from jostle.attacks.protocol import Method
 from jostle.engine.objectives import Smallest
 from jostle.evaluation.plan import Plan
 from jostle.fingerprint import Fingerprint
-from jostle.models.identity import identity_of, name_of
+from jostle.models.identity.content import identity_of, name_of
 from jostle.problem.problem import Problem
 from jostle.report.contents import Settings
 from jostle.runs.store.goal import GoalSpec

@@ -9,7 +9,7 @@ import torch
 from jostle.errors import InputError
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Batch, Shard
-from jostle.models.content import ModelContent, content_of
+from jostle.models.identity.content import ModelContent, content_of
 from jostle.runs import manifest
 from jostle.runs.sameness import Sameness, compare, most_rows_compared
 from jostle.runs.store.folder import MANIFEST, RunFolder

@@ -11,10 +11,10 @@ from jostle.arrays import as_tensor
 from jostle.domains.arrays import datasets
 from jostle.domains.arrays import files as array_files
 from jostle.errors import InputError
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.adapters.hub import PixelModel
 from jostle.models.adapters.served.endpoint import Endpoint
-from jostle.models.extra_inputs import LoadedExtraInputs
+from jostle.models.options import LoadedExtraInputs
 
 
 def by_name(given: Any) -> dict[str, Any]:

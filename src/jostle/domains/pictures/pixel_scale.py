@@ -16,7 +16,7 @@ from jostle.errors import InputError
 from jostle.goals import Goal
 from jostle.goals.answers import Answers
 from jostle.goals.raw_scores import ScoreThreshold
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.card import card_of
 from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions, Standardisation

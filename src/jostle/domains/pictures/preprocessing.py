@@ -15,9 +15,8 @@ from torch import Tensor
 from jostle.arrays import as_tensor
 from jostle.data.source import Source
 from jostle.errors import InputError, one_of, whole_number
-from jostle.models.adapters.estimator import Estimator
-from jostle.models.card import Card, card_of
-from jostle.models.naming import imagenet_synsets
+from jostle.models.adapters.estimators.estimator import Estimator
+from jostle.models.card import Card, card_of, imagenet_synsets
 from jostle.models.resizing import INTERPOLATIONS, Resize
 from jostle.problem.options import PictureOptions, ThreatOptions
 

@@ -33,7 +33,7 @@ from jostle.domains.tables.wording import searched_table
 from jostle.engine.objectives import Smallest, WithinRadius
 from jostle.errors import InputError
 from jostle.extras import require
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.card import card_of
 from jostle.problem.options import Options
 from jostle.problem.problem import Domain, Problem

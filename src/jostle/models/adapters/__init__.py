@@ -1,1 +1,1 @@
-"""One adapter for each kind of model that is not simply called."""
+"""Each kind of model that cannot simply be called has an adapter here."""

@@ -1,4 +1,4 @@
-"""timm, torchvision and transformers image classifiers, with their own preprocessing and class names."""
+"""Load image classifiers from timm, torchvision and transformers, with their own preprocessing and class names."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,16 +11,15 @@ from torch import Tensor, nn
 from jostle.errors import InputError
 from jostle.extras import require
 from jostle.models.adapters.processors import split_processor
-from jostle.models.card import Card
-from jostle.models.naming import imagenet_synsets
+from jostle.models.card import Card, imagenet_synsets
+from jostle.models.checkpoints.weights import Weights
 from jostle.models.resizing import Resize
-from jostle.models.weights import Weights
 
 _NOTE = "eps is in pixel units, on a scale of 0 to 1, after the model's own resize and crop and before it normalises."
 
 
 class PixelModel(nn.Module):
-    """Takes pixels in [0, 1]. It goes to the GPU if there is one."""
+    """This module takes pixels in [0, 1], and normalises them for its network. It goes to the GPU if there is one."""
 
     mean: Tensor
     std: Tensor
@@ -60,12 +59,12 @@ def from_timm(name: str, weights: Weights | None, arguments: Mapping[str, Any]) 
 
 
 def _timm_classes(net: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Names for people, and the labels that they describe, such as synsets."""
+    """Return the classes' readable names, and the labels that they describe, such as synsets."""
     given = net.pretrained_cfg.get("label_names")
     if not given:
         subset = require("timm", "timm").data.infer_imagenet_subset(net)
         return _imagenet(subset) if subset else ((), ())
-    if isinstance(given, Mapping):  # by index, and there may be gaps
+    if isinstance(given, Mapping):  # The keys are indices, and may have gaps.
         by_index = {int(index): label for index, label in given.items()}
         given = [by_index.get(index, index) for index in range(net.num_classes)]
     labels = tuple(map(str, given))
@@ -78,18 +77,18 @@ def _timm_classes(net: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _timm_channels(net: Any) -> int:
-    """From the first layer, since a config may still describe the colour model that this one was tuned from."""
+    """Ask the first layer, since a config may still describe the colour model that this one was tuned from."""
     first_layer = next((part for part in net.modules() if isinstance(part, nn.Conv2d | nn.Linear)), None)
     return int(getattr(net, "in_chans", None) or getattr(first_layer, "in_channels", 3))
 
 
 def _for_channels(statistic: Sequence[float], channels: int) -> Sequence[float]:
-    """timm's own loader averages statistics that are for another number of channels."""
+    """Average statistics that are for another number of channels, as timm's own loader does."""
     return statistic if len(statistic) == channels else [fmean(statistic)] * channels
 
 
 def from_torchvision(name: str, weights: Weights | None, arguments: Mapping[str, Any]) -> PixelModel:
-    """`name` may end in that of its published weights, whose preprocessing is used: resnet50.IMAGENET1K_V1."""
+    """The name may end in published weights, whose preprocessing is then used: resnet50.IMAGENET1K_V1."""
     models = require("torchvision.models", "timm")
     architecture, _, version = name.lower().partition(".")
     if architecture not in models.list_models(models):

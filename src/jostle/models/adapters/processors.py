@@ -9,7 +9,7 @@ from torch import Tensor
 from jostle.errors import InputError
 
 _PROBE_SIZE = (256, 256)
-_PROBE_COLOUR = (200, 120, 40)  # its channels differ, so each can be found again
+_PROBE_COLOUR = (200, 120, 40)  # Its channels differ, so each can be found again.
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SplitProcessor:
     channel_order: list[int]
 
     def resize(self, image: Image.Image) -> Image.Image:
-        """The picture that the model sees, in its true colours."""
+        """Return the picture that the model sees, in its true colours."""
         values = _processed(self.processor, image)
         levels = ((values * self.std + self.mean) * 255).round().clamp(0, 255).byte()
         pixels = levels.clone()
@@ -51,10 +51,10 @@ def split_processor(processor: Any, channels: int, name: str) -> SplitProcessor:
 
 def _flat_value(processor: Any, colour: tuple[int, ...]) -> Tensor:
     values = _processed(processor, Image.new("L" if len(colour) == 1 else "RGB", _PROBE_SIZE, colour))
-    return values[values.shape[0] // 2, values.shape[1] // 2]  # the edges may be padding
+    return values[values.shape[0] // 2, values.shape[1] // 2]  # The edges may be padding.
 
 
 def _processed(processor: Any, image: Image.Image) -> Tensor:
-    """Channels last."""
+    """Return the processor's output, with its channels last."""
     values: Tensor = processor(image, return_tensors="pt")["pixel_values"][0]
     return values.permute(1, 2, 0)

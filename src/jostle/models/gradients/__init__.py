@@ -1,1 +1,1 @@
-"""Where gradients come from, when the model's own are missing or false."""
+"""Get gradients from the model itself, or from elsewhere when its own are missing or false."""

@@ -17,7 +17,7 @@ def input_gradient(loss: Tensor, batch: Tensor) -> Tensor | None:
     """Return the gradient of a single number with respect to the leaf `batch`, or None if no path joins them."""
     if not loss.requires_grad:
         return None
-    with callers_settings(autocast=False):  # a checkpoint runs a part of the model again
+    with callers_settings(autocast=False):  # A checkpoint runs a part of the model again.
         if not any(map(_is_reentrant_checkpoint, _graph_of([loss]))):
             return torch.autograd.grad(loss, batch, allow_unused=True)[0]
         # Such a checkpoint works only in a full backward pass, which would write to every parameter.
@@ -53,7 +53,7 @@ def _graph_of(results: Iterable[Any]) -> set[Any]:
 
 
 def _is_reentrant_checkpoint(node: Any) -> bool:
-    return hasattr(node, "run_function")  # torch's checkpoint keeps the part that it will run again under this name
+    return hasattr(node, "run_function")  # A checkpoint keeps the part that it will run again under this name.
 
 
 def _shield_parameters(results: Iterable[Any], inputs: list[Any], hooks: ExitStack) -> None:

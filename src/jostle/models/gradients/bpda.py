@@ -1,4 +1,4 @@
-"""Gradients that pass a defence by: BPDA (Athalye et al. 2018), with nothing asked of the user.
+"""Take gradients past a defence by BPDA (Athalye et al. 2018), with nothing asked of the user.
 
 The scores, and so every success, are the model's own. Only the gradient comes from a replay of its forward pass.
 """
@@ -16,15 +16,15 @@ from jostle.goals.answers import Answers
 from jostle.models.gradients.soft_relu import soft_relus
 from jostle.models.gradients.source import Gradients, GradientSource, LossRequest, NoGradient, gathered, positions_of
 from jostle.models.oracle import Oracle, ran_out_of_memory
-from jostle.models.replies import Parts
+from jostle.models.replies.parts import Parts
 from jostle.models.tracing import heads
 from jostle.models.tracing.heads import Head
-from jostle.models.tracing.node import Node, ancestors
+from jostle.models.tracing.node import TapeNode, ancestors
 from jostle.models.tracing.replay import replay
 from jostle.models.tracing.smoothing import has_steps, smooth_replay
 from jostle.models.tracing.tape import Tape
 
-_MOST_ALONE = 4  # members that are attacked by themselves
+_MOST_ALONE = 4  # At most this many members of an ensemble are attacked by themselves.
 _LEAST_NOISE, _MOST_NOISE = 0.5, 3.0  # These multiples of an attack's reach smooth the steps at softness 0 and 1.
 
 # Given the places of some inputs in the data, this returns how far an attack moves each of their values.
@@ -33,10 +33,10 @@ NoiseReach = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class View:
-    """What is differentiated: the model's output, or the sum of some of the class scores inside it."""
+    """A view says what is differentiated: the model's output, or some of the class scores inside it."""
 
     inside: bool
-    members: tuple[int, ...] | None = None  # None is all of them
+    members: tuple[int, ...] | None = None  # None means all of them.
     smoothed_over: NoiseReach | None = None  # With this, steps are replaced by their mean under noise.
 
 
@@ -53,11 +53,14 @@ class BPDA:
         self.has_steps = False  # This becomes true once a gradient has passed through a coarse step, such as `sign`.
 
     def source(self, view: View) -> GradientSource:
-        """It raises NoGradient if the model has no such view."""
+        """Return a source of gradients, which raises NoGradient if the model has no such view."""
         return partial(self._gradients, view)
 
     def parts(self) -> list[View]:
-        """Each member alone, and each majority of three. Of many, as along a purifier's path, a few."""
+        """Return views of single members, and of each pair if there are three.
+
+        Of many members, only a few are taken.
+        """
         count = self.members
         if count < 2:
             return []
@@ -65,42 +68,44 @@ class BPDA:
         majorities = list(itertools.combinations(range(count), 2)) if count == 3 else []
         return [View(True, members) for members in [*majorities, *((member,) for member in alone)]]
 
-    def _gradients(self, view: View, rows: Tensor, objective: LossRequest) -> Gradients:
+    def _gradients(self, view: View, rows: Tensor, request: LossRequest) -> Gradients:
         if self._oracle.arrays or not self._oracle.dtype.is_floating_point:
             raise NoGradient("it does not take float tensors")
-        return gathered(self._oracle.in_batches(len(rows), lambda span: self._of_batch(view, rows, span, objective)))
+        return gathered(
+            self._oracle.in_batches(len(rows), lambda span: self._batch_gradients(view, rows, span, request))
+        )
 
-    def _of_batch(self, view: View, rows: Tensor, span: slice, objective: LossRequest) -> Gradients:
+    def _batch_gradients(self, view: View, rows: Tensor, span: slice, request: LossRequest) -> Gradients:
         batch, positions = rows[span].detach(), positions_of(span, rows.device)
         tape = Tape(batch)
         try:
             with tape.recording():
-                parts = self._oracle.call(batch, objective.index_of(span))
+                parts = self._oracle.call(batch, request.index_of(span))
         except ModelError as error:
             if self._working or ran_out_of_memory(error.__cause__ or error):
                 raise
             raise NoGradient(str(error), span.stop) from error
         answers = self._oracle.reader.read(parts)
-        scores = objective.scores(answers, positions)
+        scores = request.scores(answers, positions)
         try:
             with torch.enable_grad():
                 leaf = batch.clone().requires_grad_()
-                values_of = partial(self._values, view, tape, leaf, objective.softness, objective.index_of(span))
+                values_of = partial(self._values, view, tape, leaf, request.softness, request.index_of(span))
                 replayed = self._replayed(view, tape, values_of, parts, answers)
-                guide = objective.scores(replayed, positions)
-                loss = objective.loss(guide, positions)
+                guide = request.scores(replayed, positions)
+                loss = request.loss(guide, positions)
                 (gradient,) = torch.autograd.grad(loss.sum(), leaf)
         except (RuntimeError, TypeError, ValueError, IndexError, NoGradient) as error:
             if ran_out_of_memory(error):
                 raise
             if view not in self._working:
                 raise NoGradient(str(error), span.stop) from error
-            return Gradients(scores, scores[:, 0] * 0, torch.zeros_like(batch), scores)  # another branch was taken
+            return Gradients(scores, scores[:, 0] * 0, torch.zeros_like(batch), scores)  # Another branch was taken.
         self._working.add(view)
         return Gradients(scores, loss, gradient, guide)
 
     def _values(
-        self, view: View, tape: Tape, leaf: Tensor, softness: float, index: Tensor | None, wanted: list[Node]
+        self, view: View, tape: Tape, leaf: Tensor, softness: float, index: Tensor | None, wanted: list[TapeNode]
     ) -> list[Tensor]:
         if view not in self._working:
             self.has_steps |= has_steps(tape.nodes, wanted)
@@ -111,7 +116,12 @@ class BPDA:
         return smooth_replay(tape.nodes, leaf, wanted, multiple * view.smoothed_over(index).to(leaf))
 
     def _replayed(
-        self, view: View, tape: Tape, values_of: Callable[[list[Node]], list[Tensor]], parts: Parts, answers: Answers
+        self,
+        view: View,
+        tape: Tape,
+        values_of: Callable[[list[TapeNode]], list[Tensor]],
+        parts: Parts,
+        answers: Answers,
     ) -> Answers:
         if not view.inside:
             name = self._oracle.state.reading.part or ""

@@ -1,4 +1,4 @@
-"""The model's own gradient, as autograd gives it."""
+"""Take the model's own gradient, as autograd gives it."""
 
 from contextlib import nullcontext
 
@@ -15,31 +15,31 @@ from jostle.models.oracle import Oracle, ran_out_of_memory
 class OwnGradient:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle, self._differentiated, self._softens = oracle, False, True
-        self._formats: set[torch.dtype] = set()  # that the model computes in
+        self._formats: set[torch.dtype] = set()  # The model was seen to compute in these.
 
-    def __call__(self, rows: Tensor, objective: LossRequest) -> Gradients:
-        """Raises NoGradient if the first batch has none."""
+    def __call__(self, rows: Tensor, request: LossRequest) -> Gradients:
+        """Raise NoGradient if the first batch has no gradient."""
         oracle = self._oracle
         if oracle.arrays or not oracle.dtype.is_floating_point:
             raise NoGradient(ONLY_CALLED if oracle.arrays else "its inputs are integers")
         with torch.enable_grad():
-            return gathered(oracle.in_batches(len(rows), lambda span: self._differentiate(rows, span, objective)))
+            return gathered(oracle.in_batches(len(rows), lambda span: self._differentiate(rows, span, request)))
 
-    def _differentiate(self, rows: Tensor, span: slice, objective: LossRequest) -> Gradients:
+    def _differentiate(self, rows: Tensor, span: slice, request: LossRequest) -> Gradients:
         oracle, positions = self._oracle, positions_of(span, rows.device)
         batch = rows[span].detach().requires_grad_()
-        softness = objective.softness * self._softens
+        softness = request.softness if self._softens else 0.0
         try:
             with soft_relus(softness):
-                parts = oracle.call(batch, objective.index_of(span))
-            scores = objective.scores(oracle.reader.read(parts), positions)
-            loss = objective.loss(scores, positions)
+                parts = oracle.call(batch, request.index_of(span))
+            scores = request.scores(oracle.reader.read(parts), positions)
+            loss = request.loss(scores, positions)
             gradient = self._backward(loss.sum(), batch)
         except RuntimeError as error:
             cause = error.__cause__ or error
-            if softness and not ran_out_of_memory(cause):  # as under checkpointing, or torch.func
+            if softness and not ran_out_of_memory(cause):  # Soft ReLUs fail under checkpointing and torch.func.
                 self._softens = False
-                return self._differentiate(rows, span, objective)
+                return self._differentiate(rows, span, request)
             if self._differentiated or ran_out_of_memory(cause):
                 raise ModelError(oracle.explain(cause, batch)) from cause
             raise NoGradient(str(cause).partition("\n")[0], span.stop) from error

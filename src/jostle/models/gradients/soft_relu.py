@@ -1,4 +1,4 @@
-"""ReLUs that answer as ever, but have the slope of a softplus.
+"""Give ReLUs the slope of a softplus, and leave their values as they are.
 
 A unit that is off passes no gradient, however near it is to coming on. Networks that were trained against PGD keep most
 units off, so their true gradient leads nowhere. This one also shows which of them could be switched on.

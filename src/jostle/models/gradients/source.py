@@ -1,4 +1,4 @@
-"""What every source of gradients takes and gives."""
+"""Every source of gradients takes a `LossRequest` and returns `Gradients`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ from torch import Tensor
 
 from jostle.goals.answers import Answers
 
-ONLY_CALLED = "it takes numpy arrays"  # the usual reason for having no gradient
+ONLY_CALLED = "it takes numpy arrays"  # This is the usual reason for having no gradient.
 
-Loss = Callable[[Tensor, Tensor], Tensor]  # a value to raise, from some rows' scores and their positions
+Loss = Callable[[Tensor, Tensor], Tensor]  # It maps rows' scores and positions to a value that the attack raises.
 
 
 @dataclass(frozen=True)
 class LossRequest:
-    """Positions count from the start of the request, however it is split into batches."""
+    """This says what to differentiate. Positions count from its first row, however it is split into batches."""
 
-    scores: Callable[[Answers, Tensor], Tensor]  # as the goal has attacks see them
+    scores: Callable[[Answers, Tensor], Tensor]  # It returns the scores as the goal presents them to attacks.
     loss: Loss
-    index: Tensor | None = None  # the place in the data of each row's input
-    softness: float = 0.0  # of the ReLUs' slopes
+    index: Tensor | None = None  # This is the place in the data of each row's input.
+    softness: float = 0.0  # See `soft_relus`.
 
     def index_of(self, span: slice) -> Tensor | None:
         return None if self.index is None else self.index[span]
@@ -31,10 +31,10 @@ class LossRequest:
 
 
 class Gradients(NamedTuple):
-    scores: Tensor  # always the model's own, as the goal has attacks see them
+    scores: Tensor  # These are always the model's own, as the goal presents them to attacks.
     loss: Tensor
     gradient: Tensor
-    guide: Tensor  # the scores that were differentiated
+    guide: Tensor  # These scores were differentiated.
 
 
 GradientSource = Callable[[Tensor, LossRequest], Gradients]
@@ -53,7 +53,7 @@ def positions_of(span: slice, device: torch.device) -> Tensor:
 
 
 def widened(scores: Tensor, classes: int) -> Tensor:
-    """A model of labels shows its classes only by and by. Those that came later get each row's lowest score."""
+    """Pad scores to `classes` columns with each row's lowest. A model of labels shows its classes only over time."""
     lowest = scores.amin(1, keepdim=True).expand(-1, classes - scores.shape[1])
     return scores if classes == scores.shape[1] else torch.cat([scores, lowest], 1)
 

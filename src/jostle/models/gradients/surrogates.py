@@ -1,4 +1,4 @@
-"""Differentiable stand-ins for the model."""
+"""Take gradients from differentiable stand-ins for the model."""
 
 from dataclasses import replace
 from typing import Any
@@ -35,23 +35,23 @@ class Surrogates:
             oracle.dtype = oracle.dtype if oracle.dtype.is_floating_point else torch.float32
         self._sources = [(OwnGradient(oracle), oracle.device) for oracle in oracles]
 
-    def __call__(self, rows: Tensor, objective: LossRequest) -> Gradients:
-        """The model's own scores, with the surrogates' loss and its gradient."""
-        answers = self._victim.answers(rows.to(self._victim.dtype), objective.index)
-        scores = objective.scores(answers, torch.arange(len(rows), device=rows.device))
-        return self.mean(rows, objective)._replace(scores=scores)
+    def __call__(self, rows: Tensor, request: LossRequest) -> Gradients:
+        """Return the model's own scores, with the surrogates' loss and its gradient."""
+        answers = self._victim.answers(rows.to(self._victim.dtype), request.index)
+        scores = request.scores(answers, torch.arange(len(rows), device=rows.device))
+        return self.mean(rows, request)._replace(scores=scores)
 
-    def mean(self, rows: Tensor, objective: LossRequest) -> Gradients:
-        """Of their scores, losses and gradients. It costs no queries."""
+    def mean(self, rows: Tensor, request: LossRequest) -> Gradients:
+        """Return the mean of the surrogates' scores, losses and gradients. It costs no queries."""
 
         def scores(answers: Answers, positions: Tensor) -> Tensor:
             self._require_same_classes(answers.scores.shape[1])
-            return objective.scores(_moved(answers, rows.device), positions.to(rows.device))
+            return request.scores(_moved(answers, rows.device), positions.to(rows.device))
 
         def loss(scores: Tensor, positions: Tensor) -> Tensor:
-            return objective.loss(scores, positions.to(rows.device))
+            return request.loss(scores, positions.to(rows.device))
 
-        moved = replace(objective, scores=scores, loss=loss)
+        moved = replace(request, scores=scores, loss=loss)
         try:
             parts = [source(rows.to(device), moved) for source, device in self._sources]
         except (NoGradient, ModelError) as error:
@@ -60,7 +60,8 @@ class Surrogates:
 
     def _require_same_classes(self, classes: int) -> None:
         reading = self._victim.state.reading
-        least = reading.classes - (self._victim.options.form.no_answer == reading.classes - 1)
+        last_means_no_answer = self._victim.options.form.no_answer == reading.classes - 1
+        least = reading.classes - 1 if last_means_no_answer else reading.classes
         all_known = reading.columns == reading.classes
         if classes < least or (all_known and classes > reading.classes):
             raise InputError(

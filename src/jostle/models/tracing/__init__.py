@@ -1,1 +1,1 @@
-"""A record of the operations in one forward pass, from which gradients past a defence are worked out."""
+"""Record the operations of one forward pass, and replay them to get gradients past a defence."""

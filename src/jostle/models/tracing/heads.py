@@ -8,16 +8,16 @@ from enum import Enum, auto
 import torch
 from torch import Tensor
 
-from jostle.models.tracing.node import Kind, Node
+from jostle.models.tracing.node import Kind, TapeNode
 
 _FINISHING = {"add", "radd", "sub", "batch_norm", "identity", "dequantize", "float", "to", "contiguous", "clone"}
 _LAYERS = {"linear", "linear_dynamic", "matmul", "addmm", "mm", "conv2d"}
-_LEAST_AGREEMENT = 0.3  # of `agreement`. Members of the zoo's ensembles reach 0.8, and hidden layers stay near 0
-_MOST_HIDDEN = 10  # times the classes seen, where a model of labels may have more
+_LEAST_AGREEMENT = 0.3  # Members of an ensemble reach an `agreement` of 0.8, and hidden layers stay near 0.
+_MOST_HIDDEN = 10  # A model of labels may have up to this many times the classes seen so far.
 
 
 class Folding(Enum):
-    """How a model that scores several copies of each input, as randomised smoothing does, lays out their rows."""
+    """A model may score several copies of each input, as randomised smoothing does. This is the order of their rows."""
 
     BY_INPUT = auto()  # All the copies of the first input come first, as after `repeat_interleave`.
     BY_COPY = auto()  # The first copy of every input comes first, as after `repeat`.
@@ -25,9 +25,9 @@ class Folding(Enum):
 
 @dataclass(frozen=True)
 class Head:
-    """One set of class scores for a batch. It takes several nodes if the model scores its inputs one at a time."""
+    """A head is one set of class scores for a batch. It has several nodes if inputs are scored one at a time."""
 
-    nodes: tuple[Node, ...]
+    nodes: tuple[TapeNode, ...]
     inputs: int
     folding: Folding = Folding.BY_INPUT
     sign: int = 1  # This is -1 if the values are distances to the classes.
@@ -54,15 +54,15 @@ class Head:
         return copies.log_softmax(2).logsumexp(1) - math.log(copies.shape[1])
 
 
-def candidates(nodes: list[Node], inputs: int, widths: range, axes: int) -> list[Head]:
+def candidates(nodes: list[TapeNode], inputs: int, widths: range, axes: int) -> list[Head]:
     """Return what may be class scores for a batch of so many inputs. With three axes, one of them is for copies."""
-    alike: dict[int, list[Node]] = defaultdict(list)
+    alike: dict[int, list[TapeNode]] = defaultdict(list)
     for node in _first_rows(nodes, widths, axes):
         alike[node.shape[-1]].append(node)
     return [head for same_width in alike.values() for head in _as_heads(same_width, inputs)]
 
 
-def _as_heads(nodes: list[Node], inputs: int) -> list[Head]:
+def _as_heads(nodes: list[TapeNode], inputs: int) -> list[Head]:
     """Rows can belong to the inputs in several ways. Take the one that makes each input's rows most alike."""
     whole_batches = [node for node in nodes if _row_count(node) % inputs == 0]
     readings = [[Head((node,), inputs, folding) for node in whole_batches] for folding in Folding]
@@ -74,7 +74,7 @@ def _as_heads(nodes: list[Node], inputs: int) -> list[Head]:
     return min(readings, key=_scatter)
 
 
-def _row_count(node: Node) -> int:
+def _row_count(node: TapeNode) -> int:
     return math.prod(node.shape[:-1])
 
 
@@ -84,14 +84,14 @@ def _scatter(heads: list[Head]) -> float:
     return float(rows.nan_to_num(0, 0, 0).var(1, correction=0).mean())
 
 
-def _first_rows(nodes: list[Node], widths: range, axes: int) -> list[Node]:
+def _first_rows(nodes: list[TapeNode], widths: range, axes: int) -> list[TapeNode]:
     """Return the rows of a fitting width that do not follow straight from other such rows, each after its bias."""
 
-    def fits(node: Node) -> bool:
+    def fits(node: TapeNode) -> bool:
         return node.value is not None and len(node.shape) == axes and _row_count(node) > 0 and node.shape[-1] in widths
 
-    found: list[Node] = []
-    after_scores: set[Node] = set()  # These follow from scores, with no layer between.
+    found: list[TapeNode] = []
+    after_scores: set[TapeNode] = set()  # These follow from scores, with no layer between.
     for node in nodes:
         parents = node.parents
         if after_scores.intersection(parents) and node.name not in _LAYERS:
@@ -105,11 +105,13 @@ def _first_rows(nodes: list[Node], widths: range, axes: int) -> list[Node]:
 
 
 def widths_for(classes: int, all_known: bool, spare_column: bool) -> range:
-    return range(classes - spare_column, (classes if all_known else _MOST_HIDDEN * classes) + 1)
+    least = classes - 1 if spare_column else classes
+    most = classes if all_known else _MOST_HIDDEN * classes
+    return range(least, most + 1)
 
 
 def agreement(inside: Tensor, scores: Tensor, tags: bool) -> float:
-    """From -1 to 1: how high the model's answers rank in `inside`."""
+    """Return how high the model's answers rank in `inside`, from -1 to 1."""
     if tags:
         return 2 * float(((inside > 0) == (scores > 0)).float().mean()) - 1
     shared = min(inside.shape[1], scores.shape[1])
@@ -123,9 +125,11 @@ def agreement(inside: Tensor, scores: Tensor, tags: bool) -> float:
 
 
 def orientation(head: Head, scores: Tensor, tags: bool) -> int:
-    """1 for class scores, -1 for distances to the classes, and 0 for anything else."""
+    """Return 1 for class scores, -1 for distances to the classes, and 0 for anything else."""
     inside = head.recorded().mean(1)
     if head.width == 1:
         inside = torch.cat([torch.zeros_like(inside), inside], 1)
     found = agreement(inside, scores, tags)
-    return 0 if abs(found) < _LEAST_AGREEMENT else 1 if found > 0 else -1
+    if abs(found) < _LEAST_AGREEMENT:
+        return 0
+    return 1 if found > 0 else -1

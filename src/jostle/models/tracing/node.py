@@ -1,4 +1,4 @@
-"""One step of a forward pass that depends on the input."""
+"""A node is one operation of a forward pass that depends on the input."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,16 +14,16 @@ from jostle.models.torch_settings import Autocast
 class Kind(Enum):
     INPUT = auto()
     CALL = auto()
-    STAIRS = auto()  # a function of its first argument that is flat almost everywhere
-    JUMP = auto()  # the same with a single step, at zero, such as `sign` or a very steep sigmoid
+    STAIRS = auto()  # It is a function of its first argument that is flat almost everywhere.
+    JUMP = auto()  # It has a single step at zero, as `sign` or a very steep sigmoid does.
     COMPARISON = auto()
-    LOOKUP = auto()  # rows of its second argument, chosen by the highest values of its first
-    LINK = auto()  # a tensor of unknown origin that resembles its first argument, as one back from numpy does
+    LOOKUP = auto()  # It takes rows of its second argument, chosen by the highest values of its first.
+    LINK = auto()  # Its origin is unknown, but it resembles its first argument, as a tensor back from numpy does.
 
 
 @dataclass(eq=False)
-class Node:
-    """Its arguments hold nodes in place of the tensors that depend on the input."""
+class TapeNode:
+    """A node's arguments hold other nodes in place of the tensors that depend on the input."""
 
     kind: Kind
     name: str = ""
@@ -34,14 +34,14 @@ class Node:
     autocast: Autocast = ()  # A replay under another would round differently, and seem to have another gradient.
     shape: torch.Size = field(default_factory=torch.Size)
     dtype: torch.dtype = torch.float32
-    discrete: bool = False  # it holds whole numbers or booleans, which follow from a comparison
-    value: Tensor | None = None  # kept where it cannot be computed again, and for rows that may be class scores
-    argument: Tensor | None = None  # the first argument of a step or a link, as it was when `value` was computed
-    slope: float = 1.0  # the average slope of stairs or of a link
+    discrete: bool = False  # It holds whole numbers or booleans, which follow from a comparison.
+    value: Tensor | None = None  # It is kept if it cannot be computed again, or if it may be class scores.
+    argument: Tensor | None = None  # A step or a link had this first argument when `value` was computed.
+    slope: float = 1.0  # Stairs and links have this slope on average.
 
     @property
-    def parents(self) -> list["Node"]:
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Node)]
+    def parents(self) -> list["TapeNode"]:
+        return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, TapeNode)]
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -61,8 +61,8 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     return change(tree)
 
 
-def ancestors(nodes: list[Node], wanted: list[Node]) -> list[Node]:
-    """The wanted nodes and all that they follow from, in the order of `nodes`."""
+def ancestors(nodes: list[TapeNode], wanted: list[TapeNode]) -> list[TapeNode]:
+    """Return the wanted nodes and all that they follow from, in the order of `nodes`."""
     needed = set(wanted)
     for node in reversed(nodes):
         if node in needed:

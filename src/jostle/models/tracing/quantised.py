@@ -1,4 +1,4 @@
-"""Float versions of torch's quantised operators, which have no gradient."""
+"""Provide float versions of torch's quantised operators, which have no gradient."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from jostle.models.tracing.node import Node
+from jostle.models.tracing.node import TapeNode
 
 
-def in_floats(node: Node) -> Callable[..., Tensor] | None:
+def in_floats(node: TapeNode) -> Callable[..., Tensor] | None:
     if node.name in ("quantize_per_tensor", "dequantize"):
         return _quantise if node.name == "quantize_per_tensor" else lambda values: values
     if not str(getattr(node.function, "_qualified_op_name", "")).startswith("quantized::"):

@@ -8,22 +8,22 @@ from torch import Tensor
 from jostle.goals.answers import with_gradient_of as straight_through
 from jostle.models.torch_settings import under_autocast
 from jostle.models.tracing import quantised, steps
-from jostle.models.tracing.node import Kind, Node, ancestors, mapped
+from jostle.models.tracing.node import Kind, TapeNode, ancestors, mapped
 
 _RAMP_WIDTH = 0.4  # This is a share of the spread of the values that a threshold cuts.
 _CASTS = {"long", "int", "byte", "to", "type", "type_as"}
 
-Values = dict[Node, Any]
+Values = dict[TapeNode, Any]
 
 
-def replay(nodes: list[Node], batch: Tensor, wanted: list[Node]) -> list[Tensor]:
+def replay(nodes: list[TapeNode], batch: Tensor, wanted: list[TapeNode]) -> list[Tensor]:
     values: Values = {}
     for node in ancestors(nodes, wanted):
         values[node] = batch if node.kind is Kind.INPUT else replayed(node, values)
     return [values[node] for node in wanted]
 
 
-def replayed(node: Node, values: Values) -> Any:
+def replayed(node: TapeNode, values: Values) -> Any:
     """Return a node's value from those of the nodes before it."""
     args, kwargs = _arguments(node, values)
     if node.kind is Kind.CALL:
@@ -39,7 +39,7 @@ def replayed(node: Node, values: Values) -> Any:
     return straight_through(node.value, node.slope * argument.to(node.value.device))
 
 
-def step_argument(node: Node, values: Values) -> Tensor:
+def step_argument(node: TapeNode, values: Values) -> Tensor:
     """Return what a step is a function of. For a comparison, that is the lead of the side that must be larger."""
     args, kwargs = _arguments(node, values)
     argument: Tensor = args[0]
@@ -49,9 +49,9 @@ def step_argument(node: Node, values: Values) -> Tensor:
     return excess if node.name.startswith("g") else -excess
 
 
-def _arguments(node: Node, values: Values) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _arguments(node: TapeNode, values: Values) -> tuple[tuple[Any, ...], dict[str, Any]]:
     def value_of(leaf: Any) -> Any:
-        if isinstance(leaf, Node):
+        if isinstance(leaf, TapeNode):
             return values[leaf]
         return leaf.detach() if isinstance(leaf, Tensor) and leaf.requires_grad else leaf
 
@@ -59,7 +59,7 @@ def _arguments(node: Node, values: Values) -> tuple[tuple[Any, ...], dict[str, A
     return args, kwargs
 
 
-def _call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(node: TapeNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """In a replay, a comparison gives a number from 0 to 1, so whatever takes a boolean is done by arithmetic."""
     if (in_floats := quantised.in_floats(node)) is not None:
         return in_floats(*args, **kwargs)

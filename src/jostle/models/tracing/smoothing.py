@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from jostle.models.tracing import steps
-from jostle.models.tracing.node import Kind, Node, ancestors
+from jostle.models.tracing.node import Kind, TapeNode, ancestors
 from jostle.models.tracing.replay import Values, replayed, step_argument
 
 _LEAST_POOLED = 16  # A channel needs this many values for a spread of its own.
 _NARROWEST = 1e-3  # This share of a step's typical argument keeps its slope finite where the noise did not arrive.
 
 
-def smooth_replay(nodes: list[Node], batch: Tensor, wanted: list[Node], noise: Tensor) -> list[Tensor]:
+def smooth_replay(nodes: list[TapeNode], batch: Tensor, wanted: list[TapeNode], noise: Tensor) -> list[Tensor]:
     """`noise` holds the standard deviation for each value of the batch, or broadcasts to that."""
     smooth: Values = {}
     noisy: Values = {}
@@ -30,7 +30,7 @@ def smooth_replay(nodes: list[Node], batch: Tensor, wanted: list[Node], noise: T
     return [smooth[node] for node in wanted]
 
 
-def has_steps(nodes: list[Node], wanted: list[Node]) -> bool:
+def has_steps(nodes: list[TapeNode], wanted: list[TapeNode]) -> bool:
     """Return whether a coarse step lies on the way to the wanted nodes."""
     return any(steps.staircase_of(node) or steps.hides_a_jump(node) for node in ancestors(nodes, wanted))
 
@@ -40,7 +40,7 @@ def _fixed_noise(batch: Tensor) -> Tensor:
     return torch.randn(batch.shape[1:], generator=torch.Generator().manual_seed(0), device="cpu").to(batch)
 
 
-def _through_step(node: Node, smooth: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
+def _through_step(node: TapeNode, smooth: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
     staircase = steps.staircase_of(node)
     if staircase is None:
         assert node.value is not None and node.argument is not None

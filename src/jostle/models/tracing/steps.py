@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.models.tracing.node import Kind, Node
+from jostle.models.tracing.node import Kind, TapeNode
 
 _JUMPS = {"sign", "sgn", "heaviside"}
 _ROUNDING = {"round", "floor", "ceil", "trunc", "fix", "bernoulli", "fake_quantize_per_tensor_affine"}
@@ -20,7 +20,7 @@ _SAMPLE_SIZE = 8191
 
 @dataclass(frozen=True)
 class Staircase:
-    """A function that starts at `base`, and changes by `rises[k]` where its argument passes `edges[k]`."""
+    """A staircase starts at `base`, and changes by `rises[k]` where its argument passes `edges[k]`."""
 
     base: float
     edges: tuple[float, ...]
@@ -48,7 +48,7 @@ def argument_if_step_is_possible(name: str, args: tuple[Any, ...], kwargs: dict[
     return args[0].detach().clone() if is_possible and args and isinstance(args[0], Tensor) else None
 
 
-def hides_a_jump(node: Node) -> bool:
+def hides_a_jump(node: TapeNode) -> bool:
     """Return whether the node is a TorchScript module that calls `sign` or the like, out of the tape's sight."""
     if not isinstance(node.function, torch.jit.ScriptModule):
         return False
@@ -56,9 +56,9 @@ def hides_a_jump(node: Node) -> bool:
     return any(graph.findAllNodes(f"aten::{name}{suffix}") for name in _JUMPS for suffix in ("", "_"))
 
 
-def mark_if_step(node: Node, argument: Tensor, result: Tensor) -> None:
+def mark_if_step(node: TapeNode, argument: Tensor, result: Tensor) -> None:
     name = node.name.rstrip("_")
-    if not isinstance(node.args[0], Node) or argument.shape != result.shape or result.is_quantized:
+    if not isinstance(node.args[0], TapeNode) or argument.shape != result.shape or result.is_quantized:
         return
     if name in _SQUASHING and not _is_saturated(argument, result.detach()):
         return
@@ -75,7 +75,7 @@ def _is_saturated(argument: Tensor, result: Tensor) -> bool:
     return jumps_at_zero and float(is_flat.float().mean()) > _MOSTLY_SATURATED
 
 
-def staircase_of(node: Node) -> Staircase | None:
+def staircase_of(node: TapeNode) -> Staircase | None:
     """Return the steps of a node, or None if it has none or if a straight line describes it as well."""
     if node.kind is Kind.COMPARISON:
         return UNIT_STEP
@@ -89,15 +89,15 @@ def staircase_of(node: Node) -> Staircase | None:
     return Staircase(lowest, (0.0,), (highest - lowest,))
 
 
-def follows_a_step(node: Node) -> bool:
+def follows_a_step(node: TapeNode) -> bool:
     """Return whether a step's argument has next to no values between its extremes, as in `sign(sign(x) + 0.1)`."""
     source = node.args[0]
-    while isinstance(source, Node) and source.kind is Kind.CALL and _is_scalar_arithmetic(source):
+    while isinstance(source, TapeNode) and source.kind is Kind.CALL and _is_scalar_arithmetic(source):
         source = source.parents[0]
-    return isinstance(source, Node) and source.kind in (Kind.JUMP, Kind.COMPARISON)
+    return isinstance(source, TapeNode) and source.kind in (Kind.JUMP, Kind.COMPARISON)
 
 
-def _is_scalar_arithmetic(node: Node) -> bool:
+def _is_scalar_arithmetic(node: TapeNode) -> bool:
     constants = [one for one in node.args if isinstance(one, Tensor)]
     if len(node.parents) != 1 or node.parents[0].shape != node.shape:
         return False

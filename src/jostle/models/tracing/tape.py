@@ -15,11 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 from jostle.models.torch_settings import current_autocast
 from jostle.models.tracing import steps
-from jostle.models.tracing.node import Kind, Node, leaves, mapped
+from jostle.models.tracing.node import Kind, TapeNode, leaves, mapped
 
 _SAME_VALUES = {"detach", "detach_", "data", "requires_grad_", "__deepcopy__"}
 _COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
-_SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}  # a later argument lends only its shape or dtype
+# A later argument lends only its shape or dtype.
+_SHAPED_LIKE = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _FROM_AUTOGRAD = {"grad", "backward"}
 _ARITHMETIC = {
@@ -28,20 +29,21 @@ _ARITHMETIC = {
     *("logical_not", "invert", "logical_and", "and", "logical_or", "or", "masked_fill"),
     *("cat", "stack", "view", "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "contiguous"),
 }
-_RESEMBLANCE = 0.5  # correlation. JPEG and two-bit rounding keep over 0.9, and noise has none
+_RESEMBLANCE = 0.5  # JPEG and two-bit rounding keep a correlation of over 0.9, and noise has none.
 
 
 class Tape(TorchFunctionMode):
     def __init__(self, batch: Tensor) -> None:
         super().__init__()
-        self.nodes: list[Node] = []
+        self.nodes: list[TapeNode] = []
         self._rows, self._batch, self.device = len(batch), batch, batch.device
-        self._known: dict[int, tuple[weakref.ref[Tensor], Node | None, int]] = {}
-        self._choices: dict[int, tuple[Tensor, Node, float]] = {}  # positions, what they rank, and which way
-        self._latest: dict[torch.Size, tuple[Node, Tensor]] = {}
+        self._known: dict[int, tuple[weakref.ref[Tensor], TapeNode | None, int]] = {}
+        # Each holds positions, what they rank, and which way.
+        self._choices: dict[int, tuple[Tensor, TapeNode, float]] = {}
+        self._latest: dict[torch.Size, tuple[TapeNode, Tensor]] = {}
         self._aliases: dict[int, Tensor] = {}  # Writes to a tensor's `.data` do not show in its own version.
-        self._argument: Tensor | None = None  # of the call in hand if it may be a step, which may overwrite it
-        self.input = self._bind(batch, Node(Kind.INPUT))
+        self._argument: Tensor | None = None  # The current call's argument is copied here, if the call may be a step.
+        self.input = self._bind(batch, TapeNode(Kind.INPUT))
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -58,14 +60,14 @@ class Tape(TorchFunctionMode):
             warnings.filterwarnings("ignore", ".*global hooks")
             yield
 
-    def node_of(self, tensor: Tensor) -> Node | None:
+    def node_of(self, tensor: Tensor) -> TapeNode | None:
         reference, node, version = self._known.get(id(tensor), (None, None, 0))
         if reference is None or reference() is not tensor:
             return self._relinked(tensor)
         if (alias := self._aliases.get(id(tensor))) is not None and alias._version and alias.is_set_to(tensor):
             return self.node_of(alias)
-        if node is not None and version != tensor._version:  # it was changed through a view
-            return self._bind(tensor, Node(Kind.LINK, args=(node,), value=tensor.detach().clone()))
+        if node is not None and version != tensor._version:  # It was changed through a view.
+            return self._bind(tensor, TapeNode(Kind.LINK, args=(node,), value=tensor.detach().clone()))
         return node
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -74,12 +76,12 @@ class Tape(TorchFunctionMode):
             return self._record("TorchScript", args[0], self._with_nodes(args[2:]), {}, args[1], in_place=False)
         if name.endswith("_like") or name.startswith("new_"):
             fresh = func(*args, **kwargs)
-            if "empty" in name:  # its memory may have held the input before
+            if "empty" in name:  # Its memory may have held the input before.
                 self._known[id(fresh)] = weakref.ref(fresh), None, 0
             return fresh
         if name == "set" and isinstance(args[1], Tensor) and (assigned := self.node_of(args[1])) is not None:
             func(*args)  # This is `values.data = other`.
-            self._bind(args[0], Node(Kind.CALL, "identity", args=(assigned,)))
+            self._bind(args[0], TapeNode(Kind.CALL, "identity", args=(assigned,)))
             return None
         if name == "setitem" and self._is_fill_by_comparison(*args):
             func, name = Tensor.masked_fill_, "masked_fill_"
@@ -87,7 +89,7 @@ class Tape(TorchFunctionMode):
         linked = (*self._with_nodes(args[:followed], name), *args[followed:])
         named = self._with_nodes({key: value for key, value in kwargs.items() if key not in ("out", "inplace")}, name)
         in_place = name in ("setitem", "iadd", "isub", "imul", "itruediv") or (name.endswith("_") and len(args) > 0)
-        if not any(isinstance(leaf, Node) for leaf in leaves((linked, named))):
+        if not any(isinstance(leaf, TapeNode) for leaf in leaves((linked, named))):
             result = func(*args, **kwargs)
             if name == "getitem" and isinstance(args[1], Tensor):
                 self._record_lookup(args[0], args[1], result)
@@ -114,7 +116,7 @@ class Tape(TorchFunctionMode):
     def _record(
         self, name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any, in_place: bool
     ) -> None:
-        node = Node(Kind.CALL, name, func, args, kwargs, in_place, current_autocast())
+        node = TapeNode(Kind.CALL, name, func, args, kwargs, in_place, current_autocast())
         if not node.parents or name in _FROM_AUTOGRAD:
             return
         if isinstance(result, Tensor):
@@ -124,22 +126,27 @@ class Tape(TorchFunctionMode):
             self.nodes.append(node)
             for position, part in enumerate(result):
                 if isinstance(part, Tensor):
-                    self._record_tensor(Node(Kind.CALL, "item of", operator.getitem, (node, position)), part)
+                    self._record_tensor(TapeNode(Kind.CALL, "item of", operator.getitem, (node, position)), part)
             self._note_choice(node, result[-1])
 
-    def _note_choice(self, node: Node, positions: Any) -> None:
+    def _note_choice(self, node: TapeNode, positions: Any) -> None:
         source = node.args[0]
-        if node.name in _CHOICES and isinstance(source, Node) and len(source.shape) == 2 and torch.is_tensor(positions):
+        if (
+            node.name in _CHOICES
+            and isinstance(source, TapeNode)
+            and len(source.shape) == 2
+            and torch.is_tensor(positions)
+        ):
             lowest = "min" in node.name or node.kwargs.get("largest") is False or False in node.args[3:4]
             self._choices[id(positions)] = positions, source, -1.0 if lowest else 1.0
 
     def _record_lookup(self, table: Tensor, positions: Tensor, result: Tensor) -> None:
-        """As for the labels of the nearest neighbours, or the words of a codebook."""
+        """Record that rows were picked by rank, as the labels of nearest neighbours or the words of a codebook are."""
         _, source, sign = self._choices.get(id(positions), (None, None, 0))
         if source is not None and result.is_floating_point() and table.ndim == 2 and len(table) == source.shape[1]:
-            self._bind(result, Node(Kind.LOOKUP, args=(source, table), value=result.detach().clone(), slope=sign))
+            self._bind(result, TapeNode(Kind.LOOKUP, args=(source, table), value=result.detach().clone(), slope=sign))
 
-    def _record_tensor(self, node: Node, result: Tensor) -> None:
+    def _record_tensor(self, node: TapeNode, result: Tensor) -> None:
         plain_name = node.name.rstrip("_")
         if plain_name in _COMPARISONS and not any(parent.discrete for parent in node.parents):
             node.kind, node.value = Kind.COMPARISON, result.detach().clone()
@@ -150,7 +157,7 @@ class Tape(TorchFunctionMode):
         elif self._argument is not None:
             steps.mark_if_step(node, self._argument, result)
         elif node.name in _SAME_VALUES:
-            node = Node(Kind.CALL, "identity", args=node.args[:1])
+            node = TapeNode(Kind.CALL, "identity", args=node.args[:1])
         self._bind(result, node)
 
     def _with_nodes(self, tree: Any, name: str = "") -> Any:
@@ -162,7 +169,7 @@ class Tape(TorchFunctionMode):
 
         return mapped(linked, tree)
 
-    def _bind(self, tensor: Tensor, node: Node) -> Node:
+    def _bind(self, tensor: Tensor, node: TapeNode) -> TapeNode:
         node.shape, node.dtype, node.discrete = tensor.shape, tensor.dtype, not _holds_fractions(tensor)
         if node.value is None and tensor.ndim in (2, 3) and tensor.is_floating_point():
             node.value = tensor.detach()
@@ -173,28 +180,32 @@ class Tape(TorchFunctionMode):
             self._latest[tensor.shape] = node, tensor
         return node
 
-    def _relinked(self, tensor: Tensor) -> Node | None:
-        """A tensor from nowhere that looks like one on record is taken for a function of it."""
+    def _relinked(self, tensor: Tensor) -> TapeNode | None:
+        """Treat a tensor of unknown origin that resembles a recorded one as a function of it."""
         if isinstance(tensor, nn.Parameter) or not tensor.is_floating_point() or tensor.shape not in self._latest:
             return None
-        sources = [self._latest[tensor.shape], *[(self.input, self._batch)] * (tensor.shape == self._batch.shape)]
+        sources = [self._latest[tensor.shape]]
+        if tensor.shape == self._batch.shape:
+            sources.append((self.input, self._batch))
         for source, values in sources:
             if (slope := _slope_if_alike(tensor.detach(), values.detach())) is not None:
                 value, argument = tensor.detach().clone(), values.detach().clone()
-                return self._bind(tensor, Node(Kind.LINK, args=(source,), value=value, argument=argument, slope=slope))
+                return self._bind(
+                    tensor, TapeNode(Kind.LINK, args=(source,), value=value, argument=argument, slope=slope)
+                )
         self._known[id(tensor)] = weakref.ref(tensor), None, 0
         return None
 
 
 def _scripted() -> None:
-    """Stands for a TorchScript call, so that it is recorded while the tape itself is off."""
+    """This stands for a TorchScript call, so that the call is recorded while the tape itself is off."""
 
 
 def _name_of(func: Callable[..., Any]) -> str:
     name = str(getattr(func, "__name__", ""))
-    if name == "__get__":  # a property
+    if name == "__get__":  # It is a property.
         return str(getattr(getattr(func, "__self__", None), "__name__", name))
-    name = name.partition(".")[0]  # of an exported graph's operators, such as round.default
+    name = name.partition(".")[0]  # An exported graph's operators have names such as round.default.
     return name[2:-2] if name.startswith("__") and name != "__deepcopy__" else name
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from jostle.domains.tables.codec import TableCodec
 from jostle.domains.tables.model import TableModel
-from jostle.models.adapters.estimator import Estimator
-from jostle.models.input_adapter import _InputAdapter
+from jostle.models.adapters.estimators.estimator import Estimator
+from jostle.models.input_adapter import InputAdapter
 from jostle.proofs.claims import NoProof
 
 Array = NDArray[Any]
@@ -45,7 +45,7 @@ def as_matrix(points: Tensor) -> Array:
 
 
 def is_estimator(model: Any) -> bool:
-    return type(model) in (TableModel, _InputAdapter) and type(model.inner) is Estimator
+    return type(model) in (TableModel, InputAdapter) and type(model.inner) is Estimator
 
 
 def inputs_of(model: Any) -> Inputs:
@@ -68,7 +68,7 @@ def _of_table(model: TableModel) -> Inputs:
     )
 
 
-def _of_array(model: _InputAdapter) -> Inputs:
+def _of_array(model: InputAdapter) -> Inputs:
     if model.dtype not in _DTYPES:
         raise NoProof(f"inputs of type {model.dtype} are not covered")
     if not (width := getattr(model.inner.fitted, "n_features_in_", 0)):

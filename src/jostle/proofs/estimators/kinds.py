@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jostle.models.adapters.boosters import Booster
+from jostle.models.adapters.estimators.boosters import Booster
 
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 _ANSWERING = {"predict", "predict_proba", "decision_function", "transform"}

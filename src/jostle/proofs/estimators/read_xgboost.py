@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jostle.models.adapters.booster_columns import xgboost_categories
-from jostle.models.cut_categories import CutCategories
+from jostle.models.adapters.estimators.booster_columns import xgboost_categories
+from jostle.models.categories import CutCategories
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.bisection import first_true
 from jostle.proofs.estimators.ensemble import (

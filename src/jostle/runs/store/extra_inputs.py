@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from jostle.models.extra_inputs import ExtraInputs, LoadedExtraInputs
+from jostle.models.options import ExtraInputs, LoadedExtraInputs
 from jostle.runs.store import files
 
 _FILE = Path("shards", "extra-inputs.safetensors")

@@ -14,7 +14,7 @@ from jostle.evaluation.shard import Need, StageRun
 from jostle.fingerprint import Fingerprint
 from jostle.goals import Goal
 from jostle.models.oracle import ModelState
-from jostle.models.outputs import Reading
+from jostle.models.replies.reader import Reading
 from jostle.runs.store import format_2
 from jostle.runs.store.files import TensorFile, damaged, decoded
 from jostle.runs.store.goal import GoalSpec

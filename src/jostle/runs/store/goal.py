@@ -13,7 +13,7 @@ from typing import Any
 from jostle.errors import InputError
 from jostle.fingerprint import Fingerprint
 from jostle.goals import GOALS, Goal, MultiLabel
-from jostle.models.content import fingerprint_of
+from jostle.models.identity.content import fingerprint_of
 
 
 @dataclass(frozen=True)

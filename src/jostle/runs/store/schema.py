@@ -14,7 +14,7 @@ from jostle.domains.catalogue import DOMAINS
 from jostle.engine.objectives import Objective, Smallest, WithinRadius
 from jostle.errors import InputError
 from jostle.evaluation.shard import Need, StageRun
-from jostle.models.content import ModelContent
+from jostle.models.identity.content import ModelContent
 from jostle.models.options import ModelOptions
 from jostle.models.oracle import ModelState
 from jostle.problem.problem import Domain

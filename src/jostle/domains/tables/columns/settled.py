@@ -8,7 +8,7 @@ from jostle.domains.tables.columns.known import unboxed
 from jostle.domains.tables.features import is_numeric
 from jostle.errors import InputError
 from jostle.models.card import KnownColumn
-from jostle.models.pandas_categoricals import Placement, likeliest
+from jostle.models.categories import Placement, likeliest
 
 
 def settled(known: dict[str, KnownColumn], frame: Any, packed: bool) -> dict[str, KnownColumn]:

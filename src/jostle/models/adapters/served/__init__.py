@@ -1,1 +1,1 @@
-"""Models behind HTTP: the Open Inference Protocol (KServe V2), or any service that a file describes."""
+"""Call models over HTTP, by the Open Inference Protocol (KServe V2) or as a file describes."""

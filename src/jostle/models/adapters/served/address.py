@@ -1,4 +1,4 @@
-"""A served model's address. One that is refused is never quoted, since it may hold a secret."""
+"""Parse a served model's address. One that is refused is never quoted, since it may hold a secret."""
 
 import ipaddress
 import re
@@ -18,7 +18,7 @@ _PATH = re.compile(r"(?P<server>.*/v2)(?P<model>/models/[^/]+(?:/versions/[^/]+)
 
 @dataclass(frozen=True)
 class Address:
-    server: str  # under the Open Inference Protocol, it ends in /v2
+    server: str  # Under the Open Inference Protocol, it ends in /v2.
     model: str
     host: str
     encrypted: bool
@@ -41,7 +41,7 @@ class Address:
 
     @classmethod
     def parse_any(cls, url: str) -> "Address":
-        """With any path, whose parts may start with an @."""
+        """Parse an address with any path. A part of the path may start with an @."""
         if re.search(r"[?#;&$]|(?<!/)@|//@", url):
             raise InputError(
                 "The url holds a password, a query, a variable or a fragment, and reports show the url. "
@@ -52,17 +52,20 @@ class Address:
         return cls(server, server + parts.path, parts.hostname or "", encrypted=parts.scheme == "https")
 
     def may_use_proxy(self, has_token: bool) -> bool:
-        """A proxy can read all of a plain request, and its loopback is not ours."""
+        """A proxy can read all of a plain request, and cannot reach this machine's loopback."""
         return not _is_this_machine(self.host) and (self.encrypted or not has_token)
 
 
 def is_address(name: str) -> bool:
-    """Mistyped ones too, so that they reach the one place that refuses an address without quoting it."""
+    """Return whether a name is meant as an address.
+
+    A mistyped one counts, so that it is refused without being quoted.
+    """
     return _URL.search(name) is not None or is_description(name)
 
 
 def is_description(name: str) -> bool:
-    """Whether it names a file that says where a service is, and how to talk to it."""
+    """Return whether it names a file that says where a service is, and how to talk to it."""
     return name.lower().endswith(".toml") and _URL.search(name) is None
 
 
@@ -83,7 +86,7 @@ def _split(url: str, form: str) -> SplitResult:
 def _is_this_machine(host: str) -> bool:
     host = host.rstrip(".")
     with suppress(OSError, ValueError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # short forms, such as 127.1
+        host = socket.inet_ntoa(socket.inet_aton(host))  # This expands short forms, such as 127.1.
     try:
         number = ipaddress.ip_address(host)
     except ValueError:

@@ -1,25 +1,41 @@
-"""One served model."""
+"""Connect to a served model, and call it like a function."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from jostle.errors import InputError, whole_number
 from jostle.models.adapters.served.address import TOKEN_VARIABLE, Address, is_description
-from jostle.models.adapters.served.client import Client
 from jostle.models.adapters.served.credentials import Credentials
 from jostle.models.adapters.served.described.client import DescribedClient
 from jostle.models.adapters.served.described.description import Description
 from jostle.models.adapters.served.described.file import read_description
 from jostle.models.adapters.served.described.variables import credentials_for
 from jostle.models.adapters.served.kserve import KServeClient
-from jostle.models.adapters.served.transport import Transport
+from jostle.models.adapters.served.transport import Spread, Transport
+from jostle.models.card import Card
+
+
+class Client(Protocol):
+    """An endpoint needs this of each way of talking to a server."""
+
+    card: Card
+
+    @property
+    def fixed_rows(self) -> int: ...
+
+    @property
+    def requests_for_a_row(self) -> int: ...
+
+    def with_classes(self, names: tuple[str, ...]) -> "Client": ...
+
+    def ask(self, batch: Any, spread: Spread) -> Any: ...
 
 
 class Endpoint:
-    """A model behind the Open Inference Protocol (KServe V2), or any HTTP service that a TOML file describes.
+    """An endpoint calls a model behind the Open Inference Protocol (KServe V2), or a service described in TOML.
 
     KServe's bearer token is read from JOSTLE_TOKEN. A file names the variables that hold its own secrets.
     A call returns the scores, or `Decided` where the server gives its own labels beside them.
@@ -64,42 +80,42 @@ class Endpoint:
         self.card = self._client.card
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """With what a file said, but without secrets: each process reads its own."""
+        """Pickle what the file said, but no secrets. Each process reads its own."""
         return Endpoint, self._arguments, self._classes or None
 
     def __setstate__(self, classes: tuple[str, ...]) -> None:
         self._classes, self._client = classes, self._client.with_classes(classes)
 
     def with_classes(self, names: tuple[str, ...]) -> "Endpoint":
-        """The same model, for a user who has said what its classes are called."""
-        twin = object.__new__(type(self))  # copy.copy would connect again, through __reduce__
+        """Return the same model, with the names that the user has given its classes."""
+        twin = object.__new__(type(self))  # `copy.copy` would connect again, through `__reduce__`.
         vars(twin).update(vars(self))
         twin.__setstate__(names)
         return twin
 
     @property
     def retried(self) -> int:
-        """Rows that were sent beyond one for each query: after a fault, for another output, or to fill a batch."""
+        """Count the rows sent beyond one for each query: after a fault, for another output, or to fill a batch."""
         return self._transport.rows_sent - self._transport.rows_answered
 
     @property
     def negotiates(self) -> bool:
-        """Whether the first rows may be sent several times, to find out how the server gives its outputs."""
+        """Return whether the first rows may be sent several times, to find out how the server gives its outputs."""
         return isinstance(self._client, KServeClient)
 
     @property
     def fixed_rows(self) -> int:
-        """The rows that every request is filled up to."""
+        """Return the number of rows that every request is padded to."""
         return self._client.fixed_rows
 
     @property
     def requests_for_a_row(self) -> int:
-        """How often each row is sent, as far as the replies so far have shown."""
+        """Return how often each row is sent, as far as the replies so far have shown."""
         return self._client.requests_for_a_row
 
     @property
     def has_token(self) -> bool:
-        """Whether it sends JOSTLE_TOKEN."""
+        """Return whether it sends JOSTLE_TOKEN."""
         return TOKEN_VARIABLE in self._transport.quote.variables
 
     def share_rate(self, clients: int) -> None:
@@ -116,6 +132,6 @@ class Endpoint:
 
         try:
             return list(self._pool.map(send_for_caller, pieces) if len(pieces) > 1 else map(send, pieces))
-        except BaseException:  # Ctrl-C too
+        except BaseException:  # This includes Ctrl-C.
             self._transport.abandon_requests()
             raise

@@ -1,4 +1,4 @@
-"""A model behind the Open Inference Protocol (KServe V2)."""
+"""Call a model behind the Open Inference Protocol (KServe V2)."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -10,22 +10,21 @@ from numpy.typing import NDArray
 
 from jostle.errors import InputError, ModelError
 from jostle.models.adapters.served.address import Address
-from jostle.models.adapters.served.client import Spread
-from jostle.models.adapters.served.inference import Inference, Outputs, widths
+from jostle.models.adapters.served.inference import Inference, widths
 from jostle.models.adapters.served.metadata import read_metadata
-from jostle.models.adapters.served.negotiation import Request, explore
-from jostle.models.adapters.served.roles import Roles, assign_roles
-from jostle.models.adapters.served.transport import Transport
+from jostle.models.adapters.served.negotiation import OutputNames, explore
+from jostle.models.adapters.served.transport import Spread, Transport
 from jostle.models.card import Card
-from jostle.models.decision import Decided
+from jostle.models.replies.labels import Decided
+from jostle.models.replies.roles import Outputs, Roles, assign_roles
 
 
 @dataclass(frozen=True)
 class _Routine:
-    """What the first reply settled."""
+    """The first reply settles how all later batches are asked for and read."""
 
     roles: Roles
-    requests: dict[Request, dict[str, int]]  # the width of each output that is taken from each request
+    requests: dict[OutputNames, dict[str, int]]  # It holds the width of each output that a request brings.
 
 
 class KServeClient:
@@ -36,18 +35,18 @@ class KServeClient:
         self._routine: _Routine | None = None
         self._metadata = read_metadata(address, self._transport)
         self._inference = Inference(self._url, self._transport, self._metadata, max_bytes)
-        batching = self._inference.batching
+        layout = self._inference.layout
         self.card = Card(
             self._url,
             arrays=True,
-            shape=batching.row_shape if batching else None,
+            shape=(layout.row_shape or None) if layout else None,
             takes_bytes=self._metadata.input.datatype == "UINT8",
         )
 
     @property
     def fixed_rows(self) -> int:
-        if (batching := self._inference.batching) is not None:
-            return batching.fixed_rows or 1
+        if (layout := self._inference.layout) is not None:
+            return layout.rows or 1
         return self._metadata.input.shape[0] or 1  # Only the data can tell whether this axis counts rows.
 
     @property
@@ -69,7 +68,11 @@ class KServeClient:
         self._transport.count_answered(len(batch))
         roles = self._routine.roles
         outputs = {name: np.concatenate([reply[name] for reply in replies]) for name in roles.names}
-        return self._result(roles, outputs)
+        if roles.label is not None:
+            self._require_safe_labels(outputs[roles.label])
+        if any(outputs[name].dtype.kind == "O" for name in roles.scores):
+            raise ModelError(f"{self._url} changed its reply: the scores are now text. Check which model is served.")
+        return roles.reply(outputs)
 
     def _settle(self, rows: NDArray[Any]) -> tuple[_Routine, Outputs]:
         try:
@@ -97,16 +100,6 @@ class KServeClient:
                     )
                 outputs[name] = reply[name]
         return outputs
-
-    def _result(self, roles: Roles, outputs: Outputs) -> NDArray[Any] | Decided:
-        if roles.label is not None:
-            self._require_safe_labels(outputs[roles.label])
-            if not roles.scores:
-                return outputs[roles.label]
-        scores = np.hstack([outputs[name] for name in roles.scores])
-        if scores.dtype.kind == "O":
-            raise ModelError(f"{self._url} changed its reply: the scores are now text. Check which model is served.")
-        return scores if roles.label is None else Decided(scores, outputs[roles.label][:, 0])
 
     def _require_safe_labels(self, labels: NDArray[Any]) -> None:
         if labels.dtype.kind != "O" or not self._transport.quote.withholds:

@@ -5,26 +5,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from jostle.errors import ModelError
-from jostle.models.adapters.served.inference import Outputs, Refused
+from jostle.models.adapters.served.inference import Refused
 from jostle.models.adapters.served.metadata import Declared
-from jostle.models.adapters.served.roles import could_be_labels, is_named_as_label
+from jostle.models.replies.roles import Outputs, could_be_labels, is_named_as_label
 
-Request = tuple[str, ...]  # the outputs to ask for; none for the server's default
-_USUAL_SCORES = "predict_proba"  # MLServer gives labels unless asked for this, whatever its metadata lists
+OutputNames = tuple[str, ...]  # A request asks for these outputs. With none, it gets the server's default.
+_USUAL_SCORES = "predict_proba"  # MLServer gives labels unless asked for this, whatever its metadata lists.
 
 
 @dataclass(frozen=True)
 class Offer:
-    default: tuple[str, ...]  # the outputs that a client gets unasked
-    replies: dict[Request, Outputs]  # no output is in two of them
+    default: tuple[str, ...]  # A client gets these outputs without asking.
+    replies: dict[OutputNames, Outputs]  # No output is in two of them.
 
     @property
     def outputs(self) -> Outputs:
         return {name: values for reply in self.replies.values() for name, values in reply.items()}
 
 
-def explore(ask: Callable[[Request], Outputs], listed: tuple[Declared, ...], chosen: tuple[str, ...]) -> Offer:
-    """The default comes first, as it is what the server's clients get. One request for all is preferred."""
+def explore(ask: Callable[[OutputNames], Outputs], listed: tuple[Declared, ...], chosen: tuple[str, ...]) -> Offer:
+    """Ask for the default first, since the server's clients get that. Then try for all the outputs in one request."""
     default: Outputs = {}
     refusals = []
     try:
@@ -35,7 +35,7 @@ def explore(ask: Callable[[Request], Outputs], listed: tuple[Declared, ...], cho
 
     together = (*missing, *default)
     if missing and len(together) > 1:
-        with suppress(ModelError):  # a server that gives one output at a time may fail in any way
+        with suppress(ModelError):  # A server that gives one output at a time may fail in any way.
             reply = ask(together)
             if set(together) <= set(reply):
                 return Offer(tuple(default), {together: reply})

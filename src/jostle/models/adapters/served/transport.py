@@ -1,32 +1,34 @@
-"""HTTP requests with a rate limit, deadlines, bounded retries and secrets that go nowhere else."""
+"""Send HTTP requests with a rate limit, deadlines and bounded retries. Secrets go nowhere but to the server."""
 
 import email.utils
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timezone
+from typing import Any
 
 from jostle.errors import InputError, ModelError
 from jostle.extras import require
 from jostle.models.adapters.served.address import Address
-from jostle.models.adapters.served.credentials import Credentials
-from jostle.models.adapters.served.quoting import Quoter
+from jostle.models.adapters.served.credentials import Credentials, Quoter
 from jostle.models.ledger import charge
 
 _log = logging.getLogger("jostle")
 
+Spread = Callable[[Callable[[Any], Any], list[Any]], list[Any]]  # It works like `map`, with several requests in flight.
+
 RETRIES = 4
 MOST_REPLY_BYTES = 64 * 2**20
-_LONGEST_WAIT = 120  # seconds, unless the time-out for one request is longer
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0  # seconds
-_NOT_READY = {429, 502, 503, 504}  # what a service, or the gateway before it, answers while the model starts
+_LONGEST_WAIT = 120  # This is in seconds. A longer time-out for one request raises it.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0  # These are in seconds.
+_NOT_READY = {429, 502, 503, 504}  # A service or its gateway answers these while the model starts.
 _PASSING = {408, 425, 500} | _NOT_READY
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -38,11 +40,11 @@ class Answer:
 
 @dataclass(frozen=True)
 class _Fault:
-    """A failed request that may succeed if it is sent again."""
+    """A request failed in a way that may pass if it is sent again."""
 
     description: str
     status: int | None = None
-    retry_after: float = 0.0  # seconds
+    retry_after: float = 0.0  # This is in seconds.
 
 
 class Transport:
@@ -59,7 +61,7 @@ class Transport:
             self._client = self._httpx.Client(
                 headers=headers, params=credentials.query, timeout=timeout, follow_redirects=False, transport=direct
             )
-        except (ValueError, ImportError, self._httpx.InvalidURL):  # their text may hold the proxy's password
+        except (ValueError, ImportError, self._httpx.InvalidURL):  # Their text may hold the proxy's password.
             raise InputError(
                 "The proxy in the environment cannot be used. Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY."
             ) from None
@@ -70,7 +72,7 @@ class Transport:
 
     def request(
         self, url: str, body: bytes | None = None, headers: dict[str, str] | None = None, rows: int = 0
-    ) -> Answer:
+    ) -> Response:
         """Send a GET, or with a body a POST. Faults that may pass are retried, and other statuses are returned.
 
         A service that says it is not ready is waited for. Any other fault is retried only a few times, so that a dead
@@ -85,13 +87,13 @@ class Transport:
             if self._times_abandoned > abandoned_before:
                 raise ModelError(f"A request to {url} was dropped, because its batch had been stopped.")
             outcome = self._attempt(url, body, headers)
-            if isinstance(outcome, Answer):
+            if isinstance(outcome, Response):
                 return outcome
             faults.append(outcome)
             _raise_if_hopeless(url, faults, time.monotonic() - started, longest_wait)
             if len(faults) == RETRIES + 1:
                 _log.warning("%s is not ready. Waiting up to %g s for it.", url, longest_wait)
-            with self._lock:  # the other requests in flight wait too
+            with self._lock:  # The other requests in flight wait too.
                 self._next_start = max(self._next_start, time.monotonic() + max(pause, outcome.retry_after))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -99,11 +101,11 @@ class Transport:
         """Stop retrying the requests that are under way, whose threads would otherwise keep the process alive."""
         self._times_abandoned += 1
 
-    def describe(self, answer: Answer) -> str:
-        text = self.quote(answer.body[:100_000].decode(errors="replace")) if answer.body else ""
-        hint = f" ({self._credentials.advice})" if answer.status in (401, 403) else ""
-        hint = " (redirects are not followed: give the final address)" if 300 <= answer.status < 400 else hint
-        return f"HTTP {answer.status} {text}".strip() + hint
+    def describe(self, response: Response) -> str:
+        text = self.quote(response.body[:100_000].decode(errors="replace")) if response.body else ""
+        hint = f" ({self._credentials.advice})" if response.status in (401, 403) else ""
+        hint = " (redirects are not followed: give the final address)" if 300 <= response.status < 400 else hint
+        return f"HTTP {response.status} {text}".strip() + hint
 
     def _wait_for_turn(self, rows: int) -> None:
         with self._lock:
@@ -113,21 +115,21 @@ class Transport:
         if (pause := start - time.monotonic()) > 0:
             time.sleep(pause)
 
-    def _attempt(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Answer | _Fault:
+    def _attempt(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Response | _Fault:
         try:
             with self._credentials.kept_from_logs():
-                answer = self._send(url, body, headers)
+                response = self._send(url, body, headers)
         except self._httpx.InvalidURL as error:
             raise InputError(f"{url} cannot be asked: {self.quote(error)}. Check the address.") from None
-        except self._httpx.ConnectError as error:  # nothing was sent yet that could be echoed
+        except self._httpx.ConnectError as error:  # Nothing was sent yet that could be echoed.
             return _Fault(f"ConnectError: {error}")
         except self._httpx.HTTPError as error:
             return _Fault(f"{type(error).__name__}: {self.quote(error)}")
-        if answer.status not in _PASSING:
-            return answer
-        return _Fault(self.describe(answer), answer.status, _retry_after(answer.headers.get("Retry-After", "")))
+        if response.status not in _PASSING:
+            return response
+        return _Fault(self.describe(response), response.status, _retry_after(response.headers.get("Retry-After", "")))
 
-    def _send(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Answer:
+    def _send(self, url: str, body: bytes | None, headers: dict[str, str] | None) -> Response:
         deadline, received = time.monotonic() + self.timeout, bytearray()
         with self._client.stream("GET" if body is None else "POST", url, content=body, headers=headers) as reply:
             if reply.headers.get("Content-Encoding", "identity") != "identity":
@@ -138,7 +140,7 @@ class Transport:
                     raise ModelError(f"{url} sent more than the limit of {MOST_REPLY_BYTES // 2**20} MiB in one reply.")
                 if time.monotonic() > deadline:
                     raise self._httpx.ReadTimeout(f"the reply took over {self.timeout:g} s")
-            return Answer(reply.status_code, reply.headers, bytes(received))
+            return Response(reply.status_code, reply.headers, bytes(received))
 
 
 def _raise_if_hopeless(url: str, faults: list[_Fault], waited: float, longest_wait: float) -> None:
@@ -164,5 +166,5 @@ def _retry_after(header: str) -> float:
         date = email.utils.parsedate_to_datetime(header)
     except (ValueError, OverflowError):
         return 0.0
-    date = date.replace(tzinfo=date.tzinfo or timezone.utc)  # the asctime form names no zone, and means GMT
+    date = date.replace(tzinfo=date.tzinfo or timezone.utc)  # The asctime form names no zone, and means GMT.
     return date.timestamp() - time.time()

@@ -1,4 +1,4 @@
-"""Tensors as the protocol writes them: JSON, or Triton's binary extension."""
+"""Encode and decode tensors as the protocol writes them, in JSON or in Triton's binary extension."""
 
 import json
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def encode(
 
 
 def decode(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[Any]]:
-    """Each output by name; none where the reply does not follow the protocol."""
+    """Return each output by name, or an empty dict if the reply does not follow the protocol."""
     try:
         return _outputs(body, headers)
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -42,7 +42,7 @@ def decode(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[Any]]:
 def parse_json(head: bytes) -> Any:
     try:
         return require("orjson", "http").loads(head)
-    except json.JSONDecodeError:  # servers written in Python send a bare NaN, which only the slower parser takes
+    except json.JSONDecodeError:  # Servers written in Python send a bare NaN, which only the slower parser takes.
         return json.loads(head)
 
 
@@ -61,7 +61,7 @@ def _outputs(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[Any]]
 
 
 def _strings(raw: bytes) -> NDArray[Any]:
-    """Each has its length before it, in four bytes."""
+    """Each string has its length before it, in four bytes."""
     strings, position = [], 0
     while position < len(raw):
         end = position + 4 + int.from_bytes(raw[position : position + 4], "little")

@@ -1,4 +1,4 @@
-"""Find each input's scores and label in a service's reply."""
+"""Find each input's scores and label in a service's JSON, and hand them on as plain values."""
 
 import math
 from dataclasses import dataclass
@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from jostle.models.adapters.served.credentials import Quoter
 from jostle.models.adapters.served.described.description import ReplyFormat
-from jostle.models.adapters.served.described.labels import Labels
-from jostle.models.adapters.served.described.omissions import Omissions
-from jostle.models.adapters.served.described.paths import LeftOut, Misread, ReplyPath, decoded, outline
-from jostle.models.adapters.served.quoting import Quoter
-from jostle.models.decision import Decided
+from jostle.models.adapters.served.described.paths import LeftOut, Misread, Omissions, ReplyPath, decoded, outline
+from jostle.models.replies.labels import ClassLabels, Decided, spelling
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """For one input."""
+    """A service said this of one input."""
 
-    scores: list[float] | dict[str, float] | None  # in the order of the classes, or the top few by label
+    scores: list[float] | dict[str, float] | None  # A list is in the order of the classes. A dict holds the top few.
     decision: str | None
 
 
 class AnswerReader:
-    def __init__(self, reply: ReplyFormat, labels: Labels, quote: Quoter) -> None:
-        self._format, self._labels, self._quote = reply, labels, quote
+    def __init__(self, reply: ReplyFormat, classes: tuple[str, ...], by_name: bool, quote: Quoter) -> None:
+        """With `by_name`, the oracle knows the classes, so it is given their names and not their indices."""
+        self._format, self._labels, self._by_name, self._quote = reply, ClassLabels(classes), by_name, quote
         self._omissions = Omissions()
 
     def read(self, reply: Any, inputs: int) -> list[Prediction]:
@@ -32,7 +31,7 @@ class AnswerReader:
         return [self._prediction(reply, number, inputs) for number in range(inputs)]
 
     def joined(self, predictions: list[Prediction]) -> Any:
-        """As a model in this process would return them."""
+        """Return the predictions in the form that a model in this process would give."""
         self._omissions.require_no_doubt()
         scores: list[Any] = [prediction.scores for prediction in predictions]
         decisions = np.array([prediction.decision for prediction in predictions], object)
@@ -57,11 +56,11 @@ class AnswerReader:
         elif form.scores and not any(found for found in (scores, labels) if found not in left_out):
             self._omissions.note_left_out(left_out[0])
             return Prediction(self._by_class(form.scores, [], []), decision=None)
-        else:  # labels came without their scores, or scores without their labels
+        else:  # Labels came without their scores, or scores without their labels.
             raise left_out[0]
         return Prediction(
-            scores=self._scores(form.scores, decoded(scores), self._labels.decoded(labels)) if form.scores else None,
-            decision=self._labels.decision(decision, form.decision) if form.decision else None,
+            scores=self._scores(form.scores, decoded(scores), self._decoded_label(labels)) if form.scores else None,
+            decision=self._decision(decision, form.decision) if form.decision else None,
         )
 
     def _find(self, path: ReplyPath | None, reply: Any, number: int, inputs: int) -> Any:
@@ -105,12 +104,12 @@ class AnswerReader:
                 f"{path} finds {len(labels)} labels for {len(scores)} scores. It must say whose each score is; "
                 "the path to the service's one answer goes in decision."
             )
-        by_class = {self._labels.position(label, path): score for label, score in zip(labels, scores)}
+        by_class = {self._position(label, path): score for label, score in zip(labels, scores)}
         if len(by_class) < len(labels):
             raise Misread(f"{path} finds the same label twice for one input. Correct the path.")
         if self._format.only_top:
-            listed = by_class or {0: math.nan}  # an empty list is no answer, and must not read as a right one
-            return {self._labels.passed_on(position): score for position, score in listed.items()}
+            listed = by_class or {0: math.nan}  # An empty list is no answer, and must not read as a right one.
+            return {self._passed_on(position): score for position, score in listed.items()}
         count = len(self._labels.classes) or max(2, max(by_class) + 1)
         if len(by_class) < count:
             raise Misread(
@@ -118,6 +117,42 @@ class AnswerReader:
                 "only_top = true under [reply]; otherwise correct classes."
             )
         return [by_class[position] for position in range(count)]
+
+    def _position(self, label: Any, path: ReplyPath) -> int:
+        text = self._label_text(label, path)
+        if (position := self._labels.find(text)) is None:
+            raise self._unknown(text)
+        return position
+
+    def _passed_on(self, position: int) -> str:
+        return str(self._labels.classes[position] if self._by_name else position)
+
+    def _decision(self, label: Any, path: ReplyPath) -> str:
+        """A label that is no class is passed on where that is safe, since it may mean no answer."""
+        text = self._label_text(label, path)
+        if (position := self._labels.find(text)) is not None:
+            return self._passed_on(position)
+        reads_as_index = text.isdecimal() and not self._by_name
+        if reads_as_index or not self._quote.may_pass_on(text):
+            raise self._unknown(text)
+        return text
+
+    def _decoded_label(self, value: Any) -> Any:
+        """Decode JSON inside a text, unless the text names a class, as "[0, 10]" may."""
+        return value if isinstance(value, str) and value.strip() in self._labels.by_spelling else decoded(value)
+
+    def _label_text(self, label: Any, path: ReplyPath) -> str:
+        label = self._decoded_label(label)
+        if isinstance(label, str | int) or (isinstance(label, float) and label.is_integer()):
+            return spelling(label).strip()
+        found = "a fraction" if isinstance(label, float) else outline(label, self._quote)
+        raise Misread(f"{path} finds {found}, where it needs a name or a whole number. Correct the path.")
+
+    def _unknown(self, label: str) -> Misread:
+        return Misread(
+            f"It answered {self._quote(repr(label))}, which is not among the classes. "
+            'List every label that it gives at the top of the file, as in classes = ["cat", "dog"].'
+        )
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The body of one request."""
+"""Write the body of one request."""
 
 import base64
 from typing import Any
@@ -17,7 +17,7 @@ class BodyWriter:
         self._has_own_type = "content-type" in map(str.lower, request.headers)
 
     def write(self, inputs: list[Any]) -> tuple[bytes, dict[str, str]]:
-        """The body, and the headers that go with it."""
+        """Return the body, and the headers that go with it."""
         if self._request.form:
             body, content_type = self._form(inputs)
         elif self._request.json is not None:
@@ -62,7 +62,7 @@ class BodyWriter:
 
 
 def _is_repeated(entry: Any) -> bool:
-    """Whether the input's place is in this entry of a list, and in no list further in."""
+    """Return whether the input's place is in this entry of a list, and in no list further in."""
     if isinstance(entry, dict):
         return any(map(_is_repeated, entry.values()))
     return isinstance(entry, str) and INPUT in entry

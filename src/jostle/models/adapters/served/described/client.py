@@ -11,16 +11,15 @@ from PIL import ImageOps
 from jostle.errors import InputError, ModelError
 from jostle.fingerprint import Fingerprint
 from jostle.models.adapters.served import wire
-from jostle.models.adapters.served.client import Spread
 from jostle.models.adapters.served.described.answers import AnswerReader, Prediction
 from jostle.models.adapters.served.described.bodies import BodyWriter
 from jostle.models.adapters.served.described.description import BYTE_INPUTS, TABLE_INPUTS, Description
 from jostle.models.adapters.served.described.inputs import as_sent, check_batch
-from jostle.models.adapters.served.described.labels import Labels, are_numbers
 from jostle.models.adapters.served.described.paths import Misread
 from jostle.models.adapters.served.described.variables import read_secrets
-from jostle.models.adapters.served.transport import Answer, Transport
+from jostle.models.adapters.served.transport import Response, Spread, Transport
 from jostle.models.card import Card
+from jostle.models.replies.labels import is_whole_number
 
 
 class DescribedClient:
@@ -66,7 +65,7 @@ class DescribedClient:
                 f"{repeated[0]!r} is among the classes twice, and {self._description.file} reads labels from the "
                 "reply. Give each class a name of its own."
             )
-        return AnswerReader(reply, Labels(classes, quote, passed_on_by_name=by_name), quote)
+        return AnswerReader(reply, classes, by_name, quote)
 
     def _rows_in_a_request(self, batch: Any) -> int:
         if self._max_rows == 1:
@@ -79,26 +78,26 @@ class DescribedClient:
 
     def _predictions(self, rows: Any) -> list[Prediction]:
         body, headers = self._body(rows)
-        if len(body) > self._max_bytes and len(rows) > 1:  # PNG files differ in size
+        if len(body) > self._max_bytes and len(rows) > 1:  # PNG files differ in size.
             return self._in_halves(rows)
-        answer = self._transport.request(self._url, body, headers, len(rows))
-        if answer.says_too_large and len(rows) > 1:
+        response = self._transport.request(self._url, body, headers, len(rows))
+        if response.says_too_large and len(rows) > 1:
             self._max_rows = min(self._max_rows, len(rows) // 2)
             return self._in_halves(rows)
-        return self._reader.read(self._content(answer), len(rows))
+        return self._reader.read(self._content(response), len(rows))
 
     def _in_halves(self, rows: Any) -> list[Prediction]:
         half = len(rows) // 2
         return self._predictions(rows[:half]) + self._predictions(rows[half:])
 
-    def _content(self, answer: Answer) -> Any:
-        if not 200 <= answer.status < 300:
+    def _content(self, response: Response) -> Any:
+        if not 200 <= response.status < 300:
             advice = "" if self._transport.rows_answered else f" Check url and [request] in {self._description.file}."
-            raise ModelError(f"{self._url} answered {self._transport.describe(answer)}.{advice}")
+            raise ModelError(f"{self._url} answered {self._transport.describe(response)}.{advice}")
         try:
-            return wire.parse_json(answer.body)
+            return wire.parse_json(response.body)
         except (ValueError, RecursionError):
-            raise Misread(f"It is not JSON: {self._transport.describe(answer)}. Check url and [request].") from None
+            raise Misread(f"It is not JSON: {self._transport.describe(response)}. Check url and [request].") from None
 
 
 def _card(description: Description) -> Card:
@@ -106,11 +105,11 @@ def _card(description: Description) -> Card:
     return Card(
         name=description.address.model,
         identity=str(Fingerprint(replace(request, batch=1), description.reply, classes)),
-        arrays=request.input not in TABLE_INPUTS,  # as a function does, it then gets a table as a data frame
+        arrays=request.input not in TABLE_INPUTS,  # Otherwise it gets a table as a data frame.
         shape=request.shape,
         takes_bytes=request.input in BYTE_INPUTS,
         columns=request.columns,
-        classes=classes if are_numbers(classes) else (),
+        classes=classes if all(map(is_whole_number, classes)) else (),
         names=classes,
         resize=partial(ImageOps.fit, size=size) if size else None,
         note=f"Image files were scaled and cropped to {size[0]} by {size[1]} pixels before the search." if size else "",

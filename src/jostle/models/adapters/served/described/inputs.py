@@ -1,4 +1,4 @@
-"""Inputs in the form that a service takes them."""
+"""Put inputs into the form that a service takes."""
 
 import io
 from typing import Any
@@ -37,7 +37,7 @@ def check_batch(batch: Any, request: RequestFormat, file: str) -> None:
 
 
 def as_sent(rows: Any, kind: str) -> list[Any]:
-    """For each input, a PNG file's bytes, or a value to write as JSON."""
+    """Return each input as the bytes of a PNG file, or as a value to write as JSON."""
     if kind in TABLE_INPUTS:
         records = rows.to_dict("records")
         return list(records) if kind == "record" else [list(record.values()) for record in records]
@@ -49,12 +49,12 @@ def as_sent(rows: Any, kind: str) -> list[Any]:
 def _png(values: NDArray[Any]) -> bytes:
     file, pixels = io.BytesIO(), _as_picture(values)
     assert pixels is not None
-    Image.fromarray(np.ascontiguousarray(pixels)).save(file, "PNG", compress_level=1)  # noise hardly packs better
+    Image.fromarray(np.ascontiguousarray(pixels)).save(file, "PNG", compress_level=1)  # Noise hardly compresses.
     return file.getvalue()
 
 
 def _as_picture(values: NDArray[Any]) -> NDArray[Any] | None:
-    """Rows, columns, and channels unless it is grey."""
+    """Return the values as (height, width) if grey or as (height, width, 3), or None if they are no picture."""
     if values.ndim == 3 and len(values) in _CHANNELS:
         values = values.transpose(1, 2, 0)
     if values.ndim == 3 and values.shape[2] in _CHANNELS:

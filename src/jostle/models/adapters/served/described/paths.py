@@ -1,4 +1,4 @@
-"""Paths into a JSON reply, such as `results[input].tags[*].name`."""
+"""Follow paths into a JSON reply, such as `results[input].tags[*].name`."""
 
 import re
 from dataclasses import dataclass
@@ -7,18 +7,19 @@ from enum import Enum
 from typing import Any
 
 from jostle.models.adapters.served import wire
-from jostle.models.adapters.served.quoting import Quoter
+from jostle.models.adapters.served.credentials import Quoter
 
 _STEP = re.compile(
     r"""\.?\[\s*(?:(?P<each>\*|input)|(?P<index>-?\d{1,9})|(?P<mark>["'])(?P<quoted>.*?)(?P=mark))\s*\]"""
     r"|\.(?P<key>[^.\[\]]+)"
 )
+_MOST_DOUBTFUL = 16  # A mistake in the file is reported after this many replies, since each may be paid for.
 
 
 class Each(Enum):
-    """A step into every entry of a list."""
+    """This kind of step goes into every entry of a list."""
 
-    INPUT = "input"  # the list has an entry for each input of the request
+    INPUT = "input"  # The list has an entry for each input of the request.
     ENTRY = "*"
 
 
@@ -45,14 +46,17 @@ class ReplyPath:
 
     @classmethod
     def parse(cls, setting: str, text: str) -> "ReplyPath | None":
-        """None if it is no path. A dot alone is the whole reply."""
-        rest = re.sub(r"^\$(?=[.\[]|$)", "", text.strip())  # as JSONPath starts
-        rest = "" if rest in ("", ".") else rest if rest[0] in ".[" else f".{rest}"
+        """Return None if the text is no path. A dot alone means the whole reply."""
+        rest = re.sub(r"^\$(?=[.\[]|$)", "", text.strip())  # A JSONPath starts with a dollar sign.
+        if rest in ("", "."):
+            return cls(setting, ())
+        if rest[0] not in ".[":
+            rest = f".{rest}"
         found = list(_STEP.finditer(rest))
         return cls(setting, tuple(map(_step, found))) if "".join(match[0] for match in found) == rest else None
 
     def __str__(self) -> str:
-        return f'{self.setting} = "{_spelt(self.steps) or "."}"'
+        return f'{self.setting} = "{_path_text(self.steps) or "."}"'
 
     def find(self, reply: Any, number: int, inputs: int, quote: Quoter) -> Any:
         """Return what the path leads to for input `number`, in the reply to a request with `inputs` inputs."""
@@ -82,7 +86,7 @@ class ReplyPath:
             return value[key]
         may_be_left_out = is_object and self._may_be_left_out(depth) and not _reports_an_error(value)
         if is_object and key in value:
-            if may_be_left_out and depth + 1 < len(self.steps):  # Go writes an empty list as null
+            if may_be_left_out and depth + 1 < len(self.steps):  # Go writes an empty list as null.
                 raise LeftOut(str(self._dead_end(depth + 1, "a list or an object", None, quote)), [], key)
             return None
         dead_end = self._dead_end(depth, f"the key {key!r}", value, quote)
@@ -94,7 +98,7 @@ class ReplyPath:
         return Each.ENTRY not in self.steps[:depth] and not picks_an_entry_later
 
     def _dead_end(self, depth: int, wanted: str, value: Any, quote: Quoter) -> Misread:
-        place = _spelt(self.steps[:depth]) or "the top of the reply"
+        place = _path_text(self.steps[:depth]) or "the top of the reply"
         return Misread(f"{self} needs {wanted} at {place}, and finds {outline(value, quote)}. Correct the path.")
 
 
@@ -119,7 +123,9 @@ def outline(value: Any, quote: Quoter) -> str:
         return f"a list of {len(value)}" + (f", the first being {outline(value[0], quote)}" if value else "")
     if isinstance(value, str):
         return f"the text {quote(repr(value))}"
-    return "null" if value is None else "true or false" if isinstance(value, bool) else "a number"
+    if value is None:
+        return "null"
+    return "true or false" if isinstance(value, bool) else "a number"
 
 
 def _step(match: re.Match[str]) -> Step:
@@ -128,6 +134,39 @@ def _step(match: re.Match[str]) -> Step:
     return int(match["index"]) if match["index"] else match["key"] or match["quoted"]
 
 
-def _spelt(steps: tuple[Step, ...]) -> str:
+def _path_text(steps: tuple[Step, ...]) -> str:
     parts = (f".{step}" if isinstance(step, str) else f"[{getattr(step, 'value', step)}]" for step in steps)
     return "".join(parts).removeprefix(".")
+
+
+class Omissions:
+    """This tells a list that a service left out, because it was empty, from a mistake in the path to it.
+
+    Once the paths have led to a list they are right, and any list that is absent counts as empty.
+    Until then, a reply that has other keys in the list's place casts doubt on them.
+    """
+
+    def __init__(self) -> None:
+        self._paths_are_confirmed = False
+        self._doubtful: list[LeftOut] = []
+
+    def note_found(self) -> None:
+        self._paths_are_confirmed = True
+
+    def note_left_out(self, left_out: LeftOut) -> None:
+        """Raise Misread if a mistake in the path is the likelier cause."""
+        if self._paths_are_confirmed or not left_out.has_siblings:
+            return
+        if left_out.resembles_a_sibling:
+            raise left_out
+        self._doubtful.append(left_out)
+        if len(self._doubtful) >= _MOST_DOUBTFUL:
+            self.require_no_doubt()
+
+    def require_no_doubt(self) -> None:
+        doubtful, self._doubtful = self._doubtful, []
+        if doubtful and not self._paths_are_confirmed:
+            raise Misread(
+                f"{doubtful[0]} No reply so far has had that key. If the service leaves out an empty list, "
+                "start the data with an input for which it lists something."
+            )

@@ -1,4 +1,4 @@
-"""Secrets, which a file gives as ${NAME} and which are read from the environment."""
+"""Read the secrets that a file names as ${NAME} from the environment."""
 
 import os
 import re

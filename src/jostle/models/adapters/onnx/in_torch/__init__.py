@@ -1,0 +1,1 @@
+"""Run an ONNX graph in torch, so that it can be differentiated with respect to its input."""

@@ -1,0 +1,1 @@
+"""Read a checkpoint safely, and load its weights into a module."""

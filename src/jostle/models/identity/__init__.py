@@ -1,0 +1,1 @@
+"""Tell whether two models are the same."""

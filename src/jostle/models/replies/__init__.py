@@ -1,0 +1,1 @@
+"""Read what a model returns, whether it runs in this process or on a server."""
