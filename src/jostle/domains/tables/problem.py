@@ -33,7 +33,7 @@ from jostle.domains.tables.wording import searched_table
 from jostle.engine.objectives import Smallest, WithinRadius
 from jostle.errors import InputError
 from jostle.extras import require
-from jostle.models.adapters.onnx import Onnx
+from jostle.models.adapters.onnx.model import Onnx
 from jostle.models.card import card_of
 from jostle.problem.options import Options
 from jostle.problem.problem import Domain, Problem
@@ -217,7 +217,7 @@ def _notes(columns: list[ColumnLimits], features: Features) -> list[str]:
 
 
 def _refuse_unused(model: Any, options: Options) -> None:
-    unused = options.pictures.given
+    unused = list(options.pictures.given)
     if options.extra_inputs is not None:
         unused.append("extra_inputs")
     if options.model.device is not None and not isinstance(model, nn.Module | Onnx):
