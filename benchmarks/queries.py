@@ -14,7 +14,7 @@ import jostle
 from jostle.attacks.scores import memory
 
 SEEDS = tuple(range(int(os.environ.get("BENCHMARK_SEEDS", 1))))
-ARMS = memory.Settings().arms
+ARMS = memory.SearchSettings().arms
 
 
 def without(*sources):
@@ -24,7 +24,7 @@ def without(*sources):
 PARTS = {
     "The sweep": {"sweep": False},
     "Learning its order": {"learn_order": False},
-    "The belief": without("belief", "bold"),
+    "The belief": without("belief", "wide"),
     "Its smooth prior": {"smoothness": 0},
     "Its memory of covariance": {"memory": 1},
     "Following several rivals": {"rivals": 1},
@@ -32,9 +32,9 @@ PARTS = {
     "The input's own detail": without("soften"),
     "Flat windows": without("flat"),
     "Waves": without("wave"),
-    "Moves from other inputs": without("peer", "kin", "example"),
+    "Moves from other inputs": without("peer", "same_class", "example"),
 }
-ABLATED = {part: memory.method(settings=memory.Settings(**off)) for part, off in PARTS.items()}
+ABLATED = {part: memory.method(settings=memory.SearchSettings(**off)) for part, off in PARTS.items()}
 
 
 def refereed(setting, model, x, y, **keywords):

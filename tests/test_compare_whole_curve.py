@@ -8,7 +8,7 @@ import torch
 
 import jostle
 from jostle.comparison.comparison import compare_runs
-from jostle.comparison.losses import significant_losses
+from jostle.comparison.difference import significant_losses
 from jostle.comparison.reading import read_run
 
 X = torch.linspace(0, 1, 100)[:, None]

@@ -60,7 +60,7 @@ def test_one_sweep_of_the_basis_reaches_a_linear_model_s_optimum(norm):
     eps = (1.03 * model.distances(x, y, norm)).float().view(-1, 1, 1, 1)
     swept, unswept = (
         jostle.attack(model, x, y, eps=eps, norm=norm, budget=650, method=method).success.sum()
-        for method in ("auto", memory.method(settings=memory.Settings(sweep=False)))
+        for method in ("auto", memory.method(settings=memory.SearchSettings(sweep=False)))
     )
     assert swept == 12 and unswept <= 6
 

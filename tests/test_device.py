@@ -41,7 +41,7 @@ def test_the_stand_in_refuses_and_counts_what_a_gpu_would():
         assert device.reads.total() == 3 and device.doubles.total() == 2
 
 
-@pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in METHODS[m].norms or NORMS])
+@pytest.mark.parametrize(("method", "norm"), [(m, n) for m in METHODS for n in NORMS if METHODS[m].works_in(n)])
 def test_every_attack(method, norm):
     budget = {"labels": 150, "spsa": 200}.get(method, 60)
     with stand_in():

@@ -43,6 +43,11 @@ def test_an_attack_is_a_value_with_its_settings(tmp_path):
         quick(attacks=["square", knocking], budget=400, out=tmp_path)
 
 
+def test_the_name_of_an_attack_decides_nothing():
+    namesake = jostle.method(knocking, name="pgd")
+    assert jostle.method(namesake, scale=-1.0).settings == {"scale": -1.0}
+
+
 def test_settings_reach_jostles_own_attacks():
     model = Recorder(MODEL)
     jostle.attack(model, X[ROBUST], eps=EPS, method=jostle.method("pgd", steps=3))
@@ -54,6 +59,7 @@ def test_settings_reach_jostles_own_attacks():
     [
         (lambda: jostle.method("square", pinit=0.3), "p_init"),
         (lambda: jostle.method("pgd", steps=0), "above 0"),
+        (lambda: jostle.method(jostle.method("pgd", name="mine"), steps=0), "above 0"),
         (lambda: quick(attacks=[lambda model, x, y: x]), "candidates="),
         (lambda: quick(attacks=[knocking, knocking]), "Two attacks"),
         (lambda: quick(attacks=[lambda cohort: (yield cohort.region.clean)]), "jostle.Candidate"),

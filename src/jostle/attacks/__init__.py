@@ -1,4 +1,4 @@
-"""The attacks, by name. None sees the model."""
+"""This package holds the attacks, and lists them by name. None of them sees the model."""
 
 import inspect
 from collections.abc import Callable
@@ -13,9 +13,10 @@ from jostle.attacks.labels.sparse_walk import sparse_walk
 from jostle.attacks.labels.walk import walk
 from jostle.attacks.protocol import Cohort, Method, Search
 from jostle.attacks.scores import memory, spsa
-from jostle.attacks.scores.square import square
-from jostle.attacks.scores.square_l2 import square_l2
+from jostle.attacks.scores.square import square_for
 from jostle.errors import InputError, one_of
+from jostle.spaces.l2 import L2Ball
+from jostle.spaces.linf import LinfBall
 
 
 def _by_labels(cohort: Cohort) -> Search:
@@ -23,17 +24,16 @@ def _by_labels(cohort: Cohort) -> Search:
 
 
 def _square(cohort: Cohort, *, p_init: float | None = None) -> Search:
-    search = square if cohort.region.name == "linf" else square_l2
+    search = square_for(cohort.region)
     return search(cohort) if p_init is None else search(cohort, p_init=p_init)
 
 
 BY_LABELS = Method(_by_labels, name="labels", finds_nearest=True)
-_DENSE = "linf", "l2"
 
 METHODS: dict[str, Method] = {
     "auto": memory.method(then=BY_LABELS),
-    "spsa": replace(spsa.method(), norms=_DENSE),
-    "square": Method(_square, name="square", norms=_DENSE),
+    "spsa": spsa.method(),
+    "square": Method(_square, name="square", balls=(LinfBall, L2Ball)),
     "labels": BY_LABELS,
     "apgd": Method(apgd, name="apgd"),
     "pgd": Method(pgd, name="pgd"),
@@ -42,12 +42,12 @@ METHODS: dict[str, Method] = {
 
 
 def method(attack: str | Method | Callable[..., Search], /, *, name: str | None = None, **settings: Any) -> Method:
-    """An attack with its settings, for `attack(method=...)` and `evaluate(attacks=[...])`.
+    """Join an attack and its settings, for `attack(method=...)` and `evaluate(attacks=[...])`.
 
     Args:
-        attack: The name of one of jostle's, or a generator function of a `Cohort`.
-        name: What reports call it.
-        settings: Its keyword arguments.
+        attack: The name of one of jostle's attacks, or a generator function of a `Cohort`.
+        name: The name that reports give it.
+        settings: The attack's keyword arguments.
     """
     if isinstance(attack, str):
         attack = METHODS[one_of("method", attack, METHODS)]
@@ -57,10 +57,14 @@ def method(attack: str | Method | Callable[..., Search], /, *, name: str | None 
     if unknown := [key for key in settings if key not in offered]:
         raise InputError(f"The attack {attack.name!r} has no setting {unknown[0]!r}. It has: {offered or 'none'}.")
     for key, value in settings.items():
-        if attack.name in METHODS and not (isinstance(value, int | float) and value > 0):
+        if is_built_in(attack) and not (isinstance(value, int | float) and value > 0):
             raise InputError(f"{key} is {value!r}. Pass a number above 0.")
     search = partial(attack.search, **settings) if settings else attack.search
     return replace(attack, search=search, name=name or attack.name, settings={**attack.settings, **settings})
+
+
+def is_built_in(attack: Method) -> bool:
+    return any(attack.function is own.function for own in METHODS.values())
 
 
 def _from_function(function: Any) -> Method:
@@ -75,4 +79,5 @@ def _from_function(function: Any) -> Method:
 
 
 def _settings_of(search: Callable[..., Search]) -> list[str]:
+    """Parameters that begin with an underscore are for jostle's own use."""
     return [name for name in list(inspect.signature(search).parameters)[1:] if not name.startswith("_")]

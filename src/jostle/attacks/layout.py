@@ -1,11 +1,11 @@
-"""Which axes of an input are space (or time) and which is colour, and windows over the spatial ones."""
+"""Tell an input's axes of space or time from its axis of colour, and place windows on the spatial ones."""
 
 import torch
 from torch import Tensor
 
 from jostle.arrays import channel_axis
 
-_MOST_COLUMNS = 256  # a longer vector is taken for a signal, in which neighbours are alike
+_MOST_COLUMNS = 256  # A longer vector is taken for a signal, in which neighbours are alike.
 
 
 class Layout:
@@ -16,16 +16,16 @@ class Layout:
         self.positions = [torch.arange(shape[axis], device=device).view(1, *self.along(axis)) for axis in self.spatial]
 
     def along(self, *axes: int | None) -> tuple[int, ...]:
-        """A shape that varies along these axes only."""
+        """Return a shape that varies along these axes only."""
         return tuple(size if axis in axes else 1 for axis, size in enumerate(self.shape))
 
     def sides(self, share: float, least: int = 1) -> list[int]:
-        """Of a window that covers this share of the input, and is never all of it."""
+        """Return the sides of a window that covers this share of the input, and never all of it."""
         sizes = [self.shape[axis] for axis in self.spatial]
         return [max(1, min(max(least, round(size * share ** (1 / len(sizes)))), size - 1)) for size in sizes]
 
     def offsets(self, uniform: Tensor, sides: list[int]) -> list[Tensor]:
-        """For each spatial axis, every position counted from the start of a window placed by `uniform`."""
+        """Return the positions along each spatial axis, counted from the start of a window placed by `uniform`."""
         draws = uniform.T.reshape(len(sides), -1, *self.along())
         return [
             position - (draw * (position.numel() - side + 1)).long()
@@ -33,14 +33,14 @@ class Layout:
         ]
 
     def window(self, uniform: Tensor, sides: list[int]) -> Tensor:
-        """A mask for each input. `uniform` has a column for each spatial axis."""
+        """Return a mask for each input. `uniform` has a column for each spatial axis."""
         inside = torch.ones((), dtype=torch.bool, device=uniform.device)
         for offset, side in zip(self.offsets(uniform, sides), sides):
             inside = inside & ((offset >= 0) & (offset < side))
         return inside
 
     def loose_windows(self, uniform: Tensor, share: Tensor) -> Tensor:
-        """Windows with a share for each input, as 0 and 1. They may overhang, so edges are covered as often."""
+        """Return a window of each input's share, as 0 and 1. Windows may overhang, so edges are covered as often."""
         inside = torch.ones((), device=uniform.device)
         fraction = share.view(-1, *self.along()) ** (1 / len(self.spatial))
         for position, draw in zip(self.positions, uniform.T):

@@ -1,4 +1,4 @@
-"""Changes that are worth trying on any picture or signal, before anything is known of the model."""
+"""These patterns are worth trying on any picture or signal, before anything is known of the model."""
 
 import math
 
@@ -9,13 +9,13 @@ from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.streams import Streams
 
-_DETAIL = 0.09  # cycles a pixel, above which an input's detail lies
-_SLOWEST, _FASTEST = 0.1, 0.55  # of waves, in cycles a pixel
-_TINTED = 0.1  # of waves
+_DETAIL = 0.09  # An input's detail lies above so many cycles a pixel.
+_SLOWEST, _FASTEST = 0.1, 0.55  # A wave has between so many cycles a pixel.
+_TINTED = 0.1  # This share of the waves is coloured.
 
 
 def blurred(layout: Layout, values: Tensor, cutoff: float) -> Tensor:
-    """By a Gaussian, whose `cutoff` is in cycles a pixel. Edges are mirrored."""
+    """Blur the values by a Gaussian, whose `cutoff` is in cycles a pixel. Edges are mirrored."""
     for axis in layout.spatial:
         size = layout.shape[axis]
         frequency = torch.fft.rfftfreq(2 * size, device=values.device)
@@ -26,14 +26,14 @@ def blurred(layout: Layout, values: Tensor, cutoff: float) -> Tensor:
 
 
 def detail(layout: Layout, inputs: Tensor) -> Tensor:
-    """Each input less its blur. It is what a model knows the class by, so the gradient leans against it."""
+    """Return each input less its blur. A model knows the class by this detail, so the gradient leans against it."""
     return standardised(inputs - blurred(layout, inputs, _DETAIL)) if layout.ordered else torch.zeros_like(inputs)
 
 
 def waves(layout: Layout, random: Streams, count: int = 1) -> Tensor:
-    """Stripes of any angle and width, mostly grey. Convolutions answer to them far more than to noise.
+    """Return stripes of any angle and width, mostly grey. Convolutions answer to them far more than to noise.
 
-    `count` for each input, one input after another.
+    There are `count` for each input, one input after another.
     """
     colours = layout.along(layout.channel)
     draws = [3, len(layout.spatial), math.prod(colours)]
@@ -47,7 +47,7 @@ def waves(layout: Layout, random: Streams, count: int = 1) -> Tensor:
 
 
 def standardised(values: Tensor) -> Tensor:
-    """Each input's values with a root mean square of 1, or left at zero."""
+    """Scale each input's values to a root mean square of 1, unless they are all zero."""
     scale = torch.linalg.vector_norm(values, dim=tuple(range(1, values.ndim)), keepdim=True)
     scaled: Tensor = values * (values[0].numel() ** 0.5 / scale.clamp(min=1e-20))
     return scaled

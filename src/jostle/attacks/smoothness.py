@@ -1,4 +1,4 @@
-"""What a gradient is expected to look like: smooth, much the same in each colour, and largest in the middle."""
+"""A gradient is expected to be smooth, much the same in each colour, and largest in the middle."""
 
 import torch
 from torch import Tensor
@@ -8,14 +8,14 @@ from jostle.attacks.layout import Layout
 from jostle.attacks.patterns import standardised
 from jostle.streams import Streams
 
-_KNEE = 0.1  # cycles a pixel, above which power falls
-_ROUGH = 0.02  # the power of white noise, against the mean
-_COLOUR = 0.3  # the power of differences between channels, against that of brightness
-_FALL_OFF = 0.5  # of the logarithm of a gradient's size, from the middle to an edge
+_KNEE = 0.1  # Power falls above so many cycles a pixel.
+_ROUGH = 0.02  # White noise has this share of the mean power.
+_COLOUR = 0.3  # Differences between channels have this share of the power of brightness.
+_FALL_OFF = 0.5  # The logarithm of a gradient's size falls by so much from the middle to an edge.
 
 
 class Smoothness:
-    """A covariance whose mean variance is about 1. With power 0, or for a table's row, it is the identity."""
+    """This prior is a covariance with a mean variance of about 1. With power 0, or for a row, it is the identity."""
 
     def __init__(self, layout: Layout, power: float, device: torch.device, settled: float = 0) -> None:
         """`settled` counts the measurements made for each value. They leave the least doubt where there was most."""
@@ -54,7 +54,7 @@ class Smoothness:
         return power / power.mean() + _ROUGH
 
     def draw(self, random: Streams, count: int = 1) -> Tensor:
-        """`count` for each input, one input after another."""
+        """Return `count` draws for each input, one input after another."""
         if self._flat:
             return random.normal(count, *self._layout.shape).flatten(0, 1)
         return self._filter(random.signs(count, *self._layout.shape).flatten(0, 1), self._root, _COLOUR**0.5)

@@ -1,4 +1,4 @@
-"""Runs side by side: did the model get worse?"""
+"""Put runs side by side, to see whether the model got worse."""
 
 from jostle.comparison.comparison import Comparison, compare
 

@@ -1,15 +1,21 @@
 """Compare runs, and decide whether the last is worse than the first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from jostle.comparison import formats, page
-from jostle.comparison.comparable import require_comparable
-from jostle.comparison.difference import CLEAN, SAME_DISTANCE, Difference, difference
-from jostle.comparison.losses import robust_figure, significant_losses, steps_by_figure
+from jostle.comparison import formats
+from jostle.comparison.difference import (
+    CLEAN,
+    SAME_DISTANCE,
+    ComparedRuns,
+    Difference,
+    difference,
+    robust_figure,
+    significant_losses,
+    steps_by_figure,
+)
 from jostle.comparison.reading import read_runs
-from jostle.comparison.run import Run
+from jostle.comparison.run import Run, require_comparable
 from jostle.comparison.statistics import ALPHA, sign_test
 from jostle.evaluation.schedule import EFFORTS
 from jostle.models.torch_settings import own_settings
@@ -18,31 +24,18 @@ from jostle.report.page import in_a_frame
 from jostle.report.text import TO_SETTLE
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Comparison:
-    """Each run against the first.
+class Comparison(ComparedRuns):
+    """A comparison sets each run against the first.
 
     Attributes:
         outcome: "failed" if the last run is significantly worse than the first; else "inconclusive" if a run is,
             or if a weaker search may hide a loss; else "passed".
-        conclusion: Why, in words.
-        differences: For each later run: its clean accuracy, and its robust accuracy at each radius, or its distances.
+        conclusion: The reason for the outcome, in words.
+        differences: Each later run's change in clean accuracy, and in robust accuracy at each radius or in distance.
         worse_in: Those in which the last run is significantly worse, allowing for how many figures were tested.
         difference: The one that decides: the first of those, or else the last run's at the largest radius.
         counted: The indices of the inputs that count.
     """
-
-    runs: list[Run]
-    counted: list[int]
-    differences: list[Difference]
-    worse_in: list[Difference]
-    outcome: str
-    conclusion: str
-    notes: list[str]
-
-    @property
-    def difference(self) -> Difference:
-        return self.worse_in[0] if self.worse_in else self.differences[-1]
 
     @property
     def passed(self) -> bool:
@@ -52,12 +45,12 @@ class Comparison:
         return formats.as_markdown(self)
 
     def latex(self) -> str:
-        """A `tabular`, which needs the package booktabs."""
+        """Return a `tabular`, which needs the package booktabs."""
         return formats.as_latex(self)
 
     def html(self) -> str:
-        """One self-contained page."""
-        return page.render(self)
+        """Return one self-contained page."""
+        return formats.as_html(self)
 
     def __repr__(self) -> str:
         return formats.as_plain_text(self)
@@ -92,7 +85,7 @@ def compare_runs(runs: list[Run]) -> Comparison:
         for figure, steps in steps_by_figure(first, run).items()
     ]
     worse_in = significant_losses(first, runs[-1], counted)
-    differences[-1:-1] = [one for one in worse_in if one not in differences]  # a point of the whole curve
+    differences[-1:-1] = [one for one in worse_in if one not in differences]  # This adds a point of the whole curve.
     of_the_last = [one for one in differences if one.run == runs[-1].name]
     outcome, conclusion = _decision(runs, of_the_last, worse_in)
     return Comparison(
@@ -111,10 +104,8 @@ def _decision(runs: list[Run], of_the_last: list[Difference], worse_in: list[Dif
     unsound = [run.name for run in runs if run.verdict == "inconclusive"]
     if worse_in and first.name not in unsound and last.name not in unsound:
         where = "" if worse_in[0] == main else f" {_place(worse_in[0])}"
-        return (
-            "failed",
-            f"{last.name} is significantly worse than {first.name}{where}: {formats.evidence(worse_in[0])}.",
-        )
+        evidence = formats.evidence(worse_in[0])
+        return "failed", f"{last.name} is significantly worse than {first.name}{where}: {evidence}."
     if unsound:
         return "inconclusive", f"The figures of {' and '.join(unsound)} cannot be relied on. See the findings there."
     if last.distances is not None and last.by_calls and (not first.by_calls or _had_less(last, first)):

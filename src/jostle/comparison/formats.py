@@ -1,22 +1,20 @@
-"""A comparison for a terminal, as Markdown, and as LaTeX."""
+"""Render a comparison for a terminal, or as Markdown, LaTeX or HTML."""
 
 import html
 import textwrap
-from typing import TYPE_CHECKING
 
-from jostle.comparison import tables
-from jostle.comparison.difference import DISTANCE, Difference
+import jinja2
+
+from jostle.comparison import curves, tables
+from jostle.comparison.difference import DISTANCE, ComparedRuns, Difference
 from jostle.errors import as_text
-from jostle.report import markdown
+from jostle.report import charts, markdown
 
-if TYPE_CHECKING:
-    from jostle.comparison.comparison import Comparison
-
-_MOST_IN_A_TERMINAL, _MOST_IN_MARKDOWN = 20, 50  # inputs of each kind
+_MOST_IN_A_TERMINAL, _MOST_IN_MARKDOWN = 20, 50  # So many lost inputs are listed, and as many gained.
 _LATEX = str.maketrans(
     {
         **{sign: "\\" + sign for sign in "&%$#_{}"},
-        **{sign: f"{{{sign}}}" for sign in "[*"},  # after the end of a row, they would be read as its options
+        **{sign: f"{{{sign}}}" for sign in "[*"},  # After the end of a row, these would be read as its options.
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -25,6 +23,7 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_MOST_ON_A_PAGE = 1000
 
 
 def evidence(one: Difference) -> str:
@@ -35,21 +34,22 @@ def evidence(one: Difference) -> str:
     return f"{counts}, {tables.points(one.change)} points (95% interval {tables.interval(one)}), {p}"
 
 
-def as_plain_text(comparison: "Comparison") -> str:
+def as_plain_text(comparison: ComparedRuns) -> str:
     lines = [tables.title(comparison), "", *_aligned(tables.of_runs(comparison))]
     lines += ["", *_aligned(tables.of_differences(comparison)), ""]
     for heading, indices in tables.changed_inputs(comparison).items():
         titles = ", ".join(comparison.runs[0].titles[index] for index in indices[:_MOST_IN_A_TERMINAL])
-        listed = f"{heading}: {titles}{', ...' * (len(indices) > _MOST_IN_A_TERMINAL)}"
+        listed = f"{heading}: {titles}, ..." if len(indices) > _MOST_IN_A_TERMINAL else f"{heading}: {titles}"
         lines += textwrap.wrap(listed, 100, initial_indent="  ", subsequent_indent="    ")
-    lines += [""] * bool(lines[-1])
+    if lines[-1]:
+        lines.append("")
     lines += textwrap.wrap(f"Comparison: {comparison.outcome}. {comparison.conclusion}", 100)
     for note in comparison.notes:
         lines += textwrap.wrap(note, 100, initial_indent="  - ", subsequent_indent="    ")
     return "\n".join(map(_one_line, lines))
 
 
-def as_markdown(comparison: "Comparison") -> str:
+def as_markdown(comparison: ComparedRuns) -> str:
     blocks = [
         f"### Robustness compared: {markdown.escaped(tables.title(comparison))}",
         f"**Comparison {comparison.outcome}.** {markdown.escaped(comparison.conclusion)}",
@@ -62,21 +62,21 @@ def as_markdown(comparison: "Comparison") -> str:
         blocks += [
             f"<details><summary>{html.escape(heading)}</summary>",
             markdown.table(tables.of_inputs(comparison, indices[:_MOST_IN_MARKDOWN])),
-            f"...and {more:,} more." * (more > 0),
+            f"...and {more:,} more." if more > 0 else "",
             "</details>",
         ]
     return markdown.document(blocks)
 
 
-def as_latex(comparison: "Comparison") -> str:
+def as_latex(comparison: ComparedRuns) -> str:
     runs, counted = comparison.runs, comparison.counted
-    deciding = {one.run: one for one in comparison.differences}  # each run's last
+    deciding = {one.run: one for one in comparison.differences}  # Each run's last difference wins.
     change = "Change" if runs[0].distances is None else "Farther less nearer (%)"
-    figures = [name.removeprefix("Robust, ") for name in tables.figures(runs[0], counted)]  # to fit a page
+    figures = [name.removeprefix("Robust, ") for name in tables.figures(runs[0], counted)]  # Short headings fit a page.
     headings = ["Run", *figures, change, "95% interval"]
     rows = [[*map(_in_latex, headings), "$p$"]]
     for run in runs:
-        name = run.name + " (inconclusive)" * (run.verdict == "inconclusive")
+        name = f"{run.name} (inconclusive)" if run.verdict == "inconclusive" else run.name
         row = [_in_latex(cell) for cell in (name, *tables.figures(run, counted).values())]
         if (one := deciding.get(run.name)) is None:
             rows.append([*row, "", "", ""])
@@ -106,3 +106,15 @@ def _in_latex(words: str) -> str:
 def _aligned(table: tables.Table) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table)]
     return [("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip() for row in table]
+
+
+def as_html(comparison: ComparedRuns) -> str:
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader("jostle.comparison"), jinja2.PackageLoader("jostle.report")])
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return templates.get_template("comparison.html").render(
+        comparison=comparison,
+        tables=tables,
+        layout=charts,
+        charts=curves.charts(comparison.runs, comparison.counted),
+        most=_MOST_ON_A_PAGE,
+    )

@@ -1,11 +1,10 @@
-"""From a run folder, or a report, to a `Run`."""
+"""Read a run folder or a report into a `Run`."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,7 +20,7 @@ from jostle.runs.stored import load_report
 from jostle.runs.stored_report import StoredReport
 
 
-def read_runs(given: Sequence[Any], names: Sequence[str] | None) -> list[Run]:
+def read_runs(given: Sequence[str | Path | Report], names: Sequence[str] | None) -> list[Run]:
     for one in given:
         if not isinstance(one, Report | str | os.PathLike):
             raise InputError(f"A {type(one).__name__} is not a run. Pass run folders or reports: compare(old, new).")
@@ -36,8 +35,8 @@ def read_runs(given: Sequence[Any], names: Sequence[str] | None) -> list[Run]:
     return [read_run(report, str(name)) for report, name in zip(reports, names or _names(given))]
 
 
-def _names(given: Sequence[Any]) -> list[str]:
-    """A report's model, or as little of the end of a folder's path as tells it from the others."""
+def _names(given: Sequence[str | Path | Report]) -> list[str]:
+    """Name a report by its model, and a folder by as little of the end of its path as tells it from the others."""
     parts = [(one.settings["model"],) if isinstance(one, Report) else Path(os.path.abspath(one)).parts for one in given]
     for length in range(1, max(map(len, parts)) + 1):
         names = ["/".join(path[-length:]) for path in parts]

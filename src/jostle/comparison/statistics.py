@@ -1,4 +1,4 @@
-"""An exact test and interval for paired outcomes. Only the pairs that differ carry evidence."""
+"""These are exact tests and intervals for paired outcomes. Only the pairs that differ carry evidence."""
 
 import math
 
@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 ALPHA = 0.05
 _CELLS = 4000
-_SPREADS = 20  # standard deviations on each side of the mean, outside which a beta distribution has no weight
+_SPREADS = 20  # A beta distribution has no weight beyond so many standard deviations from its mean.
 _HALVINGS = 40
 _BATCHES_OF_DRAWS, _DRAWS_IN_A_BATCH = 50, 200
 
 
 def sign_test(lost: int, gained: int) -> float:
-    """The two-sided p-value. On outcomes of yes or no, this is McNemar's exact test."""
+    """Return the two-sided p-value. On outcomes of yes or no, this is McNemar's exact test."""
     changed = lost + gained
     scale = math.lgamma(changed + 1) - changed * math.log(2)
     tail = (math.exp(scale - math.lgamma(k + 1) - math.lgamma(changed - k + 1)) for k in range(min(lost, gained) + 1))
@@ -49,7 +49,7 @@ def _standardised(net_losses: NDArray[np.float32], changed: NDArray[np.float32])
 
 
 def paired_interval(lost: int, gained: int, count: int) -> tuple[float, float]:
-    """For (gained - lost) / count: Fay and Lumbard's melded interval, which leaves out 0 just when the test does."""
+    """Return Fay and Lumbard's melded interval for (gained - lost) / count. It omits 0 just when the test does."""
     return -_upper_limit(gained, lost, count), _upper_limit(lost, gained, count)
 
 
@@ -69,7 +69,7 @@ def _upper_limit(lost: int, gained: int, count: int) -> float:
 
 
 def _beta(a: int, b: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Points, and the chance of a value below each. With b = 0, all the weight is at 1."""
+    """Return points of a beta distribution, and the chance of a value below each. With b = 0, all is at 1."""
     if b == 0:
         return np.array([1 - 1e-12, 1.0]), np.array([0.0, 1.0])
     mean = a / (a + b)

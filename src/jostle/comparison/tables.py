@@ -1,21 +1,16 @@
-"""The cells that every form of a comparison shares. The first row of a table holds its headings."""
+"""Every form of a comparison shares these tables. The first row of each holds its headings."""
 
 import math
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from jostle.comparison.difference import CLEAN, Difference
-from jostle.comparison.losses import robust_figure
+from jostle.comparison.difference import CLEAN, ComparedRuns, Difference, robust_figure
 from jostle.comparison.run import Run
-
-if TYPE_CHECKING:
-    from jostle.comparison.comparison import Comparison
 
 Table = list[list[str]]
 
 
-def title(comparison: "Comparison") -> str:
+def title(comparison: ComparedRuns) -> str:
     return f"{comparison.runs[0].headline}, on {len(comparison.counted):,} inputs"
 
 
@@ -24,7 +19,7 @@ def mean(chances: Sequence[float], counted: Sequence[int]) -> float:
 
 
 def points(share: float) -> str:
-    """With more digits where one would round a small change to nothing."""
+    """Write a share in percentage points, with more digits where one would round a small change to nothing."""
     return "0.0" if abs(share) < 5e-6 else f"{100 * share:+.{1 if abs(share) >= 5e-4 else 3}f}"
 
 
@@ -43,29 +38,22 @@ def figures(run: Run, counted: Sequence[int]) -> dict[str, str]:
     return cells | {f"Robust, {radius}": f"{mean(chances, counted):.1%}" for radius, chances in run.robust.items()}
 
 
-def of_runs(comparison: "Comparison") -> Table:
+def of_runs(comparison: ComparedRuns) -> Table:
     runs, counted = comparison.runs, comparison.counted
     rows = [[run.name, *figures(run, counted).values(), run.verdict, run.model] for run in runs]
     return [["Run", *figures(runs[0], counted), "Measurement", "Model"], *rows]
 
 
-def of_differences(comparison: "Comparison") -> Table:
+def of_differences(comparison: ComparedRuns) -> Table:
     headings = [f"Against {comparison.runs[0].name}", "Points", "95% interval", "p", "Lost", "Gained"]
-    rows = [
-        [
-            f"{one.run}: {one.figure}",
-            points(one.change),
-            interval(one),
-            p_value(one),
-            f"{one.losses:,}",
-            f"{one.gains:,}",
-        ]
-        for one in comparison.differences
-    ]
+    rows = []
+    for one in comparison.differences:
+        counts = f"{one.losses:,}", f"{one.gains:,}"
+        rows.append([f"{one.run}: {one.figure}", points(one.change), interval(one), p_value(one), *counts])
     return [headings, *rows]
 
 
-def of_inputs(comparison: "Comparison", indices: Sequence[int]) -> Table:
+def of_inputs(comparison: ComparedRuns, indices: Sequence[int]) -> Table:
     runs, figure = comparison.runs, comparison.difference.figure
     rows = [
         [runs[0].titles[index], runs[0].classes[index], *(_state(run, index, figure) for run in runs)]
@@ -74,7 +62,7 @@ def of_inputs(comparison: "Comparison", indices: Sequence[int]) -> Table:
     return [["Input", "Class", *(run.name for run in runs)], *rows]
 
 
-def changed_inputs(comparison: "Comparison") -> dict[str, list[int]]:
+def changed_inputs(comparison: ComparedRuns) -> dict[str, list[int]]:
     """Return, under headings, the inputs that changed from the first run to the last in the figure that decides."""
     deciding = comparison.difference
     figure = "" if deciding == comparison.differences[-1] else f"; {deciding.figure}"
@@ -95,4 +83,6 @@ def _state(run: Run, index: int, figure: str) -> str:
         return f"{chance:.0%} right"
     if figure == CLEAN:
         return "right" if chance else "wrong"
-    return "robust" if chance else "broken" if run.clean[index] else "wrong"
+    if chance:
+        return "robust"
+    return "broken" if run.clean[index] else "wrong"

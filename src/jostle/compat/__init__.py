@@ -1,4 +1,4 @@
-"""torchattacks' interface, as a thin layer over the engine."""
+"""These classes offer torchattacks' interface, as a thin layer over the engine."""
 
 from jostle.compat.attack import Attack
 from jostle.compat.fixed_steps import BIM, FGSM, PGD, PGDL2

@@ -1,4 +1,4 @@
-"""The base class: modes, normalisation and training flags."""
+"""The base class of the drop-ins handles modes, normalisation and training flags."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -29,13 +29,13 @@ from jostle.threats import BallThreat
 from jostle.threats.from_keywords import ball_threat, per_channel, require_fitting_statistics
 
 _ROUNDING = 1e-6
-_remembered_threat = lru_cache(ball_threat)  # a training loop asks for the same one with every batch
+_remembered_threat = lru_cache(ball_threat)  # A training loop asks for the same threat with every batch.
 
 
 class Attack:
     """Subclass it with a name and a `forward(images, labels)` that works on values in [0, 1]."""
 
-    _levels: int | None = None  # set by `save`, when results are to be stored as 8-bit values
+    _levels: int | None = None  # `save` sets this when results are to be stored as 8-bit values.
 
     def __init__(self, name: str, model: Any) -> None:
         self.attack = name
@@ -48,7 +48,7 @@ class Attack:
         self._target_map_function: Callable[..., Any] | None = None
         self._kth_min = 1
         self._training = (False, False, False)
-        self._in_unit_range = False  # true while its `forward`, or its holder's, has de-standardised inputs
+        self._in_unit_range = False  # It is true while its `forward`, or its holder's, works on inputs in [0, 1].
         self._adopt_statistics()
 
     def forward(self, inputs: Tensor, labels: Any = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -59,7 +59,7 @@ class Attack:
         given = as_inputs(inputs) if not isinstance(inputs, Tensor) else inputs
         with self._attack_time_flags():
             if self.normalization_used is None or self._in_unit_range:
-                with callers_settings():  # a subclass's forward is the caller's code
+                with callers_settings():  # A subclass's forward is the caller's code.
                     found = self.forward(given, labels, *args, **kwargs)
             else:
                 threat = ball_threat(given.shape, given.dtype, 0, **self._statistics(given))
@@ -88,8 +88,6 @@ class Attack:
         """Repeat a setter on the attacks held in attributes, be they jostle's or torchattacks'."""
         for member in held_by(self):
             getattr(member, setter)(*args)
-
-    # The model
 
     def set_model(self, model: Any) -> None:
         self.model, self.model_name = model, type(model).__name__
@@ -130,18 +128,16 @@ class Attack:
 
     @own_settings()
     def _scores(self, inputs: Tensor, labels: Tensor | None = None, instead: Tensor | None = None) -> Tensor:
-        """Class scores in eval mode, for the inputs or for points found near them, whatever form the output takes."""
+        """Return class scores in eval mode, for the inputs or for points near them, whatever form the output has."""
         asked = (inputs if instead is None else instead).to(self.device)
         standardise = self._standardisation(asked) if self._in_unit_range else None
         options = ModelOptions(batch_size=getattr(self, "max_batch_size", None), standardise=standardise)
         with in_eval_mode(self.model), torch.no_grad():
             oracle = Oracle(self.model, asked, options)
             outputs = oracle.outputs(asked)
-            if len(outputs) > 1:  # labels show which part holds the scores, but only on clean inputs
+            if len(outputs) > 1:  # Labels show which part holds the scores, but only on clean inputs.
                 oracle.reader.scores_in(outputs if instead is None else oracle.outputs(inputs.to(self.device)), labels)
             return oracle.reader.read(outputs).scores
-
-    # The engine
 
     def _unit_threat(self, x: Tensor, eps: Any, norm: str = "linf", levels: int | None = None) -> BallThreat:
         if x.dtype == torch.uint8:
@@ -170,7 +166,7 @@ class Attack:
         early_stop: bool = True,
         seed: int | None = None,
     ) -> Result:
-        """On values in [0, 1], with the model's flags as they are. In a targeted mode, `y` holds the targets."""
+        """Attack values in [0, 1], with the model's flags as they are. In a targeted mode, `y` holds the targets."""
         x = as_inputs(x).to(self.device)
         labels = None if y is None else as_labels("labels", y, len(x))
         options = ModelOptions(
@@ -189,11 +185,9 @@ class Attack:
             targets=labels if self.targeted else None,
         )
         if seed is None:
-            seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs the attack
+            seed = int(torch.randint(2**62, ()))  # This lets torch.manual_seed govern the attack.
         with own_autograd():
             return run_attack(problem, method, surrogates=[], budget=UNLIMITED, seed=seed, early_stop=early_stop)
-
-    # Normalisation
 
     @own_settings()
     def set_normalization_used(self, mean: Any, std: Any) -> None:
@@ -209,7 +203,7 @@ class Attack:
 
     @own_settings()
     def _adopt_statistics(self) -> None:
-        if self.model_name == "RobModel":  # the model wrapper that torchattacks recognises by name
+        if self.model_name == "RobModel":  # torchattacks recognises this wrapper by its name.
             mean, std = (torch.as_tensor(getattr(self.model, name, plain)) for name, plain in (("mean", 0), ("std", 1)))
             if (mean != 0).any() or (std != 1).any():
                 self.set_normalization_used(mean, std)
@@ -244,8 +238,6 @@ class Attack:
                 for attack in (self, *held_by(self, nested=True)):
                     stack.enter_context(given_unit_range(attack, self.normalization_used))
             yield
-
-    # Targets
 
     def get_mode(self) -> str:
         return self.attack_mode
@@ -293,7 +285,7 @@ class Attack:
             return self._target_map_function(inputs, labels)
 
     def _labels_or_targets(self, images: Tensor, labels: Any) -> Any:
-        """The classes to leave or, in a targeted mode, to reach. `images` are in [0, 1]."""
+        """Return the classes to leave or, in a targeted mode, to reach. `images` are in [0, 1]."""
         if not (self.targeted and len(images)):
             return labels
         if labels is not None:
@@ -322,8 +314,6 @@ class Attack:
             raise InputError(f"labels holds class {int(labels.max())}, but the model has {scores.shape[1]} classes.")
         return scores, labels
 
-    # Files
-
     @own_settings()
     def save(
         self,
@@ -335,7 +325,7 @@ class Attack:
         save_clean_inputs: bool = False,
         save_type: str = "float",
     ) -> Any:
-        """Attack every batch. `return_verbose` gives percent as labelled, mean L2, the last batch's seconds."""
+        """Attack every batch. `return_verbose` gives the accuracy, the mean L2, and the last batch's seconds."""
         figures = storage.save(self, data_loader, save_path, verbose, save_predictions, save_clean_inputs, save_type)
         return figures if return_verbose else None
 
@@ -348,14 +338,14 @@ class Attack:
         load_predictions: bool = False,
         load_clean_inputs: bool = False,
     ) -> DataLoader[Any]:
-        """Batches of adversarial inputs and labels, then predictions and clean inputs if asked for."""
+        """Return batches of adversarial inputs and labels, and then predictions and clean inputs if asked for."""
         return storage.load(load_path, batch_size, shuffle, normalize, load_predictions, load_clean_inputs)
 
     to_type = staticmethod(storage.to_type)
 
 
 def _plainly_in_unit_range(x: Tensor) -> bool:
-    """Far quicker than a threat's own check, which a training loop would feel."""
+    """This is far quicker than a threat's own check, which would slow a training loop."""
     return not x.numel() or (x.amin().item() >= -_ROUNDING and x.amax().item() <= 1 + _ROUNDING)
 
 

@@ -1,4 +1,4 @@
-"""The attacks that another attack holds, be they jostle's or torchattacks'."""
+"""Find the attacks that another attack holds, be they jostle's or torchattacks'."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ def is_attack(value: Any) -> bool:
 
 
 def held_by(holder: Any, *, nested: bool = False) -> list[Any]:
-    """Those in attributes and in containers, once each. With `nested`, also those that they hold in turn."""
+    """Return the attacks in attributes and containers, once each. `nested` adds those that they hold in turn."""
     found, seen, waiting = [], {id(holder)}, list(vars(holder).values())
     while waiting:
         value = waiting.pop()
@@ -36,9 +36,9 @@ def given_unit_range(attack: Any, statistics: dict[str, Tensor]) -> Iterator[Non
 
     It keeps statistics of its own, which may be for another model, and otherwise borrows `statistics`.
     """
-    state = vars(attack)  # torchattacks' __setattr__ raises on a dict of tensors
+    state = vars(attack)  # The __setattr__ of torchattacks raises on a dict of tensors.
     changes: dict[str, Any]
-    if "_normalization_applied" in state:  # torchattacks' flag; its attacks do not cast what they standardise
+    if "_normalization_applied" in state:  # This is torchattacks' flag. Its attacks do not cast what they standardise.
         changes = {"_normalization_applied": False}
         statistics = {name: value.float() for name, value in statistics.items()}
     else:

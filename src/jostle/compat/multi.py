@@ -1,4 +1,4 @@
-"""Several attacks in turn, each on the inputs that are still classified correctly."""
+"""Run several attacks in turn, each on the inputs that are still classified correctly."""
 
 from itertools import accumulate
 from typing import Any
@@ -19,7 +19,7 @@ class MultiAttack(Attack):
     def __init__(self, attacks: list[Any], verbose: bool = False) -> None:
         super().__init__("MultiAttack", attacks[0].model if attacks else None)
         self.attacks, self.verbose = attacks, verbose
-        self._counts: list[int] = []  # inputs in all, then those first fooled by each member
+        self._counts: list[int] = []  # It counts all inputs, and then those that each member was first to fool.
         self._saving = False
         self.check_validity()
 
@@ -42,7 +42,8 @@ class MultiAttack(Attack):
 
     @callers_settings()
     def _run_member(self, member: Any, inputs: Tensor, labels: Tensor) -> Any:
-        if self._in_unit_range and not is_attack(member):  # a plain callable cannot be told, so it gets the usual scale
+        # A plain callable cannot be told of the unit range, so it gets the usual scale.
+        if self._in_unit_range and not is_attack(member):
             return self.inverse_normalize(member(self.normalize(inputs), labels))
         return member(inputs, labels)
 
@@ -55,7 +56,7 @@ class MultiAttack(Attack):
         labels = self._scores_and_labels(inputs, labels)[1]
         remaining = torch.arange(len(inputs), device=inputs.device)
         for number, member in enumerate(self.attacks, 1):
-            with self._attack_time_flags():  # torchattacks' members do not restore the flags themselves
+            with self._attack_time_flags():  # Members from torchattacks do not restore the flags themselves.
                 tried = self._run_member(member, inputs[remaining], labels[remaining]).detach().to(found)
             scores = self._scores(inputs[remaining], labels[remaining], tried)
             fooled = (scores.argmax(1) != labels[remaining]) & ~scores[:, 0].isnan()
@@ -83,7 +84,7 @@ class MultiAttack(Attack):
         save_predictions: bool = False,
         save_clean_images: bool = False,
     ) -> Any:
-        """As `Attack.save`; the second figure returned lists the percent fooled after each member."""
+        """Do as `Attack.save` does. The second figure returned lists the percent fooled after each member."""
         self._counts, self._saving = [0] * (len(self.attacks) + 1), True
         try:
             accuracy, l2, seconds = super().save(

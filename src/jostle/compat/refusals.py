@@ -1,4 +1,4 @@
-"""What the drop-ins refuse: a setting that cannot take effect, and a model that gives them nothing to follow."""
+"""The drop-ins refuse a setting that cannot take effect, and a model that gives them nothing to follow."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""APGD, APGDT and Square, run by jostle's engine. Each returns a verified example, or else the input as it came."""
+"""APGD, APGDT and Square run on jostle's engine. Each returns a verified example, or else the input as it came."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,32 +9,30 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import as_inputs, spread_over
-from jostle.attacks.gradient.apgd import Loss, climb, margin_ratio, rival_ratio
-from jostle.attacks.protocol import Cohort, Method, Search
-from jostle.attacks.scores.square import PUBLISHED_HORIZON, ScoreLoss, log_odds, square
-from jostle.attacks.scores.square_l2 import square_l2
+from jostle.attacks.gradient.apgd import CohortLoss, climb, climb_toward_each_rival, margin_ratio
+from jostle.attacks.protocol import Cohort, Method, ScoreLoss, Search
+from jostle.attacks.scores.spsa import margin
+from jostle.attacks.scores.square import PUBLISHED_HORIZON, log_odds, square_for
 from jostle.compat.attack import Attack
 from jostle.compat.refusals import no_gradient, number_within, warn_of_unattacked_inputs
 from jostle.errors import InputError, one_of, whole_number
-from jostle.goals.aim import nearest_rivals
 from jostle.models.gradients.source import NoGradient
 from jostle.models.session import own_autograd
 from jostle.models.torch_settings import own_settings
 from jostle.runs.single_attack import Result
 
-Run = Callable[[Cohort], Search]
+_Run = Callable[[Cohort], Search]
 
-_SQUARES = {"linf": square, "l2": square_l2}
-_SQUARE_LOSSES: dict[str, ScoreLoss] = {"margin": lambda reply, _: reply.margin, "ce": log_odds}
-_APGD_LOSSES: dict[str, Loss] = {"ce": Cohort.log_odds, "dlr": margin_ratio}
+_SQUARE_LOSSES: dict[str, ScoreLoss] = {"margin": margin, "ce": log_odds}
+_APGD_LOSSES: dict[str, CohortLoss] = {"ce": Cohort.log_odds, "dlr": margin_ratio}
 
 
 class _Watch:
-    """Passes a search's points and replies along, and notes what the result will not say."""
+    """Pass a search's points and replies along, and note what the result will not say."""
 
-    def __init__(self, run: Run, count: int) -> None:
+    def __init__(self, run: _Run, count: int) -> None:
         self._run = run
-        with own_autograd():  # the engine writes to these, outside the caller's inference mode
+        with own_autograd():  # The engine writes to these, outside the caller's inference mode.
             self.differentiated = torch.zeros(count, dtype=torch.bool)
             self.sloped = torch.zeros(count, dtype=torch.bool)
         self.random = False
@@ -60,10 +58,10 @@ class _Search(Attack):
     seed: int | None
     verbose: bool
 
-    def _one_run(self) -> Run:
+    def _one_run(self) -> _Run:
         raise NotImplementedError
 
-    def _search(self) -> Run:
+    def _search(self) -> _Run:
         run, restarts = self._one_run(), whole_number("n_restarts", self.n_restarts, 1)
 
         def restarted(cohort: Cohort) -> Search:
@@ -72,21 +70,16 @@ class _Search(Attack):
 
         return restarted
 
-    @property
-    def _norm(self) -> str:
-        return one_of("norm", self.norm, ("linf", "l2"))
-
     @own_settings()
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
-        """The attack, on values in [0, 1], with the model's flags as they are."""
+        """Attack values in [0, 1], with the model's flags as they are."""
         x = as_inputs(images).to(self.device)
-        threat = self._unit_threat(x, self.eps, self._norm, self._levels)
+        threat = self._unit_threat(x, self.eps, one_of("norm", self.norm, ("linf", "l2")), self._levels)
         seed = None if self.seed is None else whole_number("seed", self.seed, 0)
         watch = _Watch(self._search(), len(x))
+        method = Method(watch, name=self.attack)
         try:
-            result = self._run(
-                Method(watch, name=self.attack), x, self._labels_or_targets(x, labels), threat, seed=seed
-            )
+            result = self._run(method, x, self._labels_or_targets(x, labels), threat, seed=seed)
         except InputError as error:
             if isinstance(error.__cause__, NoGradient):
                 raise no_gradient(self.attack, error.__cause__) from error.__cause__
@@ -97,7 +90,7 @@ class _Search(Attack):
             warn_of_unattacked_inputs(self.attack)
         if self.verbose:
             print(self._summary(result))
-        kept = result.success | watch.random  # a random model may be fooled often, if not reliably, at the best point
+        kept = result.success | watch.random  # A random model may be fooled often, if not reliably, at the best point.
         return torch.where(spread_over(kept, x).to(x.device), result.adversarial, x)
 
     def _summary(self, result: Result) -> str:
@@ -113,10 +106,9 @@ class _AutoPGD(_Search):
     eot_iter: int
     thr_decr: float
 
-    def _climb(self, loss: Loss) -> Run:
+    def _with_settings(self, search: Callable[..., Search]) -> _Run:
         return partial(
-            climb,
-            loss=loss,
+            search,
             steps=whole_number("steps", self.steps, 1),
             rho=number_within("rho", self.thr_decr, 0, 1),
             draws=whole_number("eot_iter", self.eot_iter, 1),
@@ -124,15 +116,15 @@ class _AutoPGD(_Search):
 
 
 class APGD(_AutoPGD):
-    """Auto-PGD (Croce and Hein 2020), with the interface of `torchattacks.APGD`.
+    """Run Auto-PGD (Croce and Hein 2020), with the interface of `torchattacks.APGD`.
 
     Args:
         norm: "Linf" or "L2".
-        steps: Of each run.
-        n_restarts: Runs in all, each on the inputs that are left.
-        seed: Fixes the starts. With None they are fresh on each call, and follow `torch.manual_seed`.
+        steps: The number of steps in each run.
+        n_restarts: The number of runs in all, each on the inputs that are left.
+        seed: It fixes the starts. With None they are fresh on each call, and follow `torch.manual_seed`.
         loss: "ce" or "dlr".
-        eot_iter: Calls that each gradient is averaged over, for a random model.
+        eot_iter: The number of calls that each gradient is averaged over, for a random model.
         rho: The step is halved unless more than this share of steps raised the loss. It is kept as `thr_decr`.
         verbose: Print a line for each call.
     """
@@ -154,12 +146,12 @@ class APGD(_AutoPGD):
         self.eps, self.steps, self.norm, self.n_restarts, self.seed = eps, steps, norm, n_restarts, seed
         self.loss, self.eot_iter, self.thr_decr, self.verbose = loss, eot_iter, rho, verbose
 
-    def _one_run(self) -> Run:
-        return self._climb(_APGD_LOSSES[one_of("loss", self.loss, _APGD_LOSSES)])
+    def _one_run(self) -> _Run:
+        return self._with_settings(partial(climb, loss=_APGD_LOSSES[one_of("loss", self.loss, _APGD_LOSSES)]))
 
 
 class APGDT(_AutoPGD):
-    """Auto-PGD toward each rival class in turn, with the interface of `torchattacks.APGDT`. Any wrong class will do.
+    """Run Auto-PGD toward each rival class in turn, with the interface of `torchattacks.APGDT`. Any wrong class wins.
 
     It tries the `n_classes - 1` rivals that score highest, or all that the model has. The rest is as for `APGD`.
     """
@@ -182,24 +174,16 @@ class APGDT(_AutoPGD):
         self.eot_iter, self.thr_decr, self.verbose = eot_iter, rho, verbose
         self.n_target_classes = whole_number("n_classes", n_classes, 2) - 1
 
-    def _one_run(self) -> Run:
-        run, most = self._climb(rival_ratio), whole_number("n_target_classes", self.n_target_classes, 1)
-
-        def toward_each_rival(cohort: Cohort) -> Search:
-            s = cohort.state
-            s.rivals = nearest_rivals(s.clean_scores, cohort.labels, most)
-            for rank in range(s.rivals.shape[1]):
-                s.rival = s.rivals[:, rank]
-                yield from run(cohort)
-
-        return toward_each_rival
+    def _one_run(self) -> _Run:
+        most = whole_number("n_target_classes", self.n_target_classes, 1)
+        return self._with_settings(partial(climb_toward_each_rival, most=most))
 
 
 class Square(_Search):
-    """Square Attack (Andriushchenko et al. 2020), which needs no gradient, with the interface of `torchattacks.Square`.
+    """Square Attack (Andriushchenko et al. 2020) needs no gradient. It has the interface of `torchattacks.Square`.
 
     Args:
-        n_queries: Steps of each run.
+        n_queries: The number of steps in each run.
         p_init: The share of an input that the first windows cover.
         loss: "margin" or "ce".
         resc_schedule: Shrink the windows over `n_queries` steps, and not 10,000. It is kept as `rescale_schedule`.
@@ -225,10 +209,10 @@ class Square(_Search):
         self.seed, self.verbose, self.loss, self.rescale_schedule = seed, verbose, loss, resc_schedule
         self.supported_mode = ["default", "targeted"]
 
-    def _one_run(self) -> Run:
+    def _one_run(self) -> _Run:
         steps = whole_number("n_queries", self.n_queries, 1)
         return partial(
-            _SQUARES[self._norm],
+            lambda cohort, **settings: square_for(cohort.region)(cohort, **settings),
             p_init=number_within("p_init", self.p_init, 0, 1),
             steps=steps,
             horizon=steps if self.rescale_schedule else PUBLISHED_HORIZON,

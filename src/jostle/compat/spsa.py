@@ -1,4 +1,4 @@
-"""torchattacks' SPSA, run by jostle's engine."""
+"""Run torchattacks' SPSA with jostle's engine."""
 
 import math
 from dataclasses import replace
@@ -21,7 +21,7 @@ _STEPS = 100
 
 
 class MarginalLoss(nn.Module):
-    """The best other logit minus the label's."""
+    """The loss is the best other logit minus the label's."""
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -31,19 +31,21 @@ class MarginalLoss(nn.Module):
         if logits.ndim != 2 or logits.shape[1] < 2:
             raise InputError(f"logits has shape {tuple(logits.shape)}. A margin needs (inputs, two classes or more).")
         margin = rival_scores(logits, targets.long()).amax(1) - pick(logits, targets.long())
-        return margin if self.reduction == "none" else margin.sum() if self.reduction == "sum" else margin.mean()
+        if self.reduction == "none":
+            return margin
+        return margin.sum() if self.reduction == "sum" else margin.mean()
 
 
 class SPSA(Attack):
-    """A gradient-free Linf attack (Uesato et al. 2018), with the interface of `torchattacks.SPSA`.
+    """SPSA (Uesato et al. 2018) attacks in Linf without gradients. It has the interface of `torchattacks.SPSA`.
 
     Args:
         model: A module, or any function from a batch to class scores.
         eps: The radius, in [0, 1] units: a number, or a tensor that broadcasts against the inputs.
         delta: The size of a probe. Unset, it follows eps, and grows where the scores do not move.
         lr: Adam's rate. Unset, it follows eps, and falls during the run.
-        nb_iter: Steps. Unset, 100, or more if `lr` is too small to cross the ball in 100.
-        nb_sample: Pairs of probes for each step.
+        nb_iter: The number of steps. Unset, it is 100, or more if `lr` is too small to cross the ball in 100.
+        nb_sample: The number of pairs of probes for each step.
         max_batch_size: The most rows in one model call.
         early_stop: Stop on an input once it is fooled. Otherwise spend every step, and return the best point.
     """
@@ -102,12 +104,12 @@ class SPSA(Attack):
 
     @own_settings()
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
-        """The attack, on values in [0, 1], with the model's flags as they are."""
+        """Attack values in [0, 1], with the model's flags as they are."""
         images = as_inputs(images).to(self.device)
         return self.spsa_perturb(images, self._labels_or_targets(images, labels))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The value that the attack lowers, for each input."""
+        """Return the value that the attack lowers, for each input."""
         value: Tensor = self.loss_fn(logits, labels)
         if value.shape != labels.shape:
             raise InputError("loss_fn must return one value for each input. Build it with reduction='none'.")
@@ -122,7 +124,7 @@ class SPSA(Attack):
 
     @own_settings()
     def spsa_perturb(self, x: Tensor, y: Any) -> Tensor:
-        """The search itself. In a targeted mode, `y` holds the targets."""
+        """Run the search itself. In a targeted mode, `y` holds the targets."""
         method = spsa.method(
             whole_number("nb_sample", self.nb_sample, 1),
             delta=_step_size("delta", self._delta, x),
@@ -136,7 +138,7 @@ class SPSA(Attack):
 
     @own_settings()
     def spsa_grad(self, images: Tensor, labels: Any, delta: Any, nb_sample: int, max_batch_size: int) -> Tensor:
-        """An estimate of the gradient of `loss`, shaped like `images`."""
+        """Return an estimate of the gradient of `loss`, shaped like `images`."""
         size, pairs = _step_size("delta", delta, images), whole_number("nb_sample", nb_sample, 1)
         with own_autograd():
             gradient = torch.zeros_like(as_inputs(images), device=self.device)

@@ -1,4 +1,4 @@
-"""`save` and `load`, in the file format that torchattacks uses."""
+"""Save and load adversarial inputs, in the file format that torchattacks uses."""
 
 import math
 import os
@@ -16,18 +16,18 @@ from jostle.errors import InputError, one_of
 from jostle.models.torch_settings import own_settings
 from jostle.threats.from_keywords import per_channel
 
-FORMAT_VERSION = 1  # torchattacks' own files have no such key, and it ignores ours
+FORMAT_VERSION = 1  # The files of torchattacks have no such key, and it ignores ours.
 
 
 def to_type(inputs: Tensor, type: str) -> Tensor:
-    """Floats in [0, 1] to the nearest uint8 ("int"), or back ("float")."""
+    """Turn floats in [0, 1] into the nearest uint8 ("int"), or back ("float")."""
     if one_of("type", type, ("int", "float")) == "int":
         return (inputs.double() * 255).round().clamp(0, 255).byte() if inputs.is_floating_point() else inputs
     return inputs.float() / 255 if inputs.dtype == torch.uint8 else inputs
 
 
 def _to_bytes_near(adversarial: Tensor, clean: Tensor) -> Tensor:
-    """The nearest levels that are no further from `clean` than `adversarial` went."""
+    """Return the nearest levels that are no further from `clean` than `adversarial` went."""
     found, clean = adversarial.double() * 255, clean.double() * 255
     reach = spread_over((found - clean).flatten(1).abs().amax(1), found).clamp(min=0.5) + 1e-3
     return found.round().clamp((clean - reach).ceil(), (clean + reach).floor()).clamp(0, 255).byte()
@@ -54,7 +54,7 @@ def save(
         stored, clean = (attack.inverse_normalize(t).clamp(0, 1) if standardised else t for t in (found, inputs))
         if save_type == "int" and stored.is_floating_point():
             stored, clean = _to_bytes_near(stored, clean), to_type(clean, "int")
-            found = to_type(stored, "float").to(found.dtype)  # the figures are for what the file holds
+            found = to_type(stored, "float").to(found.dtype)  # The figures are for what the file holds.
             found = attack.normalize(found) if standardised else found
 
         labels = as_labels("labels", labels, len(inputs))
@@ -67,17 +67,20 @@ def save(
         if verbose:
             print(_progress_line(attack, number / len(loader), *figures, seconds), end="\r")
         if path is not None:
-            batch = {"adv_inputs": stored, "labels": labels}
-            batch |= {"preds": predicted} if predictions else {}
-            batch |= {"clean_inputs": clean} if clean_inputs else {}
-            for name, tensor in batch.items():
-                parts[name].append(tensor.cpu())
+            batch = {"adv_inputs": stored, "labels": labels, "preds": predicted, "clean_inputs": clean}
+            for name in _names(predictions, clean_inputs):
+                parts[name].append(batch[name].cpu())
             _write(Path(path), {name: torch.cat(tensors) for name, tensors in parts.items()}, save_type)
     if not total:
         raise InputError("data_loader gave no inputs, so there is nothing to attack or save.")
     if verbose:
         print()
     return *figures, seconds
+
+
+def _names(predictions: bool, clean_inputs: bool) -> list[str]:
+    wanted = {"adv_inputs": True, "labels": True, "preds": predictions, "clean_inputs": clean_inputs}
+    return [name for name in wanted if wanted[name]]
 
 
 def _progress_line(attack: Any, done: float, percent: float, l2: float, seconds: float) -> str:
@@ -103,7 +106,7 @@ def load(
     saved = torch.load(path, weights_only=True)
     if saved.get("format_version", 1) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer jostle. Upgrade jostle to read it.")
-    names = ["adv_inputs", "labels", *["preds"] * predictions, *["clean_inputs"] * clean_inputs]
+    names = _names(predictions, clean_inputs)
     for name in names:
         if name not in saved:
             raise KeyError(f"{path} has no {name!r}. Save it with save_predictions=True or save_clean_inputs=True.")

@@ -1,4 +1,4 @@
-"""What counts as fooled: one file for each goal."""
+"""A goal says what counts as fooled."""
 
 from jostle.goals.aim import Aim
 from jostle.goals.goal import Goal
@@ -8,7 +8,7 @@ from jostle.goals.reject import Reject
 from jostle.goals.threshold import Threshold
 from jostle.goals.top_k import TopK
 
-# By the names under which run folders store them.
+# Run folders store goals under these names.
 GOALS: dict[str, type[Goal]] = {
     goal.name: goal for goal in (Goal, LowestWins, MultiLabel, Reject, ScoreThreshold, Threshold, TopK)
 }

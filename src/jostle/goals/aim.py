@@ -1,4 +1,4 @@
-"""The two things that an attack can try to do. Every goal is brought to one of them."""
+"""An attack can try to do one of two things, and every goal is brought to one of them."""
 
 import math
 from enum import Enum
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from jostle.arrays import spread_over
 
-_TIE = 1e-30  # argmax gives a tie to the first class, so a lead of zero gets a sign
+_TIE = 1e-30  # A lead of zero gets a sign, because argmax gives a tie to the first class.
 
 
 class Aim(Enum):
@@ -19,11 +19,11 @@ class Aim(Enum):
 
     @property
     def sign(self) -> int:
-        """Of the change in the rivals' leads that the attacker wants."""
+        """It is 1 if the attacker wants the rivals' leads to rise, and -1 if they are to fall."""
         return int(self.value)
 
     def margin(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """Positive exactly where the attacker has won. Classes are on the last axis."""
+        """Return a margin that is positive exactly where the attacker has won. Classes are on the last axis."""
         column = spread_over(labels, scores).expand(*scores.shape[:-1], 1)
         rival_score, rival = scores.scatter(-1, column, -math.inf).max(-1)
         lead = rival_score - scores.gather(-1, column)[..., 0]
@@ -31,12 +31,12 @@ class Aim(Enum):
         return lead if self is Aim.LEAVE else -lead
 
     def log_odds(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """It has the order and direction of cross-entropy, but a confident model cannot underflow it."""
+        """Log-odds have the order and direction of cross-entropy, but a confident model cannot underflow them."""
         odds = rival_scores(scores, labels).logsumexp(1) - pick(scores, labels)
         return odds if self is Aim.LEAVE else -odds
 
     def lead_of(self, rivals: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-        """One rival's lead over the label. To reach a class, no single rival will do."""
+        """Return one rival's lead over the label. To reach a class, no single rival will do, so return the margin."""
         return pick(scores, rivals) - pick(scores, labels) if self is Aim.LEAVE else self.margin(scores, labels)
 
 
@@ -45,15 +45,15 @@ def pick(scores: Tensor, classes: Tensor) -> Tensor:
 
 
 def rival_scores(scores: Tensor, labels: Tensor) -> Tensor:
-    """The scores, with each label's own at minus infinity."""
+    """Return the scores, with each label's own at minus infinity."""
     return scores.scatter(1, labels[:, None], -math.inf)
 
 
 def nearest_rivals(scores: Tensor, labels: Tensor, most: int) -> Tensor:
-    """(inputs, rivals): the other classes, from the highest score down."""
+    """Return the other classes from the highest score down, shaped (inputs, rivals)."""
     return rival_scores(scores, labels).topk(min(most, scores.shape[1] - 1), 1).indices
 
 
 def leads(scores: Tensor, labels: Tensor) -> Tensor:
-    """Of every class over the label. An unusable row has minus infinity."""
+    """Return every class's lead over the label. An unusable row has minus infinity."""
     return (scores - scores.gather(1, labels[:, None])).nan_to_num(-math.inf)

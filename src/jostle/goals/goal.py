@@ -1,4 +1,4 @@
-"""What counts as fooled."""
+"""Every goal derives from the usual one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from jostle.goals.answers import Answers, ReplyForm
 
 @dataclass(frozen=True)
 class Goal:
-    """The usual goal: the highest score is not the true class's, or is the target's.
+    """The usual goal is met if the highest score is not the true class's, or is the target's.
 
     Another goal overrides `scores`, to rewrite a reply so that the usual rule gives its verdict. Attacks see only
     those scores, so each of them serves every goal. A *reference* holds each input's truth, or else its target.
@@ -25,11 +25,11 @@ class Goal:
         return answers.scores
 
     def labels(self, reference: Tensor) -> Tensor:
-        """The column of those scores to leave, or to reach."""
+        """Return the column of those scores to leave, or to reach."""
         return reference
 
     def predictions(self, answers: Answers) -> Tensor:
-        """In the form of the truth, which they replace where none was given."""
+        """Return the model's answers in the form of the truth, which they replace where none was given."""
         return answers.scores.nan_to_num().argmax(1)
 
     def abstentions(self, answers: Answers) -> Tensor:
@@ -43,15 +43,15 @@ class Goal:
         return ReplyForm()
 
     def chance(self, classes: int) -> float:
-        """The accuracy of guessing."""
+        """Return the accuracy of guessing."""
         return 1 / classes
 
     def describe(self) -> str:
-        """For the report, if it is not the usual goal."""
+        """Return the goal in words for the report, unless it is the usual one."""
         return ""
 
     def caption(self, truth: Tensor, answer: int, names: Sequence[str]) -> tuple[str, str]:
-        """What an input is, and what it was taken for."""
+        """Return what an input is, and what it was taken for."""
         return class_name(int(truth), names), class_name(answer, names)
 
     @property
@@ -59,7 +59,7 @@ class Goal:
         return Aim.REACH if self.targeted else Aim.LEAVE
 
     def margin(self, answers: Answers, reference: Tensor) -> Tensor:
-        """Positive exactly where the model is fooled; NaN where its reply was unusable."""
+        """Return a margin that is positive exactly where the model is fooled, and NaN for an unusable reply."""
         return self.aim.margin(self.scores(answers, reference), self.labels(reference))
 
     def is_right(self, answers: Answers, truth: Tensor) -> Tensor:

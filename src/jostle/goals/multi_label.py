@@ -17,7 +17,7 @@ from jostle.goals.threshold import logit, require_scores
 @dataclass(frozen=True)
 class MultiLabel(Goal):
     name: ClassVar[str] = "multi_label"
-    threshold: float | None = None  # otherwise the model's own decision, or a half
+    threshold: float | None = None  # Without it, the model's own decision counts, or else a half.
 
     def scores(self, answers: Answers, reference: Tensor) -> Tensor:
         """Column 0 stands for all being right. Each tag is a rival, which leads by how wrong it is."""

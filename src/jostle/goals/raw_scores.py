@@ -1,4 +1,4 @@
-"""Goals for outputs that are neither logits nor probabilities, such as cosines and distances."""
+"""These goals serve outputs that are neither logits nor probabilities, such as cosines and distances."""
 
 from dataclasses import dataclass
 from typing import ClassVar

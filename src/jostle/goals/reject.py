@@ -1,4 +1,4 @@
-"""A model that may abstain: a success must be wrong, and accepted."""
+"""If a model may abstain, a success must be both wrong and accepted."""
 
 import math
 from dataclasses import dataclass
@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.goals.answers import Answers, ReplyForm, slight_lead, with_gradient_of
+from jostle.goals.answers import Answers, ReplyForm, slight_lead, smooth_maximum, with_gradient_of
 from jostle.goals.goal import Goal
-from jostle.goals.smooth import smooth_maximum
 
 
 @dataclass(frozen=True)
 class Reject(Goal):
     name: ClassVar[str] = "reject"
-    label: int | str = -1  # a column of the scores, or a label that has none
+    label: int | str = -1  # It is a column of the scores, or a label that has none.
 
     def scores(self, answers: Answers, reference: Tensor) -> Tensor:
         """Abstaining sides with the defender: it counts for the true class, or against the target."""
@@ -69,7 +68,7 @@ class Reject(Goal):
             return answers.abstained[:, None].to(scores.dtype)
         if column is not None:
             return scores[:, column, None]
-        if answers.abstained is None:  # a stand-in that cannot abstain: the model most likely wants confidence
+        if answers.abstained is None:  # This is a stand-in that cannot abstain. The model most likely wants confidence.
             return scores.logsumexp(1, keepdim=True)
         top = scores.topk(2, 1).values
         refusing = slight_lead(top[:, :1], doubt=top[:, :1] - top[:, 1:])

@@ -1,4 +1,4 @@
-"""Two classes, and the probability above which the model says yes."""
+"""A model with two classes says yes above a given probability."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Threshold(Goal):
         return led_by(shifted, self.predictions(answers))
 
     def predictions(self, answers: Answers) -> Tensor:
-        """From the probabilities themselves: a forest's often equal the threshold, which a logarithm would blur."""
+        """Compare the probabilities themselves. A forest's often equal the threshold, and a logarithm blurs that."""
         probabilities = answers.plain_scores.softmax(1) if answers.probabilities is None else answers.probabilities
         return (probabilities[:, 1] > self.probability).long()
 

@@ -1,4 +1,4 @@
-"""Right means among the k highest."""
+"""An answer is right if the true class is among the k highest."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,9 +8,8 @@ from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.goals.aim import rival_scores
-from jostle.goals.answers import Answers, ReplyForm
+from jostle.goals.answers import Answers, ReplyForm, smooth_maximum
 from jostle.goals.goal import Goal
-from jostle.goals.smooth import smooth_maximum
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import jostle
-from jostle.attacks import METHODS
+from jostle.attacks import is_built_in
 from jostle.attacks.protocol import Method
 from jostle.engine.objectives import Smallest
 from jostle.evaluation.plan import Plan
@@ -146,9 +146,8 @@ def _survey(problem: Problem, starts: list[int]) -> str:
 
 
 def _identity_of_attack(method: Method) -> str:
-    search = getattr(method.search, "func", method.search)
     code = ""
-    if not any(search is getattr(own.search, "func", own.search) for own in METHODS.values()):
+    if not is_built_in(method):
         with suppress(OSError, TypeError):  # It was typed at a prompt.
-            code = inspect.getsource(search)
+            code = inspect.getsource(method.function)
     return str(Fingerprint(repr(method), code))

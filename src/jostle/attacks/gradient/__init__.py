@@ -1,1 +1,1 @@
-"""Attacks that follow a gradient."""
+"""These attacks follow a gradient."""

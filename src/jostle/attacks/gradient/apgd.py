@@ -1,32 +1,51 @@
-"""Auto-PGD (Croce and Hein 2020): gradient steps with momentum, halved whenever progress stalls."""
+"""Auto-PGD (Croce and Hein 2020) takes gradient steps with momentum, and halves them whenever progress stalls."""
 
 import math
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.attacks.protocol import Candidate, Cohort, Reply, Search, where
+from jostle.attacks.protocol import Candidate, Cohort, Reply, Search, State, where
 from jostle.goals.aim import nearest_rivals
 
-Loss = Callable[[Cohort, Tensor, Tensor], Tensor]  # of the cohort, some scores, and the rows they belong to
+CohortLoss = Callable[[Cohort, Tensor, Tensor], Tensor]  # It takes the cohort, scores, and the rows they belong to.
 
 
-def rival_margin(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
-    return cohort.aim.lead_of(cohort.state.rival[rows], scores, cohort.labels[rows])
+@dataclass
+class _Rivals(State):
+    classes: Tensor  # Each input's rival classes are in order, from the nearest.
 
 
-def rival_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
-    """Targeted DLR. It needs four classes; with fewer, the plain margin serves."""
+@dataclass
+class _APGDState(State):
+    point: Tensor
+    value: Tensor  # This is the loss at the point.
+    gradient: Tensor
+    previous: Tensor
+    best: Tensor
+    best_value: Tensor
+    best_gradient: Tensor
+    size: Tensor  # A step is so many radii long.
+    judged_value: Tensor  # This was the best value at the last checkpoint.
+    rises: Tensor  # So many steps have raised the loss since then.
+    halved: Tensor  # The step was halved there.
+
+
+def _rival_ratio(rivals: _Rivals, rank: int, cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
+    """Return the targeted DLR loss. It needs four classes; with fewer, the rival's plain lead serves."""
+    lead = cohort.aim.lead_of(rivals.classes[rows, rank], scores, cohort.labels[rows])
     if scores.shape[1] < 4:
-        return rival_margin(cohort, scores, rows)
+        return lead
     top = scores.topk(4, 1).values
-    return rival_margin(cohort, scores, rows) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
+    return lead / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
 
 
 def margin_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
-    """Untargeted DLR. It needs three classes; with two, the plain margin serves."""
+    """Return the untargeted DLR loss. It needs three classes; with two, the plain margin serves."""
     if scores.shape[1] < 3:
         return cohort.margin(scores, rows)
     top = scores.topk(3, 1).values
@@ -34,7 +53,7 @@ def margin_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
 
 
 def _averaged(candidate: Candidate, draws: int) -> Generator[Candidate, Reply, tuple[Tensor, Tensor]]:
-    """The loss and its gradient, over several calls to a model that may be random."""
+    """Return the loss and its gradient, averaged over several calls to a model that may be random."""
     reply = yield candidate
     loss, gradient, valid = reply.loss, reply.gradient, reply.valid
     for count in range(2, draws + 1):
@@ -45,7 +64,7 @@ def _averaged(candidate: Candidate, draws: int) -> Generator[Candidate, Reply, t
 
 
 def _checkpoints(steps: int) -> dict[int, int]:
-    """The steps after which progress is judged, each with the number of steps since the last."""
+    """Return the steps after which progress is judged, each with the number of steps since the last."""
     gap, shrink, least = (max(1, int(share * steps)) for share in (0.22, 0.03, 0.06))
     found, at = {}, 0
     while at < steps:
@@ -54,47 +73,53 @@ def _checkpoints(steps: int) -> dict[int, int]:
     return found
 
 
-def climb(cohort: Cohort, loss: Loss, steps: int, rho: float = 0.75, draws: int = 1) -> Search:
-    """One run from a random start. The step is halved unless more than the share `rho` of steps raised the loss."""
-    s, checkpoints = cohort.state, _checkpoints(steps)
-
-    def objective(scores: Tensor, rows: Tensor) -> Tensor:
-        return loss(cohort, scores, rows)
-
-    s.point = s.previous = s.best = cohort.region.pull_in(
-        cohort.region.clean + cohort.region.random_offset(cohort.random)
+def climb(cohort: Cohort, loss: CohortLoss, steps: int, rho: float = 0.75, draws: int = 1) -> Search:
+    """Run once from a random start. The step is halved unless more than the share `rho` of steps raised the loss."""
+    objective, checkpoints, point = partial(loss, cohort), _checkpoints(steps), cohort.random_point()
+    value, gradient = yield from _averaged(Candidate(point, objective), draws)
+    state = _APGDState(
+        point,
+        value,
+        gradient,
+        previous=point,
+        best=point,
+        best_value=value,
+        best_gradient=gradient,
+        size=point.new_full(value.shape, 2),
+        judged_value=value,
+        rises=torch.zeros_like(value),
+        halved=torch.ones_like(cohort.live),
     )
-    s.value, s.gradient = yield from _averaged(Candidate(s.point, objective), draws)
-    s.best_value = s.judged_value = s.value
-    s.best_gradient = s.gradient
-    s.size, s.rises = s.point.new_full(s.value.shape, 2), torch.zeros_like(s.value)
-    s.halved = torch.ones_like(cohort.live)
-
+    cohort.track(state)
     for step in cohort.steps(steps):
-        region = cohort.region
-        ahead = region.pull_in(torch.addcmul(s.point, spread_over(s.size, s.point), region.steepest(s.gradient)))
+        region, size = cohort.region, spread_over(state.size, state.point)
+        ahead = region.pull_in(torch.addcmul(state.point, size, region.steepest(state.gradient)))
         if step:
-            ahead = region.pull_in(ahead.mul_(0.75).add_(s.point, alpha=0.5).sub_(s.previous, alpha=0.25))
+            ahead = region.pull_in(ahead.mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25))
         value, gradient = yield from _averaged(Candidate(ahead, objective), draws)
-        s.rises = s.rises + (value > s.value)
-        s.previous, s.point, s.gradient, s.value = s.point, ahead, gradient, value
+        state.rises = state.rises + (value > state.value)
+        state.previous, state.point, state.gradient, state.value = state.point, ahead, gradient, value
 
-        better = value > s.best_value
-        s.best, s.best_gradient = where(better, s.point, s.best), where(better, s.gradient, s.best_gradient)
-        s.best_value = torch.maximum(value, s.best_value)
+        better = value > state.best_value
+        state.best = where(better, state.point, state.best)
+        state.best_gradient = where(better, state.gradient, state.best_gradient)
+        state.best_value = torch.maximum(value, state.best_value)
         if gap := checkpoints.get(step + 1):
-            s.halved = (s.rises <= rho * gap) | (~s.halved & (s.best_value <= s.judged_value))
-            s.size = torch.where(s.halved, s.size / 2, s.size)
-            s.point, s.gradient = where(s.halved, s.best, s.point), where(s.halved, s.best_gradient, s.gradient)
-            s.judged_value, s.rises = s.best_value, torch.zeros_like(s.rises)
+            state.halved = (state.rises <= rho * gap) | (~state.halved & (state.best_value <= state.judged_value))
+            state.size = torch.where(state.halved, state.size / 2, state.size)
+            state.point = where(state.halved, state.best, state.point)
+            state.gradient = where(state.halved, state.best_gradient, state.gradient)
+            state.judged_value, state.rises = state.best_value, torch.zeros_like(state.rises)
+
+
+def climb_toward_each_rival(cohort: Cohort, most: int, steps: int, rho: float = 0.75, draws: int = 1) -> Search:
+    rivals = cohort.track(_Rivals(nearest_rivals(cohort.clean_scores, cohort.labels, most)))
+    for rank in range(rivals.classes.shape[1]):
+        yield from climb(cohort, partial(_rival_ratio, rivals, rank), steps, rho, draws)
 
 
 def apgd(cohort: Cohort, *, steps: int = 100, rivals: int = 9) -> Search:
-    """Cross-entropy first, then one run toward each of the nearest rival classes."""
-    s = cohort.state
+    """Make one run on cross-entropy, and then one toward each of the nearest rival classes."""
     steps = max(1, min(steps, cohort.budget - 1))
-    s.rivals = nearest_rivals(s.clean_scores, cohort.labels, rivals)
     yield from climb(cohort, Cohort.log_odds, steps)
-    for rank in range(s.rivals.shape[1]):
-        s.rival = s.rivals[:, rank]
-        yield from climb(cohort, rival_ratio, steps)
+    yield from climb_toward_each_rival(cohort, rivals, steps)

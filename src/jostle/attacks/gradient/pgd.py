@@ -1,20 +1,26 @@
-"""Plain PGD (Madry et al. 2018), with the weaknesses it has everywhere. It is here to show what it would claim."""
+"""Plain PGD (Madry et al. 2018) keeps all its usual weaknesses here, to show what it would claim."""
+
+from dataclasses import dataclass
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from jostle.attacks.protocol import Candidate, Cohort, Search
+from jostle.attacks.protocol import Candidate, Cohort, Search, State
+from jostle.spaces.l0 import L0Ball
+
+
+@dataclass
+class _PGDState(State):
+    point: Tensor
 
 
 def pgd(cohort: Cohort, *, steps: int = 20) -> Search:
-    s = cohort.state
-
     def cross_entropy(scores: Tensor, rows: Tensor) -> Tensor:
         return cohort.aim.sign * F.cross_entropy(scores, cohort.labels[rows], reduction="none")
 
-    s.point = cohort.region.pull_in(cohort.region.clean + cohort.region.random_offset(cohort.random))
-    size = 2.5 if cohort.region.name == "l0" else 2.5 / steps  # a short step could never displace a pixel
+    state = cohort.track(_PGDState(cohort.random_point()))
+    size = 2.5 if isinstance(cohort.region, L0Ball) else 2.5 / steps  # A short step could never displace a pixel.
     for _ in cohort.steps(steps):
-        reply = yield Candidate(s.point, cross_entropy)
-        s.point = cohort.region.pull_in(s.point + size * cohort.region.steepest(reply.gradient))
-    yield Candidate(s.point)
+        reply = yield Candidate(state.point, cross_entropy)
+        state.point = cohort.region.pull_in(state.point + size * cohort.region.steepest(reply.gradient))
+    yield Candidate(state.point)

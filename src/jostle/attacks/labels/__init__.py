@@ -1,1 +1,1 @@
-"""Attacks that need only the model's decision."""
+"""These attacks need only the model's decision."""

@@ -1,1 +1,1 @@
-"""Attacks that need only the model's scores."""
+"""These attacks need only the model's scores."""

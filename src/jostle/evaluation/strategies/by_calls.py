@@ -22,7 +22,7 @@ from jostle.evaluation.tally import Family
 from jostle.spaces import Box
 
 _AFRESH = memory.method()
-_ONWARD = memory.method(settings=memory.Settings(onward=True))
+_ONWARD = memory.method(settings=memory.SearchSettings(onward=True))
 
 
 def can_search_by_labels(context: StageContext) -> bool:

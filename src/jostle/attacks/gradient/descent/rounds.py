@@ -1,72 +1,71 @@
-"""The runs that a descent is made of."""
+"""A descent is made of rounds. Each effort has its own list of them."""
 
 import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
 
-class Origin(Enum):
-    """Where a run starts."""
-
+class DescentStart(Enum):
     CLEAN = "clean"
-    FAR = "far"  # in noise, from which it closes in. That finds what has no slope near the input
-    BEST = "best"  # the best point so far for its rival
+    FAR = "far"  # The run closes in from noise, which finds what has no slope near the input.
+    BEST = "best"  # The run goes on from the best point so far for its rival.
 
 
 @dataclass(frozen=True, kw_only=True)
 class DescentRound:
-    """One run for each of the rival classes that seem nearest."""
+    """A round has one run for each of the rival classes that seem nearest."""
 
-    origin: Origin
+    start: DescentStart
     steps: int
     rivals: int = 1
-    within: float | None = None  # times the least estimate of the distance, for a rival to be run toward
-    any_rival: bool = False  # the run follows whichever classes lead, and is credited to the one it ends at
-    softness: float = 0.0  # of the ReLUs' slopes, at first
-    last: bool = False  # it takes short steps, and ends just past the boundary
+    within: float | None = None  # A rival gets a run only within so many times the least estimate of the distance.
+    any_rival: bool = False  # The run follows whichever classes lead, and is credited to the one that it ends at.
+    softness: float = 0.0  # The ReLUs' slopes are so soft at first.
+    last: bool = False  # The run takes short steps, and ends just past the boundary.
 
 
 def _exploring(steps: int, within: float | None = None, softness: float = 0) -> DescentRound:
-    return DescentRound(origin=Origin.FAR, steps=steps, within=within, any_rival=True, softness=softness)
+    return DescentRound(start=DescentStart.FAR, steps=steps, within=within, any_rival=True, softness=softness)
 
 
-_OPENING = DescentRound(origin=Origin.CLEAN, steps=3, rivals=9)
+_OPENING = DescentRound(start=DescentStart.CLEAN, steps=3, rivals=9)
 
 QUICK = (
     _OPENING,
     _exploring(25, softness=0.3),
-    DescentRound(origin=Origin.BEST, steps=15, rivals=3, within=1.4, softness=0.1),
-    DescentRound(origin=Origin.BEST, steps=25, within=1.15, last=True),
+    DescentRound(start=DescentStart.BEST, steps=15, rivals=3, within=1.4, softness=0.1),
+    DescentRound(start=DescentStart.BEST, steps=25, within=1.15, last=True),
 )
 STANDARD = (
     _OPENING,
     _exploring(25, softness=0.4),
     _exploring(30, softness=0.15),
-    DescentRound(origin=Origin.FAR, steps=15, rivals=9, softness=0.3),
-    DescentRound(origin=Origin.BEST, steps=12, rivals=4, within=1.4, softness=0.15),
-    DescentRound(origin=Origin.FAR, steps=30, rivals=2, within=1.6, softness=0.25),
+    DescentRound(start=DescentStart.FAR, steps=15, rivals=9, softness=0.3),
+    DescentRound(start=DescentStart.BEST, steps=12, rivals=4, within=1.4, softness=0.15),
+    DescentRound(start=DescentStart.FAR, steps=30, rivals=2, within=1.6, softness=0.25),
     _exploring(30, within=1.6),
-    DescentRound(origin=Origin.BEST, steps=25, rivals=2, within=1.15),
-    DescentRound(origin=Origin.BEST, steps=30, within=1.15, last=True),
+    DescentRound(start=DescentStart.BEST, steps=25, rivals=2, within=1.15),
+    DescentRound(start=DescentStart.BEST, steps=30, within=1.15, last=True),
 )
 THOROUGH = (
     *STANDARD[:-1],
-    *(DescentRound(origin=Origin.FAR, steps=40, rivals=9, within=3, softness=soft) for soft in (0, 0.2)),
+    *(DescentRound(start=DescentStart.FAR, steps=40, rivals=9, within=3, softness=soft) for soft in (0, 0.2)),
     *(_exploring(60, within=2, softness=soft) for soft in (0, 0.1, 0.3) * 2),
-    *(DescentRound(origin=Origin.FAR, steps=60, rivals=2, within=1.4, softness=soft) for soft in (0, 0.15) * 2),
-    DescentRound(origin=Origin.BEST, steps=80, rivals=3, within=1.2),
-    DescentRound(origin=Origin.BEST, steps=120, within=1.15, last=True),
+    *(DescentRound(start=DescentStart.FAR, steps=60, rivals=2, within=1.4, softness=soft) for soft in (0, 0.15) * 2),
+    DescentRound(start=DescentStart.BEST, steps=80, rivals=3, within=1.2),
+    DescentRound(start=DescentStart.BEST, steps=120, within=1.15, last=True),
 )
-_EXTRA = 2  # queries of a run, beside its steps
+_EXTRA = 2  # A run takes so many queries beside its steps.
 
 
 def fitted(rounds: tuple[DescentRound, ...], rivals: int, budget: int) -> tuple[DescentRound, ...]:
-    """With fewer and shorter runs, if the budget would end before the last."""
+    """Return the rounds, with fewer and shorter runs if the budget would end before the last."""
 
     def cost(plan: tuple[DescentRound, ...]) -> int:
         return sum((one.steps + _EXTRA) * min(one.rivals, rivals) for one in plan)
 
-    rounds = next((plan for plan in (rounds, STANDARD) if cost(plan) <= min(budget, cost(rounds))), QUICK)
+    if cost(rounds) > budget:
+        rounds = STANDARD if cost(STANDARD) <= budget else QUICK
     if (share := budget / cost(rounds)) >= 1:
         return rounds
     return tuple(

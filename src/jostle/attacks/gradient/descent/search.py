@@ -4,9 +4,10 @@ import math
 from functools import partial
 
 import torch
+from torch import Tensor
 
-from jostle.attacks.gradient.descent.rounds import STANDARD, DescentRound, Origin, fitted
-from jostle.attacks.gradient.descent.run import Best, Run
+from jostle.attacks.gradient.descent.rounds import STANDARD, DescentRound, DescentStart, fitted
+from jostle.attacks.gradient.descent.run import BestPoint, DescentRun, DescentState
 from jostle.attacks.protocol import Candidate, Cohort, Method, Search
 from jostle.goals import Aim
 from jostle.goals.aim import leads, nearest_rivals
@@ -15,45 +16,48 @@ _RIVALS = 9
 
 
 def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Search:
-    """With a radius, it stops at that radius, and leaves out inputs that are far beyond it."""
-    s, clean = cohort.state, cohort.region.clean
-    s.rivals = nearest_rivals(s.clean_scores, cohort.labels, _RIVALS if cohort.aim is Aim.LEAVE else 1)
-    count, s.clean_leads = s.rivals.shape[1], leads(s.clean_scores, cohort.labels)
-    s.estimates, s.found = clean.new_full(s.rivals.shape, math.inf), clean.new_full(cohort.labels.shape, math.inf)
-    s.sure, s.best_steps = torch.zeros_like(s.rivals).bool(), clean.new_zeros(*s.rivals.shape, *cohort.shape)
-
-    for rules in fitted(_rounds, count, cohort.budget):
-        s.ranking = s.estimates.argsort(dim=1, stable=True)
-        for place in cohort.steps(min(rules.rivals, count)):
-            slots = s.ranking[:, place, None]
-            if (going := cohort.live & _is_near(cohort, rules, slots)).any():
-                run = Run(cohort, rules, going, s.rivals.gather(1, slots)[:, 0])
-                best = yield from run.search(s.best_steps[run.rows, slots[run.rows, 0]])
-                _record(cohort, run, best, replaces=rules.origin is Origin.BEST)
+    """If there is a radius, the search stops at it, and leaves out inputs that are far beyond it."""
+    clean = cohort.region.clean
+    rivals = nearest_rivals(cohort.clean_scores, cohort.labels, _RIVALS if cohort.aim is Aim.LEAVE else 1)
+    state = DescentState(
+        rivals,
+        ranking=torch.zeros_like(rivals),
+        estimates=clean.new_full(rivals.shape, math.inf),
+        best_steps=clean.new_zeros(*rivals.shape, *cohort.shape),
+        sure=torch.zeros_like(rivals, dtype=torch.bool),
+        found=clean.new_full(cohort.labels.shape, math.inf),
+        clean_leads=leads(cohort.clean_scores, cohort.labels),
+    )
+    cohort.track(state)
+    for rules in fitted(_rounds, rivals.shape[1], cohort.budget):
+        state.ranking = state.estimates.argsort(dim=1, stable=True)
+        for place in cohort.steps(min(rules.rivals, rivals.shape[1])):
+            slots = state.ranking[:, place, None]
+            if (going := cohort.live & _is_near(cohort, state.estimates, rules, slots)).any():
+                run = DescentRun(cohort, state, rules, going, state.rivals.gather(1, slots)[:, 0])
+                best = yield from run.search(state.best_steps[run.rows, slots[run.rows, 0]])
+                _record(state, run.rows, best, replaces=rules.start is DescentStart.BEST)
     if not cohort.minimising:
-        nearest = s.best_steps[torch.arange(len(cohort), device=clean.device), s.estimates.argmin(1)]
+        nearest = state.best_steps[torch.arange(len(cohort), device=clean.device), state.estimates.argmin(1)]
         yield Candidate(cohort.region.moved(nearest))
 
 
-def _is_near(cohort: Cohort, rules: DescentRound, slots: torch.Tensor) -> torch.Tensor:
-    estimates = cohort.state.estimates
+def _is_near(cohort: Cohort, estimates: Tensor, rules: DescentRound, slots: Tensor) -> Tensor:
     if rules.within is None:
         return cohort.live
     least = estimates.amin(1) if cohort.minimising else estimates.amin(1).clamp(max=1)
-    near: torch.Tensor = estimates.gather(1, slots)[:, 0] <= rules.within * least
-    return near
+    return estimates.gather(1, slots)[:, 0] <= rules.within * least
 
 
-def _record(cohort: Cohort, run: Run, best: Best, replaces: bool) -> None:
+def _record(state: DescentState, rows: Tensor, best: BestPoint, replaces: bool) -> None:
     """A run from the best point puts right a guess that was too low. A new rival takes the place of the farthest."""
-    s, rows = cohort.state, run.rows
-    followed, slots = (s.rivals[rows] == best.rival[:, None]).max(1)
-    slots = torch.where(followed, slots, s.estimates[rows].argmax(1))
-    corrected = replaces & best.estimate.isfinite() & ~s.sure[rows, slots]
-    kept = (best.estimate <= s.estimates[rows, slots]) | corrected
+    followed, slots = (state.rivals[rows] == best.rival[:, None]).max(1)
+    slots = torch.where(followed, slots, state.estimates[rows].argmax(1))
+    corrected = replaces & best.estimate.isfinite() & ~state.sure[rows, slots]
+    kept = (best.estimate <= state.estimates[rows, slots]) | corrected
     at = rows[kept], slots[kept]
-    s.estimates[at], s.best_steps[at] = best.estimate[kept], best.step[kept]
-    s.rivals[at], s.sure[at] = best.rival[kept], best.sure[kept]
+    state.estimates[at], state.best_steps[at] = best.estimate[kept], best.step[kept]
+    state.rivals[at], state.sure[at] = best.rival[kept], best.sure[kept]
 
 
 def method(rounds: tuple[DescentRound, ...] = STANDARD) -> Method:

@@ -5,16 +5,16 @@ from torch import Tensor
 
 from jostle.attacks.scores.memory.state import SearchState
 
-_OWN_RETENTION = 0.98  # a step
-_POOLED_SPAN = 500  # queries that the cohort remembers
-_POOLED_WEIGHT = 1.5  # the cohort's experience of an arm counts as this many of an input's own tries
-_KINSHIP = 0.5  # how much a try says about the other arms of its source
+_OWN_RETENTION = 0.98  # An input keeps this share of its experience at each step.
+_POOLED_SPAN = 500  # The cohort remembers about so many queries.
+_POOLED_WEIGHT = 1.5  # The cohort's experience of an arm counts as so many of an input's own tries.
+_SHARED_EVIDENCE = 0.5  # A try counts by this share for the other arms of its source.
 _GREED = 3
-_FLOOR = 0.1  # the share of choices made by the arms' base weights alone
+_FLOOR = 0.1  # This share of the choices is made by the arms' base weights alone.
 
 
 def choose(weights: Tensor, uniform: Tensor) -> Tensor:
-    """For each number in `uniform`, a position on the last axis, in proportion to its weight."""
+    """Return a position on the last axis for each number in `uniform`, in proportion to the weights."""
     total = weights.cumsum(-1)
     return torch.searchsorted(total, uniform * total[..., -1:], right=True).clamp_(max=weights.shape[-1] - 1)
 
@@ -22,27 +22,27 @@ def choose(weights: Tensor, uniform: Tensor) -> Tensor:
 class Bandit:
     def __init__(self, state: SearchState, source: Tensor) -> None:
         """`source` numbers the source of each arm."""
-        s = self._state = state
-        s.tries = torch.zeros(len(s.point), len(source), device=source.device)
-        s.gains = torch.zeros_like(s.tries)
-        self._tries, self._gains = torch.zeros_like(s.tries[0]), torch.zeros_like(s.tries[0])
+        self._state = state
+        state.tries = torch.zeros(len(state.point), len(source), device=source.device)
+        state.gains = torch.zeros_like(state.tries)
+        self._tries, self._gains = torch.zeros_like(state.tries[0]), torch.zeros_like(state.tries[0])
         itself = torch.eye(len(source), device=source.device)
-        self._related = torch.lerp(itself, (source[:, None] == source).float(), _KINSHIP)
+        self._related = torch.lerp(itself, (source[:, None] == source).float(), _SHARED_EVIDENCE)
 
     def pick(self, base: Tensor, uniform: Tensor) -> Tensor:
         """`base` has a weight for each input and arm, which is 0 where the arm cannot be used."""
-        s = self._state
+        state = self._state
         pooled = (_over_the_usual(self._gains, self._tries) + 1) / (self._tries + 1)
-        gains = torch.addmm(pooled, _over_the_usual(s.gains, s.tries), self._related, beta=_POOLED_WEIGHT)
-        weights = (gains / (s.tries @ self._related + _POOLED_WEIGHT)).pow(_GREED) * base
+        gains = torch.addmm(pooled, _over_the_usual(state.gains, state.tries), self._related, beta=_POOLED_WEIGHT)
+        weights = (gains / (state.tries @ self._related + _POOLED_WEIGHT)).pow(_GREED) * base
         return choose(torch.lerp(weights / weights.sum(1, True), base / base.sum(1, True), _FLOOR), uniform)
 
     def reward(self, arms: Tensor, gains: Tensor, counted: Tensor) -> None:
-        """Each has a column for every step since the last reward."""
-        s, own, pooled = self._state, _OWN_RETENTION ** arms.shape[1], 1 / (1 + arms.numel() / _POOLED_SPAN)
-        tried = torch.zeros_like(s.tries).scatter_add_(1, arms, counted)
-        gained = torch.zeros_like(s.tries).scatter_add_(1, arms, gains * counted)
-        s.tries, s.gains = tried.add(s.tries, alpha=own), gained.add(s.gains, alpha=own)
+        """Each argument has a column for every step since the last reward."""
+        state, own, pooled = self._state, _OWN_RETENTION ** arms.shape[1], 1 / (1 + arms.numel() / _POOLED_SPAN)
+        tried = torch.zeros_like(state.tries).scatter_add_(1, arms, counted)
+        gained = torch.zeros_like(state.tries).scatter_add_(1, arms, gains * counted)
+        state.tries, state.gains = tried.add(state.tries, alpha=own), gained.add(state.gains, alpha=own)
         self._tries = tried.sum(0).add(self._tries, alpha=pooled)
         self._gains = gained.sum(0).add(self._gains, alpha=pooled)
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Cohort, Probe, Reply, Search
 from jostle.attacks.scores.memory.bandit import Bandit
 from jostle.attacks.scores.memory.belief import Belief
+from jostle.attacks.scores.memory.geometry import geometry_of
 from jostle.attacks.scores.memory.guide import Guide, knows_the_task
-from jostle.attacks.scores.memory.moves import ARMS, Arms, Moves
+from jostle.attacks.scores.memory.moves import ARMS, SPARSE_ARMS, Arms, Moves, SparseMoves
 from jostle.attacks.scores.memory.sources import Sources
-from jostle.attacks.scores.memory.sparse_moves import SPARSE_ARMS, SparseMoves
 from jostle.attacks.scores.memory.state import SearchState
 from jostle.attacks.scores.memory.sweep import Sweep
 from jostle.attacks.smoothness import Smoothness
@@ -23,19 +22,20 @@ from jostle.goals import Aim
 from jostle.goals.aim import nearest_rivals
 from jostle.spaces import Box
 
-_MANY_VALUES = 2**15  # above which fewer rivals are followed
-_SOFTNESS = 0.25  # of the maximum over rivals, as a share of the margin that is left
-_LEAST_SOFTNESS = 0.4  # of the clean margin, with no radius: the search then stays at the boundary
-_OPTIMISM = 0.85  # the share of what the belief promises for a rival that counts as gained already
-_LONGEST_PLAN = 12  # steps
-_BOLD_STEPS, _CALMING = 100, 0.25  # after so many, draws keep closer to the estimate, by this power of the steps
+_MANY_VALUES = 2**15  # Larger inputs follow fewer rivals.
+_SOFTNESS = 0.25  # The temperature of the soft maximum over rivals is this share of the margin that is left.
+_LEAST_SOFTNESS = 0.4  # With no radius, the search stays at the boundary, so this share of the clean margin serves.
+_OPTIMISM = 0.85  # This share of what a rival could still gain counts as gained already.
+_LONGEST_PLAN = 12  # A plan has at most so many steps.
+_EXPLORING_STEPS = 100  # After so many steps, draws keep closer to the estimate.
+_EXPLORATION_DECAY = 0.25  # Their noise then falls by this power of the steps.
 _FIRST_SWEEP = 12  # Easy inputs fall to the moves before this step.
 _MOST_PROBES = 5  # A sweep takes at most so many queries for each step of the plan that follows it.
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Not for tuning: the benchmark switches parts off through these."""
+class SearchSettings:
+    """The benchmark switches parts off through these settings. They are not meant for tuning."""
 
     arms: Arms = field(default_factory=lambda: ARMS)
     smoothness: float = 1.5
@@ -44,31 +44,32 @@ class Settings:
     adapt: bool = True
     sweep: bool = True
     learn_order: bool = True
-    onward: bool = False  # start from the best point of earlier attacks
+    onward: bool = False  # If true, the search starts from the best point of earlier attacks.
 
 
 class Climb:
     """No step makes the host wait for the device, and what can be planned ahead is done once for several steps."""
 
-    def __init__(self, cohort: Cohort, s: SearchState, settings: Settings) -> None:
-        self._cohort, self._state, self._settings, self._turn, self._planned = cohort, s, settings, 0, 0
+    def __init__(self, cohort: Cohort, state: SearchState, settings: SearchSettings) -> None:
+        self._cohort, self._state, self._settings, self._turn, self._planned = cohort, state, settings, 0, 0
         region, large = cohort.region, math.prod(cohort.shape) > _MANY_VALUES
         self._layout = layout = Layout(cohort.shape, region.clean.device)
-        self._classes = s.clean_scores.shape[1]
-        s.rivals = nearest_rivals(s.clean_scores, cohort.labels, min(settings.rivals, 3) if large else settings.rivals)
-        s.followed = torch.cat([cohort.labels[:, None], s.rivals], 1)[:, None]
-        s.point = region.clean
-        self._stand_at(self._leads(s.clean_scores[:, None]))
-        s.gap = s.left.abs() + 1e-12
+        self._classes = cohort.clean_scores.shape[1]
+        most = min(settings.rivals, 3) if large else settings.rivals
+        state.rivals = nearest_rivals(cohort.clean_scores, cohort.labels, most)
+        state.followed = torch.cat([cohort.labels[:, None], state.rivals], 1)[:, None]
+        state.point = region.clean
+        self._stand_at(self._leads(cohort.clean_scores[:, None]))
+        state.gap, state.potential = state.left.abs() + 1e-12, torch.zeros_like(state.leads)
 
         prior = Smoothness(layout, settings.smoothness, region.clean.device)
-        self.belief = Belief(s, prior, 1 if large else settings.memory)
-        self._guide = Guide(cohort, s, layout) if knows_the_task(cohort) else None
+        self.belief = Belief(state, prior, 1 if large else settings.memory)
+        self._guide = Guide(cohort, state, layout) if knows_the_task(cohort) else None
         kind, arms = (SparseMoves, SPARSE_ARMS) if region.sparse else (Moves, settings.arms)
-        self._sources = Sources(cohort, s, layout, prior, list(arms))
-        self._moves = kind(cohort, s, layout, self._sources, self._guide, arms)
-        self._bandit = Bandit(s, self._moves.source)
-        self._sweep = Sweep(cohort, s, layout, prior, self._leads)
+        self._sources = Sources(cohort, state, layout, prior, list(arms))
+        self._moves = kind(cohort, state, layout, self._sources, self._guide, arms)
+        self._bandit = Bandit(state, self._moves.source)
+        self._sweep = Sweep(cohort, state, layout, prior, self._leads)
         self._may_sweep = settings.sweep and not isinstance(region, Box) and not region.sparse
         self._next_test = _FIRST_SWEEP
 
@@ -78,76 +79,77 @@ class Climb:
 
     def plan(self, step: int) -> Search:
         """Choose the next moves, after a sweep for some inputs. Plans are short while each reply changes the odds."""
-        cohort, s, moves = self._cohort, self._state, self._moves
+        cohort, state, moves = self._cohort, self._state, self._moves
         steps = min(2 + step // 5, _LONGEST_PLAN) if step else max(1, len(moves.opening))
         if step and self._settings.adapt:
-            gains = (s.rises / s.gap).clamp_(0, 1).pow_(0.7)[:, 0].float()
-            self._bandit.reward(s.arms, gains, s.counted.expand_as(gains).float())
+            gains = (state.rises / state.gap).clamp_(0, 1).pow_(0.7)[:, 0].float()
+            self._bandit.reward(state.arms, gains, state.counted.expand_as(gains).float())
         uniform = cohort.random.uniform(steps, 2 + len(self._layout.spatial))
-        s.arms = self._bandit.pick(moves.weights, uniform[..., 0].contiguous())
-        s.rises, s.counted = s.gap.new_zeros(len(cohort), 1, steps), cohort.live[:, None]
+        state.arms = self._bandit.pick(moves.weights, uniform[..., 0].contiguous())
+        state.rises, state.counted = state.gap.new_zeros(len(cohort), 1, steps), cohort.live[:, None]
         if not step:
-            s.arms[:, : len(moves.opening)] = s.arms.new_tensor(moves.opening)
+            state.arms[:, : len(moves.opening)] = state.arms.new_tensor(moves.opening)
         self.belief.review()
-        exploration = ((1 + step / _BOLD_STEPS) ** -_CALMING * self.belief.residual_rms).repeat(1, steps, 1)
+        decay = (1 + step / _EXPLORING_STEPS) ** -_EXPLORATION_DECAY
+        exploration = (decay * self.belief.residual_rms).repeat(1, steps, 1)
         if self._may_sweep and step >= _FIRST_SWEEP and not cohort.noisy:
             swept = yield from self._sweep_some(step, steps)
             # The first move after a sweep goes straight to the best point of the linear model.
-            s.arms[:, 0].masked_fill_(swept, 0)
+            state.arms[:, 0].masked_fill_(swept, 0)
             exploration[:, 0].masked_fill_(swept[:, None], 0)
-        has_promise = cohort.aim is Aim.LEAVE and not cohort.region.sparse
-        s.promise = _OPTIMISM * self.belief.promise(cohort.region) if has_promise else torch.zeros_like(s.leads)
-        moves.plan(s.arms, uniform[..., 1:], exploration)
+        if cohort.aim is Aim.LEAVE and not cohort.region.sparse:
+            state.potential = _OPTIMISM * self.belief.potential(cohort.region)
+        moves.plan(state.arms, uniform[..., 1:], exploration)
         self._turn, self._planned = 0, steps
 
     def _sweep_some(self, step: int, steps: int) -> Generator[Probe, Reply, Tensor]:
         """Return which inputs were swept. Each is drawn so that it shares out its queries by the sweep's odds."""
-        cohort, s = self._cohort, self._state
+        cohort, state = self._cohort, self._state
         if step >= self._next_test:
             yield from self._sweep.test_straightness()
             self._next_test = 3 * step
         ratio = min(_MOST_PROBES, step / _FIRST_SWEEP)
         count = round(ratio * steps)
-        affordable = step + s.swept + count + steps <= cohort.budget
+        affordable = step + state.swept + count + steps <= cohort.budget
         chosen = cohort.live & affordable & (cohort.random.uniform(1)[:, 0] * ratio < self._sweep.odds())
         if chosen.any():
-            yield from self._sweep.measure(count, chosen, s.lent_slopes if self._guide else None)
+            yield from self._sweep.measure(count, chosen, state.surrogate_slopes if self._guide else None)
             if self._settings.learn_order:
                 self._sweep.learn_the_order()
         return chosen
 
     def propose(self) -> tuple[Tensor, Tensor]:
         """Return the next point, and the estimate of the gradient."""
-        cohort, s = self._cohort, self._state
-        left = s.left.abs().maximum(_LEAST_SOFTNESS * s.gap) if cohort.minimising else s.left.abs()
-        s.temperature = left.mul_(_SOFTNESS).add_(1e-12)
-        s.weights = cohort.aim.sign * self._softened(s.leads).softmax(2)
-        gradient = torch.bmm(s.weights, s.slopes)
+        cohort, state = self._cohort, self._state
+        left = state.left.abs().maximum(_LEAST_SOFTNESS * state.gap) if cohort.minimising else state.left.abs()
+        state.temperature = left.mul_(_SOFTNESS).add_(1e-12)
+        state.weights = cohort.aim.sign * self._softened(state.leads).softmax(2)
+        gradient = torch.bmm(state.weights, state.slopes)
         if self._guide:
-            gradient += self._guide.gradient(s.weights)
-        gradient = gradient.view_as(s.point)
+            gradient += self._guide.gradient(state.weights)
+        gradient = gradient.view_as(state.point)
         return self._moves.trial(self._turn, gradient), gradient
 
     def learn(self, reply: Reply, keeps_any: bool) -> Tensor:
         """Keep the move if it did not lose, or with `keeps_any`. Return the change in each lead."""
-        cohort, s, region = self._cohort, self._state, self._cohort.region
+        cohort, state, region = self._cohort, self._state, self._cohort.region
         valid, each_point = reply.valid.view(-1, 1, 1), (-1, *self._layout.along())
-        leads = torch.where(valid, self._leads(reply.scores[:, None]), s.leads)
-        move = region.in_radii(reply.points - s.point).mul_(valid.view(each_point))
-        change = leads - s.leads
+        leads = torch.where(valid, self._leads(reply.scores[:, None]), state.leads)
+        move = region.in_radii(reply.points - state.point).mul_(valid.view(each_point))
+        change = leads - state.leads
         update = self.belief.measure(move, change)
         if self._guide:
             self._guide.measure(move, *update)
 
-        rise = self._softened(leads).logsumexp(2, True) - self._softened(s.leads).logsumexp(2, True)
-        rise *= cohort.aim.sign * s.temperature
+        rise = self._softened(leads).logsumexp(2, True) - self._softened(state.leads).logsumexp(2, True)
+        rise *= cohort.aim.sign * state.temperature
         won = reply.margin.view_as(rise) > 0
-        rise = torch.where(won & (s.left >= 0) if cohort.minimising else won, s.gap, rise)
-        s.rises.narrow(2, self._turn, 1).copy_(rise)
+        rise = torch.where(won & (state.left >= 0) if cohort.minimising else won, state.gap, rise)
+        state.rises.narrow(2, self._turn, 1).copy_(rise)
         kept = valid if keeps_any else valid & (rise >= 0)  # Ties are kept too, to cross plateaus.
-        s.point = torch.lerp(s.point, reply.points, kept.view(each_point).to(s.point.dtype))
-        self._stand_at(torch.where(kept, leads, s.leads))
-        self._sources.publish(geometry_of(region).bearing(region, s.point), s.gap - s.left)
+        state.point = torch.lerp(state.point, reply.points, kept.view(each_point).to(state.point.dtype))
+        self._stand_at(torch.where(kept, leads, state.leads))
+        self._sources.publish(geometry_of(region).direction_of(region, state.point), state.gap - state.left)
         self._turn += 1
         return change
 
@@ -156,11 +158,11 @@ class Climb:
         self._stand_at(torch.where(reply.valid.view(-1, 1, 1), leads, self._state.leads))
 
     def _softened(self, leads: Tensor) -> Tensor:
-        return (leads + self._state.promise) / self._state.temperature
+        return (leads + self._state.potential) / self._state.temperature
 
     def _stand_at(self, leads: Tensor) -> None:
-        s, best = self._state, leads.amax(2, keepdim=True)
-        s.leads, s.left = leads, -best if self._cohort.aim is Aim.LEAVE else best
+        state, best = self._state, leads.amax(2, keepdim=True)
+        state.leads, state.left = leads, -best if self._cohort.aim is Aim.LEAVE else best
 
     def _leads(self, scores: Tensor) -> Tensor:
         """Return each rival's lead over the label, and last that of the best remaining class, at each point."""

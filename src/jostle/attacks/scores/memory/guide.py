@@ -1,4 +1,4 @@
-"""What surrogates offer: their gradient, as far as it has predicted the replies, and the points that fool them."""
+"""Use the surrogates' gradient, as far as it has predicted the replies, and try the points that fool them."""
 
 import math
 from functools import partial
@@ -7,24 +7,24 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.patterns import blurred
 from jostle.attacks.protocol import Cohort
+from jostle.attacks.scores.memory.geometry import geometry_of
 from jostle.attacks.scores.memory.state import SearchState
 from jostle.goals import Aim
 
-_STEPS = 15  # of one attack on the surrogates
-_SAMPLES = 3  # noisy points over which their slopes are averaged
-_MOST_RIVALS = 5  # whose slopes are asked for
-_CUTOFF = 0.25  # cycles a pixel. Finer patterns belong to one network's strides, and do not carry over
-_FAITHFUL = 0.75  # the fidelity above which the surrogates are taken for a copy of the model
-_CHANCE_FIT = 8.0  # the fit, in squared standard errors, that is put down to chance
+_STEPS = 15  # One attack on the surrogates takes so many steps.
+_SAMPLES = 3  # Their slopes are averaged over so many noisy points.
+_MOST_RIVALS = 5  # Slopes are asked for so many rivals.
+_CUTOFF = 0.25  # Patterns of more cycles a pixel belong to one network's strides, and do not carry over.
+_FAITHFUL = 0.75  # Above this fidelity, the surrogates are taken for a copy of the model.
+_CHANCE_FIT = 8.0  # A fit of so many squared standard errors is put down to chance.
 
 
 def knows_the_task(cohort: Cohort) -> bool:
     """Surrogates that agree with the model on clean inputs no more than chance would only waste queries."""
-    agreeing, clean_scores = [], cohort.state.clean_scores
+    agreeing, clean_scores = [], cohort.clean_scores
 
     def compare(scores: Tensor, positions: Tensor) -> Tensor:
         agreeing.append(scores.argmax(1) == clean_scores[positions].argmax(1))
@@ -46,44 +46,42 @@ class Guide:
     def __init__(self, cohort: Cohort, state: SearchState, layout: Layout) -> None:
         assert cohort.guide is not None
         self._cohort, self._state, self._gradient = cohort, state, cohort.guide
-        s, region = state, cohort.region
-        s.lent_slopes = torch.zeros_like(s.slopes[:, :_MOST_RIVALS][:, : s.rivals.shape[1]])
-        for rival, slopes in zip(s.rivals.T, s.lent_slopes.unbind(1)):
+        region = cohort.region
+        state.surrogate_slopes = torch.zeros_like(state.slopes[:, :_MOST_RIVALS][:, : state.rivals.shape[1]])
+        for rival, slopes in zip(state.rivals.T, state.surrogate_slopes.unbind(1)):
             lead = partial(_lead, Aim.LEAVE, rival, cohort.labels)
-            total = (
-                sum(self._gradient(cohort.rows, self._jittered(region.clean), lead) for _ in range(_SAMPLES))
-                * region.radius
-            )
+            samples = [self._gradient(cohort.rows, self._jittered(region.clean), lead) for _ in range(_SAMPLES)]
+            total = sum(samples) * region.radius
             slopes.copy_((blurred(layout, total, _CUTOFF) if layout.ordered else total).flatten(1))
-        s.products = s.slopes.new_zeros(len(cohort), 2, 2)  # sums, over the surrogates' surprises and the model's
-        s.guided_runs, self._count = torch.zeros_like(cohort.rows), 0
+        state.products = state.slopes.new_zeros(len(cohort), 2, 2)
+        state.guided_runs, self._count = torch.zeros_like(cohort.rows), 0
 
     @property
     def fidelity(self) -> Tensor:
-        """The share of the replies' variance that the surrogates have predicted, shaped (inputs, 1)."""
-        lent, both, _, own = self._state.products.view(-1, 4, 1).unbind(1)
-        share: Tensor = (both.clamp(min=0) / (lent + 1e-30)) * (both / (own + 1e-30))
+        """This is the share of the replies' variance that the surrogates have predicted, shaped (inputs, 1)."""
+        predicted, both, _, own = self._state.products.view(-1, 4, 1).unbind(1)
+        share: Tensor = (both.clamp(min=0) / (predicted + 1e-30)) * (both / (own + 1e-30))
         return share
 
     def gradient(self, weights: Tensor) -> Tensor:
-        s = self._state
-        fit = self.fidelity[:, None] * self._count * s.lent_slopes.shape[1]
-        multiple = s.products[:, :1, 1:] / (s.products[:, :1, :1] + 1e-30) * fit / (fit + _CHANCE_FIT)
-        return torch.bmm(weights[..., : s.lent_slopes.shape[1]] * multiple, s.lent_slopes)
+        state = self._state
+        fit = self.fidelity[:, None] * self._count * state.surrogate_slopes.shape[1]
+        multiple = state.products[:, :1, 1:] / (state.products[:, :1, :1] + 1e-30) * fit / (fit + _CHANCE_FIT)
+        return torch.bmm(weights[..., : state.surrogate_slopes.shape[1]] * multiple, state.surrogate_slopes)
 
     def measure(self, move: Tensor, gain: Tensor, surprise: Tensor, scale: Tensor) -> None:
-        s = self._state
-        lent = torch.bmm(move.reshape(len(move), 1, -1), s.lent_slopes.mT) * scale
-        both = torch.cat([lent, surprise[..., : lent.shape[2]]], 1)
-        s.products.baddbmm_(both, both.mT)
-        s.lent_slopes.addcmul_(lent.mT, gain, value=-1)
+        state = self._state
+        predicted = torch.bmm(move.reshape(len(move), 1, -1), state.surrogate_slopes.mT) * scale
+        both = torch.cat([predicted, surprise[..., : predicted.shape[2]]], 1)
+        state.products.baddbmm_(both, both.mT)
+        state.surrogate_slopes.addcmul_(predicted.mT, gain, value=-1)
         self._count += 1
 
     def attack(self, rows: Tensor, gradient: Tensor) -> Tensor:
-        """The bearing of a point that fools the surrogates. The first run is against all rivals, then each in turn."""
-        cohort, s = self._cohort, self._state
-        region, labels, runs = cohort.region[rows], cohort.labels[rows], s.guided_runs[rows]
-        random, rivals = cohort.random.for_rows(rows, purpose=2), s.rivals[rows]
+        """Return the direction of a point that fools the surrogates. Runs aim at all rivals, and then each in turn."""
+        cohort, state = self._cohort, self._state
+        region, labels, runs = cohort.region[rows], cohort.labels[rows], state.guided_runs[rows]
+        random, rivals = cohort.random.for_rows(rows, purpose=2), state.rivals[rows]
         rival = rivals.gather(1, (runs[:, None] - 1) % rivals.shape[1])[:, 0]
 
         def loss(scores: Tensor, positions: Tensor) -> Tensor:
@@ -99,8 +97,8 @@ class Guide:
             slope = self._gradient(cohort.rows[rows], asked, loss)
             drift = 0.6 * drift + slope / spread_over(slope.flatten(1).abs().mean(1) + 1e-30, slope)
             point = region.pull_in(point + region.steepest(drift) * (0.55 + 0.5 * math.cos(math.pi * step / _STEPS)))
-        s.guided_runs[rows] += 1
-        return geometry_of(region).bearing(region, point)
+        state.guided_runs[rows] += 1
+        return geometry_of(region).direction_of(region, point)
 
     def _jittered(self, points: Tensor) -> Tensor:
         region = self._cohort.region

@@ -1,4 +1,4 @@
-"""The kinds of move: where each takes its direction from, and how much of the input it changes."""
+"""A kind of move is set by where it takes its direction from, and how much of the input it changes."""
 
 from collections.abc import Callable
 
@@ -6,36 +6,52 @@ import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
-from jostle.attacks.geometry import geometry_of
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Cohort
+from jostle.attacks.scores.memory.geometry import geometry_of
 from jostle.attacks.scores.memory.guide import Guide
 from jostle.attacks.scores.memory.sources import Sources
 from jostle.attacks.scores.memory.state import SearchState
+from jostle.spaces.l0 import L0Ball
+from jostle.spaces.sparse import SparseBall
 
 Arms = dict[str, tuple[float, ...]]
 
-# For each source, the base weights of moves that change all of the input, a quarter of it, a sixteenth...
+# Each source has base weights for moves that change all of the input, a quarter of it, a sixteenth, and so on.
 ARMS: Arms = {
     "belief": (11, 2.5, 1, 0.5),
-    "bold": (1.5, 0.5),
+    "wide": (1.5, 0.5),
     "flat": (0.5, 1, 1, 1),
     "wave": (2.5, 1.5, 0.8),
     "soften": (0.1, 0.3),
     "peer": (1, 1, 1),
-    "kin": (1, 1),
+    "same_class": (1, 1),
     "example": (1, 1),
     "scatter": (1, 1, 1),
     "guide": (1.5, 0.5),
 }
-_EXPLORATION = {"belief": 0.14, "bold": 0.5}  # the noise in a draw, against what the belief cannot explain
-_FAITHFUL_BOOST = 40.0  # of the guide's weights, where it has predicted every reply
+_EXPLORATION = {"belief": 0.14, "wide": 0.5}  # A draw's noise is this share of what the belief cannot explain.
+_FAITHFUL_BOOST = 40.0  # The guide's weights grow by so many times where it has predicted every reply.
+# In a sparse norm, the moves replace all of the change, a quarter of it, or a sixteenth.
+SPARSE_ARMS: Arms = {
+    "belief": (3, 6, 6),
+    "noise": (0.5, 1, 1),
+    "flat": (1, 1, 1),
+    "beside": (0, 2, 2),
+    "peer": (1, 1, 1),
+    "same_class": (1, 1, 1),
+    "example": (0.5, 0.5, 0.5),
+    "guide": (3, 1),
+}
+_WINDOW = 1 / 24  # A sparse flat move chooses within this share of the input.
+_CHANCE = 0.75  # This share of a value's worth is left to chance, so that moves differ.
+_WORTH_NOISE = 1.7  # Noise of so many times the mean is added to what each held change is believed to do.
 
 
 class Moves:
-    """They are planned a few steps ahead, with a column for each step."""
+    """Moves are planned a few steps ahead, with a column for each step."""
 
-    openers: tuple[str, ...] = ("guide", "soften", "wave")  # those that can be used make the first moves
+    openers: tuple[str, ...] = ("guide", "soften", "wave")  # Those that can be used make the first moves.
 
     def __init__(
         self, cohort: Cohort, state: SearchState, layout: Layout, sources: Sources, guide: Guide | None, arms: Arms
@@ -60,7 +76,7 @@ class Moves:
 
     @property
     def weights(self) -> Tensor:
-        """Of each input and arm."""
+        """These are the weights of each input's arms."""
         base = self._state.base
         if self._guide is None or "guide" not in self._names:
             return base
@@ -69,29 +85,30 @@ class Moves:
 
     def plan(self, arms: Tensor, uniform: Tensor, residual_rms: Tensor) -> None:
         """`uniform` has a number for each input and step to choose a direction by, and one for each spatial axis."""
-        s, source = self._state, self.source[arms]
-        s.sources, s.shares = source, self._share[arms]
-        s.table_rows = self._sources.plan(source, uniform[..., 0])
-        s.recipes = self._recipes[source]
-        s.recipes[..., :1].addcmul_(s.recipes[..., 1:2], residual_rms).add_(1e-20)
-        s.windows = self._windows(uniform[..., 1:].flatten(0, 1)).unflatten(0, arms.shape).to(s.point.dtype)
+        state, source = self._state, self.source[arms]
+        state.sources, state.shares = source, self._share[arms]
+        state.table_rows = self._sources.plan(source, uniform[..., 0])
+        state.recipes = self._recipes[source]
+        state.recipes[..., :1].addcmul_(state.recipes[..., 1:2], residual_rms).add_(1e-20)
+        state.windows = self._windows(uniform[..., 1:].flatten(0, 1)).unflatten(0, arms.shape).to(state.point.dtype)
 
     def trial(self, turn: int, gradient: Tensor) -> Tensor:
-        """The point that each input's move leads to, at one of the planned steps."""
-        s, region = self._state, self._cohort.region
+        """Return the point that each input's move leads to, at one of the planned steps."""
+        state, region = self._state, self._cohort.region
         goal = self._goal(turn, gradient)
-        return geometry_of(region).turn(region, s.point, goal, s.windows.select(1, turn), s.shares.select(1, turn))
+        window, share = state.windows.select(1, turn), state.shares.select(1, turn)
+        return geometry_of(region).turn(region, state.point, goal, window, share)
 
     def _goal(self, turn: int, gradient: Tensor) -> Tensor:
-        s, region = self._state, self._cohort.region
-        drawn = self._sources.directions(s.table_rows.select(1, turn))
-        recipe = s.recipes.select(1, turn).view(len(drawn), -1, *self._layout.along())
+        state, region = self._state, self._cohort.region
+        drawn = self._sources.directions(state.table_rows.select(1, turn))
+        recipe = state.recipes.select(1, turn).view(len(drawn), -1, *self._layout.along())
         size, _, of_gradient, of_input, uphill, scattered = recipe.unbind(1)
         agreement = (drawn * gradient).sum(tuple(range(1, drawn.ndim)), keepdim=True)
         size = size.copysign(agreement.mul_(uphill).add_(1e-37))
         direction = torch.addcmul(drawn, region.clean, of_input).mul_(size).addcmul_(gradient, of_gradient)
         for source, work in self._worked_out.items():
-            if len(rows := (s.sources[:, turn] == source).nonzero()[:, 0]):
+            if len(rows := (state.sources[:, turn] == source).nonzero()[:, 0]):
                 direction[rows] = work(rows, gradient[rows]).to(direction.dtype)
         goal = geometry_of(region).extreme(region, direction)
         if not self._scatters:
@@ -104,16 +121,45 @@ class Moves:
         if self._layout.ordered:
             return self._layout.loose_windows(uniform, shares.flatten())
         # A table's columns have no order, so a window is any of those that can change, and at least one.
-        draws = (
-            cohort.random.uniform(shares.shape[1], *cohort.shape) + (cohort.region.low == cohort.region.high)[:, None]
-        )
+        fixed = cohort.region.low == cohort.region.high
+        draws = cohort.random.uniform(shares.shape[1], *cohort.shape) + fixed[:, None]
         return ((draws < spread_over(shares, draws)) | (draws == draws.amin(2, keepdim=True))).flatten(0, 1)
 
 
 def _recipe(name: str) -> list[float]:
-    """The multiples of a source's row: fixed, and by the residual. Then those of the gradient and of the input.
+    """Return the multiples of a source's row (fixed, and by the residual), of the gradient, and of the input.
 
     The last two say whether the row is turned to face uphill, and whether it is a place inside the box.
     """
     around = name in _EXPLORATION
     return [not around, _EXPLORATION.get(name, 0), around, -(name == "example"), name == "wave", name == "scatter"]
+
+
+class SparseMoves(Moves):
+    """Give up the changes that are believed to do least, and spend what they free on others."""
+
+    openers = ("guide", "noise")
+
+    def _windows(self, uniform: Tensor) -> Tensor:
+        flat = self._state.sources.flatten() == self._names.index("flat")
+        if not self._layout.ordered:
+            return torch.ones_like(flat)[:, None]
+        return self._layout.loose_windows(uniform, torch.where(flat, _WINDOW, 1.0))
+
+    def trial(self, turn: int, gradient: Tensor) -> Tensor:
+        cohort, state, region = self._cohort, self._state, self._cohort.region
+        assert isinstance(region, SparseBall)
+        source, share = state.sources[:, turn], state.shares[:, turn].to(gradient.dtype)
+        goal = self._goal(turn, gradient) * state.windows[:, turn]
+        chance = cohort.random.uniform(*cohort.shape).to(goal.dtype)
+        goal *= 1 - _CHANCE * chance * spread_over(source != self._names.index("guide"), goal)
+
+        held = region.in_radii(state.point - region.clean)
+        length = region.extent(held)
+        if isinstance(region, L0Ball):
+            share = share.maximum(1 / region.count.clamp(min=1))
+        typical = (gradient * held).flatten(1).abs().sum(1) / held.flatten(1).abs().sum(1).clamp(min=1e-30)
+        doubt = spread_over(_WORTH_NOISE * typical + 1e-20, held) * (chance - 0.5)
+        kept = region.best_part(held, gradient + doubt, torch.minimum(length, 1 - share))
+        free = 1 - region.occupied(held) * spread_over(share < 1, held)
+        return region.moved(region.bounded(kept + region.best_step(goal * free, 1 - region.extent(kept))))

@@ -1,35 +1,38 @@
-"""The loop of the default attack, and when it leaves an input to the attack on labels."""
+"""Run the default attack, and leave an input to the attack on labels if its scores never move."""
 
 import math
 from functools import singledispatch
-from typing import Any, cast
 
 import torch
+from torch import Tensor
 
+from jostle.arrays import spread_over
 from jostle.attacks.cover import cover
 from jostle.attacks.protocol import Candidate, Cohort, Method, Search, labels_alone
 from jostle.attacks.scores.linearise import linearised
-from jostle.attacks.scores.memory.climb import Climb, Settings
-from jostle.attacks.scores.memory.radius import follow_the_boundary
+from jostle.attacks.scores.memory.belief import Belief
+from jostle.attacks.scores.memory.climb import Climb, SearchSettings
 from jostle.attacks.scores.memory.state import SearchState
 from jostle.attacks.scores.square import RESCORE_EVERY
 from jostle.spaces import Box, Space
 from jostle.spaces.box import ParameterBox
+from jostle.spaces.l0 import L0Ball
 
-FEW_VALUES = 100  # in an input, up to which blind tries can find what the scores do not point to
-_USUAL = Settings()
+FEW_VALUES = 100  # With up to so many values in an input, blind tries can find what the scores do not point to.
+_USUAL = SearchSettings()
+_SHRINK_EVERY, _GROW_EVERY = 4, 16  # With no radius, a ball may shrink, and grow, after so many steps.
+_LEAST_CUT = 0.985
 
 
-def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search:
+def memory_search(cohort: Cohort, settings: SearchSettings, hand_over: bool) -> Search:
     patience = _patience(cohort) if hand_over else math.inf
     if not patience:
         return
     if cohort.minimising and not settings.onward:
         yield from linearised(cohort)
-    s = SearchState(vars(cohort.state))
-    cohort.state = cast(Any, s)
-    climb = Climb(cohort, s, settings)
-    s.silent = torch.ones_like(cohort.live)
+    state = cohort.track(SearchState())
+    climb = Climb(cohort, state, settings)
+    state.silent = torch.ones_like(cohort.live)
 
     for step in cohort.steps():
         if climb.needs_a_plan:
@@ -39,21 +42,23 @@ def memory_search(cohort: Cohort, settings: Settings, hand_over: bool) -> Search
             trial = cohort.best()
         change = climb.learn((yield Candidate(trial)), keeps_any=not step)
         if step < patience < math.inf:
-            s.silent &= ~change.flatten(1).any(1)
+            state.silent &= ~change.flatten(1).any(1)
         if step + 1 == patience:
-            cohort.give_up(s.silent)
-        resized = follow_the_boundary(cohort, s, climb.belief, gradient, step) if cohort.minimising else None
+            cohort.give_up(state.silent)
+        resized = None
+        if cohort.minimising and step % _SHRINK_EVERY == 0:
+            resized = _resize_balls(cohort, state, climb.belief, gradient, step)
         if (everyone := cohort.noisy and step % RESCORE_EVERY == 0) or resized is not None:
-            climb.rescore((yield Candidate(s.point, only=None if everyone else resized)))
+            climb.rescore((yield Candidate(state.point, only=None if everyone else resized)))
 
 
 def _patience(cohort: Cohort) -> float:
-    """Steps to wait for a score to move, before leaving an input to the label-only attacks."""
+    """Return how many steps to wait for a score to move, before leaving an input to the attack on labels."""
     if isinstance(cohort.region, Box):
-        return math.inf  # they work from outside the ball
+        return math.inf  # That attack works from outside the ball.
     if math.prod(cohort.shape) <= FEW_VALUES:
         return max(1, min(cohort.budget // 3, 1000))
-    return 0 if len(cohort) >= 4 and labels_alone(cohort.state.clean_scores) else 20
+    return 0 if len(cohort) >= 4 and labels_alone(cohort.clean_scores) else 20
 
 
 @singledispatch
@@ -67,7 +72,7 @@ def _cover_parameters(space: ParameterBox, cohort: Cohort, usual: Search) -> Sea
     return cover(cohort)
 
 
-def method(then: Method | None = None, settings: Settings = _USUAL) -> Method:
+def method(then: Method | None = None, settings: SearchSettings = _USUAL) -> Method:
     """Cohorts are large, since their inputs teach each other."""
 
     def search(cohort: Cohort) -> Search:
@@ -82,3 +87,25 @@ def method(then: Method | None = None, settings: Settings = _USUAL) -> Method:
         uses_surrogates=True,
         then=then,
     )
+
+
+def _resize_balls(cohort: Cohort, state: SearchState, belief: Belief, gradient: Tensor, step: int) -> Tensor | None:
+    """Follow the boundary by the secant through the clean input. Return the inputs that must be scored again."""
+    region = cohort.region
+    factor = (state.gap / (state.gap - state.left).clamp(min=1e-30)).clamp(0.5, 2).flatten()
+    nearest = region.length(cohort.best() - region.clean)
+    most = torch.where(nearest > 0, _LEAST_CUT * nearest, region.widest)
+    may_grow = step and not step % _GROW_EVERY
+    factor = torch.minimum(factor if may_grow else factor.clamp(max=1), most)
+    resized = cohort.live & ((factor < 1) | (factor > 1.01))
+    if not resized.any():
+        return None
+    factor = torch.where(resized, factor, 1)
+    cohort.region = smaller = region.sized(factor)
+    if isinstance(region, L0Ball) and isinstance(smaller, L0Ball):  # The pixels that do least are the ones to go.
+        held = region.in_radii(state.point - region.clean)
+        state.point = region.moved(smaller.best_part(held, gradient, torch.ones_like(factor)))
+        return resized & (smaller.count != region.count)
+    state.point = smaller.pull_in(torch.lerp(region.clean, state.point, spread_over(factor, state.point)))
+    belief.rescale(factor[:, None, None])
+    return resized

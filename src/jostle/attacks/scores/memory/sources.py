@@ -1,4 +1,4 @@
-"""Where the direction of a move comes from. Most are rows of one table, so that a step only has to look them up."""
+"""A source gives a move its direction. Most are rows of one table, so that a step only has to look them up."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,9 +15,9 @@ from jostle.attacks.smoothness import Smoothness
 from jostle.goals import Aim
 from jostle.streams import Streams
 
-_MOST_DRAWS = 32  # of one kind, which the inputs share out among them
-_DRAWN = {"belief": "smooth", "bold": "smooth", "flat": "flat", "wave": "wave", "noise": "noise", "scatter": "inside"}
-_BORROWED = ("peer", "kin", "example")
+_MOST_DRAWS = 32  # The inputs share out so many draws of each kind.
+_DRAWN = {"belief": "smooth", "wide": "smooth", "flat": "flat", "wave": "wave", "noise": "noise", "scatter": "inside"}
+_BORROWED = ("peer", "same_class", "example")
 
 
 class Sources:
@@ -25,7 +25,7 @@ class Sources:
 
     def __init__(self, cohort: Cohort, state: SearchState, layout: Layout, prior: Smoothness, names: list[str]) -> None:
         self._cohort, self._state, self._layout, self._prior = cohort, state, layout, prior
-        s, clean, count = state, cohort.region.clean, len(cohort)
+        clean, count = cohort.region.clean, len(cohort)
         makers: dict[str, Callable[[Streams, int], Tensor]] = {
             "smooth": prior.draw,
             "flat": self._flat,
@@ -37,46 +37,46 @@ class Sources:
         self._makers = [makers[kind] for kind in kinds]
         self._table = clean.new_zeros(3 * count + _MOST_DRAWS * len(kinds), *cohort.shape)
         # These outlast the inputs they came from, which is when they are of most use.
-        self._bearings, inputs, softened = self._table[: 3 * count].split(count)
+        self._reached, inputs, softened = self._table[: 3 * count].split(count)
         self._draws = self._table[3 * count :].split(_MOST_DRAWS)
         inputs.copy_(clean)
         torch.sub(prior.draw(cohort.random).to(clean) / 3, detail(layout, clean), out=softened)
         self._worth = clean.new_zeros(count, 1, 1)
 
-        s.slot = torch.arange(count, device=clean.device)
-        wanted = cohort.labels if cohort.aim is Aim.REACH else s.rivals[:, 0]
-        peers = s.slot != s.slot[:, None]
-        kin, examples = peers & (cohort.labels == cohort.labels[:, None]), s.clean_scores.argmax(1) == wanted[:, None]
-        s.relatives = torch.stack([peers, kin, examples], 1).float()
+        state.slot = torch.arange(count, device=clean.device)
+        wanted = cohort.labels if cohort.aim is Aim.REACH else state.rivals[:, 0]
+        peers = state.slot != state.slot[:, None]
+        same_class = peers & (cohort.labels == cohort.labels[:, None])
+        examples = cohort.clean_scores.argmax(1) == wanted[:, None]
+        state.donors = torch.stack([peers, same_class, examples], 1).float()
 
-        # For each source: where its rows begin, and which list of positions it goes by.
-        starts = {"peer": 0, "kin": 0, "example": count, "soften": 2 * count}
+        # Each source has a row at which it begins, and a list of positions that it goes by.
+        starts = {"peer": 0, "same_class": 0, "example": count, "soften": 2 * count}
         starts |= {name: 3 * count + _MOST_DRAWS * kinds.index(kind) for name, kind in _DRAWN.items() if kind in kinds}
-        lists = {"peer": 0, "kin": 1, "example": 2, "soften": 3}
-        self._starts = s.slot.new_tensor([starts.get(name, 0) for name in names])
-        self._lists = s.slot.new_tensor([lists.get(name, 4) for name in names])
+        lists = {"peer": 0, "same_class": 1, "example": 2, "soften": 3}
+        self._starts = state.slot.new_tensor([starts.get(name, 0) for name in names])
+        self._lists = state.slot.new_tensor([lists.get(name, 4) for name in names])
 
     def usable(self, name: str) -> Tensor:
         if name in _BORROWED:
-            relatives = self._state.relatives[:, _BORROWED.index(name)]
-            return relatives.any(1)
+            return self._state.donors[:, _BORROWED.index(name)].any(1)
         return torch.full_like(self._cohort.live, self._suits(name))
 
-    def publish(self, bearings: Tensor, gain: Tensor) -> None:
-        self._bearings.index_copy_(0, self._state.slot, bearings)
+    def publish(self, reached: Tensor, gain: Tensor) -> None:
+        self._reached.index_copy_(0, self._state.slot, reached)
         self._worth.index_copy_(0, self._state.slot, gain)
 
     def plan(self, source: Tensor, uniform: Tensor) -> Tensor:
-        """The table's row for each input and each of the next steps."""
-        s, (inputs, steps) = self._state, source.shape
+        """Return the table's row for each input and each of the next steps."""
+        state, (inputs, steps) = self._state, source.shape
         count, random = min(inputs * steps, _MOST_DRAWS), self._cohort.random.for_rows(slice(1), purpose=0)
         for make, draws in zip(self._makers, self._draws):
             draws[:count] = make(random, count)
         turn = torch.arange(inputs * steps, device=source.device).view(inputs, 1, steps) % count
         worth = self._worth.view(-1).clamp(min=0)
         worth = ((worth / (worth.max() + 1e-30)).pow(4) + 1e-9).float()
-        weights = s.relatives * torch.stack([worth, worth, torch.ones_like(worth)])
-        lists = torch.cat([choose(weights, uniform[:, None]), s.slot.view(-1, 1, 1).expand_as(turn), turn], 1)
+        weights = state.donors * torch.stack([worth, worth, torch.ones_like(worth)])
+        lists = torch.cat([choose(weights, uniform[:, None]), state.slot.view(-1, 1, 1).expand_as(turn), turn], 1)
         rows: Tensor = self._starts[source] + lists.gather(1, self._lists[source][:, None])[:, 0]
         return rows
 
@@ -84,17 +84,18 @@ class Sources:
         return self._table.index_select(0, rows)
 
     def beside(self, rows: Tensor, gradient: Tensor) -> Tensor:
-        """The neighbours of the changed values that are believed to do most, changed as they are."""
+        """Change the neighbours of the changed values that are believed to do most, in the same way as those."""
         held = self._state.point[rows] - self._cohort.region.clean[rows]
         noise = self._noise(self._cohort.random.for_rows(rows, purpose=1), 1)
         return self._prior.times(held * (held * gradient).clamp(min=1e-20)).add_(noise, alpha=1e-25)
 
     def _suits(self, name: str) -> bool:
-        ordered = self._layout.ordered
-        return {"wave": ordered, "soften": ordered, "beside": ordered, "scatter": not ordered}.get(name, True)
+        if name in ("wave", "soften", "beside"):
+            return self._layout.ordered
+        return name != "scatter" or not self._layout.ordered
 
     def _flat(self, random: Streams, count: int) -> Tensor:
-        """One colour, as in Square. For a table, a random corner."""
+        """Return one colour, as in Square. For a table, return a random corner."""
         shape = self._layout.along(self._layout.channel) if self._layout.ordered else self._layout.shape
         return random.signs(count, *shape)[0]
 
@@ -102,5 +103,5 @@ class Sources:
         return random.signs(count, *self._layout.shape).flatten(0, 1)
 
     def _inside(self, random: Streams, count: int) -> Tensor:
-        """Shares of the way across the box: the leaf of a tree, or a category, may hold no corner."""
+        """Return shares of the way across the box, since a tree's leaf or a category may hold no corner."""
         return random.uniform(count, *self._layout.shape)[0]

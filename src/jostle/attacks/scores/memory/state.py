@@ -1,14 +1,14 @@
-"""What the default attack keeps for each input. Every tensor has a row for each input that is still in the cohort."""
+"""The parts of the default attack share one state. Each part fills in its own tensors when it is made."""
 
 from torch import Tensor
 
+from jostle.attacks.protocol import State
 
-class SearchState:
-    """It takes the place of `cohort.state`. Changes are measured in radii, and `rivals` counts the leads followed."""
 
-    clean_scores: Tensor  # The engine supplies this one.
+class SearchState(State):
+    """Changes are measured in radii. In the shapes below, `rivals` counts the leads that are followed."""
 
-    # Where the climb stands. Single numbers have the shape (inputs, 1, 1), and leads (inputs, 1, rivals).
+    # These say where the climb stands. Single numbers are shaped (inputs, 1, 1), and leads (inputs, 1, rivals).
     point: Tensor
     rivals: Tensor
     followed: Tensor  # The label comes first, and then the rivals.
@@ -17,27 +17,27 @@ class SearchState:
     gap: Tensor
     silent: Tensor  # No score has moved yet.
 
-    # The soft maximum by which a move is judged.
-    promise: Tensor
+    # A move is judged by a soft maximum of the leads, each raised by what it could still gain.
+    potential: Tensor
     temperature: Tensor
     weights: Tensor
 
-    # The estimate of the gradients.
-    slopes: Tensor  # (inputs, rivals, values)
+    # The belief estimates the gradients.
+    slopes: Tensor  # Their shape is (inputs, rivals, values).
     ceiling: Tensor  # No frequency has more variance than this left, since the sweep has measured those that had.
     recent_gains: Tensor  # The outer product of each is taken off the covariance.
     mean_squares: Tensor  # These are running means for the changes in the scores, and for their surprises.
     noise: Tensor
     most_surprise: Tensor
 
-    # The sweep.
-    unmeasured: Tensor  # (inputs, values): 1 for a cosine that has not been measured, and 0 for one that just has.
+    # The sweep measures slopes along cosines.
+    unmeasured: Tensor  # It is 1 for a cosine that has not been measured, and 0 for one that just has.
     bend: Tensor  # These are running sums of the scores' distance from a straight line, and of its length.
     probe_size: Tensor
-    is_legible: Tensor  # The replies to short steps stand out from the model's noise.
+    is_readable: Tensor  # The replies to short steps stand out from the model's noise.
     swept: Tensor  # This counts the queries that sweeps have taken.
 
-    # The moves that are planned, with a column for each step.
+    # The planned moves have a column for each step.
     arms: Tensor
     rises: Tensor
     counted: Tensor
@@ -47,17 +47,14 @@ class SearchState:
     recipes: Tensor
     windows: Tensor
 
-    # The choice of moves.
+    # The bandit and the sources choose the moves.
     base: Tensor
     tries: Tensor
     gains: Tensor
     slot: Tensor  # This is the input's row in the table of directions.
-    relatives: Tensor
+    donors: Tensor
 
-    # The surrogates.
-    lent_slopes: Tensor
-    products: Tensor
+    # The guide follows the surrogates.
+    surrogate_slopes: Tensor
+    products: Tensor  # These sum the products of the surrogates' surprises and the model's.
     guided_runs: Tensor
-
-    def __init__(self, known: dict[str, Tensor]) -> None:
-        vars(self).update(known)

@@ -33,75 +33,75 @@ class Sweep:
         state.unmeasured = torch.ones_like(state.point).flatten(1)
         state.bend = state.point.new_zeros(len(cohort), 2)
         state.probe_size = state.point.new_full((len(cohort),), _PROBE_SIZE)
-        state.is_legible = torch.zeros_like(cohort.live)
+        state.is_readable = torch.zeros_like(cohort.live)
         state.swept = torch.zeros_like(cohort.rows)
 
     def odds(self) -> Tensor:
         """Return how many queries each input should give to the sweep for each one that it gives to moves."""
         bend, length = self._state.bend.unbind(1)
-        return (_USUAL_BEND * length / (bend + 1e-30)) ** 3 * self._state.is_legible
+        return (_USUAL_BEND * length / (bend + 1e-30)) ** 3 * self._state.is_readable
 
     def test_straightness(self) -> Generator[Probe, Reply, None]:
         """Ask halfway back to the input. Where the scores are nearly straight, check that short steps can be read."""
-        s, region = self._state, self._cohort.region
-        clean = self._leads(s.clean_scores[:, None])
-        halfway = self._leads((yield Probe(torch.lerp(s.point, region.clean, 0.5)[:, None])).scores)
-        sizes = torch.cat([halfway - (s.leads + clean) / 2, s.leads - clean], 1).norm(dim=2)
-        s.bend = sizes + s.bend / 2
-        s.swept = s.swept + 1
+        state, region = self._state, self._cohort.region
+        clean = self._leads(self._cohort.clean_scores[:, None])
+        halfway = self._leads((yield Probe(torch.lerp(state.point, region.clean, 0.5)[:, None])).scores)
+        sizes = torch.cat([halfway - (state.leads + clean) / 2, state.leads - clean], 1).norm(dim=2)
+        state.bend = sizes + state.bend / 2
+        state.swept = state.swept + 1
 
-        asked = ~s.is_legible & (s.bend[:, 0] < 2 * _USUAL_BEND * s.bend[:, 1])
+        asked = ~state.is_readable & (state.bend[:, 0] < 2 * _USUAL_BEND * state.bend[:, 1])
         step = self._steps(self._due(1))
-        reply = yield Probe(s.point[:, None] + torch.cat([step, -step], 1), asked)
-        ahead, behind = (self._leads(reply.scores) - s.leads).unbind(1)
+        reply = yield Probe(state.point[:, None] + torch.cat([step, -step], 1), asked)
+        ahead, behind = (self._leads(reply.scores) - state.leads).unbind(1)
         is_clear = (ahead + behind).norm(dim=1) < _MOST_NOISE * (ahead - behind).norm(dim=1)
-        s.is_legible = s.is_legible | (reply.valid.all(1) & is_clear)
-        s.probe_size = torch.where(asked & ~is_clear, 5 * s.probe_size, s.probe_size).clamp(max=1)
-        s.swept = s.swept + 2 * asked
+        state.is_readable = state.is_readable | (reply.valid.all(1) & is_clear)
+        state.probe_size = torch.where(asked & ~is_clear, 5 * state.probe_size, state.probe_size).clamp(max=1)
+        state.swept = state.swept + 2 * asked
 
-    def measure(self, count: int, only: Tensor, lent_slopes: Tensor | None) -> Generator[Probe, Reply, None]:
-        """Measure the next `count` cosines for some inputs. What is measured is taken out of any `lent_slopes`."""
-        s = self._state
+    def measure(self, count: int, only: Tensor, surrogate_slopes: Tensor | None) -> Generator[Probe, Reply, None]:
+        """Measure the next `count` cosines for some inputs. What is measured is taken out of any `surrogate_slopes`."""
+        state = self._state
         count = min(count, len(self._prior))
-        at_once = max(1, _VALUES_AT_ONCE // s.point.numel())
+        at_once = max(1, _VALUES_AT_ONCE // state.point.numel())
         for cosines in self._due(count).split(at_once, 1):
             moves, change = yield from self._ask(cosines, only)
             overlap = torch.bmm(moves, moves.mT)
             lengths = overlap.diagonal(dim1=1, dim2=2)
             lengths += _RIDGE * lengths.mean(1, True) + 1e-20
             inverse = torch.linalg.inv_ex(overlap).inverse
-            s.slopes.baddbmm_(torch.baddbmm(change, moves, s.slopes.mT, alpha=-1).mT @ inverse, moves)
-            if lent_slopes is not None:
-                lent_slopes.baddbmm_(lent_slopes @ moves.mT @ inverse, moves, alpha=-1)
-            s.unmeasured.scatter_(1, cosines, s.unmeasured.gather(1, cosines) * ~only[:, None])
-            s.ceiling = torch.where(only, self._power[cosines[:, -1]], s.ceiling)
+            state.slopes.baddbmm_(torch.baddbmm(change, moves, state.slopes.mT, alpha=-1).mT @ inverse, moves)
+            if surrogate_slopes is not None:
+                surrogate_slopes.baddbmm_(surrogate_slopes @ moves.mT @ inverse, moves, alpha=-1)
+            state.unmeasured.scatter_(1, cosines, state.unmeasured.gather(1, cosines) * ~only[:, None])
+            state.ceiling = torch.where(only, self._power[cosines[:, -1]], state.ceiling)
             self._note_powers(cosines, change.square().sum(2) / lengths)
-        s.recent_gains *= ~only[:, None, None]  # They were worked out under a higher ceiling.
-        s.unmeasured += _DRIFT * count * (1 - s.unmeasured)
-        s.swept = s.swept + count * only
+        state.recent_gains *= ~only[:, None, None]  # They were worked out under a higher ceiling.
+        state.unmeasured += _DRIFT * count * (1 - state.unmeasured)
+        state.swept = state.swept + count * only
 
     def _due(self, count: int) -> Tensor:
         return (self._state.unmeasured * self._power).topk(count, 1).indices
 
     def _ask(self, cosines: Tensor, only: Tensor) -> Generator[Probe, Reply, tuple[Tensor, Tensor]]:
         """Return the moves as the model saw them, in radii, and the changes in the leads. Both are 0 if not asked."""
-        s, region = self._state, self._cohort.region
+        state, region = self._state, self._cohort.region
         signs = self._cohort.random.signs(cosines.shape[1]).view(*cosines.shape, *self._layout.along())
-        reply = yield Probe(torch.addcmul(s.point[:, None], self._steps(cosines), signs), only)
+        reply = yield Probe(torch.addcmul(state.point[:, None], self._steps(cosines), signs), only)
         valid = reply.valid[..., None]
-        moves = region.in_radii((reply.points - s.point[:, None]).transpose(0, 1)).transpose(0, 1)
-        return moves.flatten(2) * valid, (self._leads(reply.scores) - s.leads) * valid
+        moves = region.in_radii((reply.points - state.point[:, None]).transpose(0, 1)).transpose(0, 1)
+        return moves.flatten(2) * valid, (self._leads(reply.scores) - state.leads) * valid
 
     def _steps(self, cosines: Tensor) -> Tensor:
         """Return these cosines at each input's size of probe, with the shape (inputs, count, ...)."""
-        s, region, layout = self._state, self._cohort.region, self._layout
-        steps, rest = s.point.new_ones(()), cosines.flatten()[:, None]
+        state, region, layout = self._state, self._cohort.region, self._layout
+        steps, rest = state.point.new_ones(()), cosines.flatten()[:, None]
         for axis, length in reversed(list(enumerate(layout.shape))):
             frequency, rest = rest % length, rest // length
             angles = (torch.arange(length, device=rest.device) + 0.5) * (math.pi / length)
             wave = (frequency * angles).cos() * torch.where(frequency > 0, 2**0.5, 1.0)
             steps = steps * wave.view(-1, *layout.along(axis))
-        size = torch.maximum(spread_over(s.probe_size, s.point) * region.share, region.resolution)
+        size = torch.maximum(spread_over(state.probe_size, state.point) * region.share, region.resolution)
         return steps.view(*cosines.shape, *layout.shape) * size[:, None]
 
     def _note_powers(self, cosines: Tensor, powers: Tensor) -> None:

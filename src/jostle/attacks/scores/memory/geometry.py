@@ -1,22 +1,23 @@
-"""How the default attack moves within each kind of ball."""
+"""A geometry says how the default attack moves within one kind of ball."""
 
 import torch
 from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.spaces import Ball
-from jostle.spaces.l2 import unit
+from jostle.spaces.l2 import L2Ball, unit
+from jostle.spaces.linf import LinfBall
 
 
 class Geometry:
     """These moves suit any norm. A subclass can do better for its own."""
 
-    def bearing(self, region: Ball, points: Tensor) -> Tensor:
-        """The direction in which points lie, in a form that means the same around another input."""
+    def direction_of(self, region: Ball, points: Tensor) -> Tensor:
+        """Return the direction in which points lie, in a form that means the same around another input."""
         return region.in_radii(points - region.clean)
 
     def extreme(self, region: Ball, direction: Tensor) -> Tensor:
-        """What `turn` must be given to go as far as it can in a direction."""
+        """Return the goal with which `turn` goes as far as it can in a direction."""
         return direction
 
     def turn(self, region: Ball, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
@@ -26,7 +27,7 @@ class Geometry:
 
 
 class _Box(Geometry):
-    def bearing(self, region: Ball, points: Tensor) -> Tensor:
+    def direction_of(self, region: Ball, points: Tensor) -> Tensor:
         return points - region.middle
 
     def extreme(self, region: Ball, direction: Tensor) -> Tensor:
@@ -42,21 +43,20 @@ class _Box(Geometry):
 
 class _Sphere(Geometry):
     def turn(self, region: Ball, points: Tensor, goal: Tensor, window: Tensor, share: Tensor) -> Tensor:
-        """Along the sphere, by an angle that grows with the share. A full share goes all the way."""
-        here, share = self.bearing(region, points), spread_over(share, points).to(points.dtype)
+        """Turn along the sphere, by an angle that grows with the share. A full share goes all the way."""
+        here, share = self.direction_of(region, points), spread_over(share, points).to(points.dtype)
         blocked = ((points <= region.low) & (goal < 0)) | ((points >= region.high) & (goal > 0))
         free = goal * ~blocked
         across = free - here * spread_over((free * here).flatten(1).sum(1), here)
         turned = torch.lerp(here + unit(across) * share.sqrt(), unit(goal), (share >= 1).to(here.dtype))
         offset = turned * region.radius
-        for _ in range(2):  # use the whole radius again, after the bounds have cut the offset
+        for _ in range(2):  # Use the whole radius again, after the bounds have cut the offset.
             offset = region.cut(offset)
             offset = offset / spread_over(region.length(offset).clamp(min=1e-12), offset)
         return region.clean + offset
 
 
-_GEOMETRIES = {"linf": _Box(), "l2": _Sphere()}
-
-
 def geometry_of(region: Ball) -> Geometry:
-    return _GEOMETRIES.get(region.name, Geometry())
+    if isinstance(region, LinfBall):
+        return _Box()
+    return _Sphere() if isinstance(region, L2Ball) else Geometry()
