@@ -14,9 +14,8 @@ import jostle
 from jostle.attacks import METHODS
 from jostle.spaces import NORMS
 
-every_attack = pytest.mark.parametrize(
-    ("method", "norm"), [(m, n) for m in METHODS for n in NORMS if METHODS[m].works_in(n)]
-)
+PAIRS = [(method, norm) for method in METHODS for norm in NORMS if METHODS[method].works_in(norm)]
+every_attack = pytest.mark.parametrize(("method", "norm"), PAIRS)
 EPS = {"linf": 0.05, "l2": 0.45, "l1": 2.4, "l0": 4}
 NEED_GRADIENTS = ("apgd", "pgd", "descent")
 

@@ -13,7 +13,7 @@ from jostle.attacks.labels.sparse_walk import sparse_walk
 from jostle.attacks.labels.walk import walk
 from jostle.attacks.protocol import Cohort, Method, Search
 from jostle.attacks.scores import memory, spsa
-from jostle.attacks.scores.square import square_for
+from jostle.attacks.scores.square import square
 from jostle.errors import InputError, one_of
 from jostle.spaces.l2 import L2Ball
 from jostle.spaces.linf import LinfBall
@@ -23,17 +23,12 @@ def _by_labels(cohort: Cohort) -> Search:
     return sparse_walk(cohort) if cohort.region.sparse else walk(cohort)
 
 
-def _square(cohort: Cohort, *, p_init: float | None = None) -> Search:
-    search = square_for(cohort.region)
-    return search(cohort) if p_init is None else search(cohort, p_init=p_init)
-
-
 BY_LABELS = Method(_by_labels, name="labels", finds_nearest=True)
 
 METHODS: dict[str, Method] = {
     "auto": memory.method(then=BY_LABELS),
     "spsa": spsa.method(),
-    "square": Method(_square, name="square", balls=(LinfBall, L2Ball)),
+    "square": Method(square, name="square", balls=(LinfBall, L2Ball)),
     "labels": BY_LABELS,
     "apgd": Method(apgd, name="apgd"),
     "pgd": Method(pgd, name="pgd"),

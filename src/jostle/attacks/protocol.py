@@ -65,7 +65,8 @@ Search = Generator[Candidate | Probe, Reply, None]
 class State:
     """An attack declares what it keeps between steps in a subclass, and hands it to `Cohort.track`.
 
-    Every tensor in it has a row for each input, and loses the rows of the inputs that leave the cohort.
+    Every public tensor in it has a row for each input, and loses the rows of the inputs that leave the cohort.
+    A tensor whose name begins with an underscore belongs to the whole cohort, and is left alone.
     """
 
 
@@ -169,7 +170,8 @@ class Cohort:
         self.rows, self.index = self.rows[kept], self.index[kept]
         for state in (self.state, *self._tracked.values()):
             for name, value in vars(state).items():
-                if isinstance(value, Tensor) and value.ndim:
+                is_shared = isinstance(state, State) and name.startswith("_")
+                if isinstance(value, Tensor) and value.ndim and not is_shared:
                     setattr(state, name, value[kept])
 
 

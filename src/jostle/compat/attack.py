@@ -203,7 +203,7 @@ class Attack:
 
     @own_settings()
     def _adopt_statistics(self) -> None:
-        if self.model_name == "RobModel":  # torchattacks recognises this wrapper by its name.
+        if self.model_name == "RobModel":  # This wrapper is known to torchattacks by its name.
             mean, std = (torch.as_tensor(getattr(self.model, name, plain)) for name, plain in (("mean", 0), ("std", 1)))
             if (mean != 0).any() or (std != 1).any():
                 self.set_normalization_used(mean, std)

@@ -12,7 +12,7 @@ from jostle.arrays import as_inputs, spread_over
 from jostle.attacks.gradient.apgd import CohortLoss, climb, climb_toward_each_rival, margin_ratio
 from jostle.attacks.protocol import Cohort, Method, ScoreLoss, Search
 from jostle.attacks.scores.spsa import margin
-from jostle.attacks.scores.square import PUBLISHED_HORIZON, log_odds, square_for
+from jostle.attacks.scores.square import PUBLISHED_HORIZON, log_odds, square
 from jostle.compat.attack import Attack
 from jostle.compat.refusals import no_gradient, number_within, warn_of_unattacked_inputs
 from jostle.errors import InputError, one_of, whole_number
@@ -212,9 +212,9 @@ class Square(_Search):
     def _one_run(self) -> _Run:
         steps = whole_number("n_queries", self.n_queries, 1)
         return partial(
-            lambda cohort, **settings: square_for(cohort.region)(cohort, **settings),
+            square,
             p_init=number_within("p_init", self.p_init, 0, 1),
-            steps=steps,
-            horizon=steps if self.rescale_schedule else PUBLISHED_HORIZON,
-            objective=_SQUARE_LOSSES[one_of("loss", self.loss, _SQUARE_LOSSES)],
+            _steps=steps,
+            _horizon=steps if self.rescale_schedule else PUBLISHED_HORIZON,
+            _objective=_SQUARE_LOSSES[one_of("loss", self.loss, _SQUARE_LOSSES)],
         )

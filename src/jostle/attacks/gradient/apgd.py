@@ -20,19 +20,15 @@ class _Rivals(State):
     classes: Tensor  # Each input's rival classes are in order, from the nearest.
 
 
-@dataclass
 class _APGDState(State):
-    point: Tensor
-    value: Tensor  # This is the loss at the point.
-    gradient: Tensor
-    previous: Tensor
-    best: Tensor
-    best_value: Tensor
-    best_gradient: Tensor
-    size: Tensor  # A step is so many radii long.
-    judged_value: Tensor  # This was the best value at the last checkpoint.
-    rises: Tensor  # So many steps have raised the loss since then.
-    halved: Tensor  # The step was halved there.
+    def __init__(self, point: Tensor, value: Tensor, gradient: Tensor) -> None:
+        self.point = self.previous = self.best = point
+        self.value = self.best_value = value  # These are losses.
+        self.gradient = self.best_gradient = gradient
+        self.size = point.new_full(value.shape, 2)  # A step is so many radii long.
+        self.judged_value = value  # This was the best value at the last checkpoint.
+        self.rises = torch.zeros_like(value)  # So many steps have raised the loss since then.
+        self.halved = torch.ones_like(value, dtype=torch.bool)  # The step was halved there.
 
 
 def _rival_ratio(rivals: _Rivals, rank: int, cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
@@ -77,20 +73,7 @@ def climb(cohort: Cohort, loss: CohortLoss, steps: int, rho: float = 0.75, draws
     """Run once from a random start. The step is halved unless more than the share `rho` of steps raised the loss."""
     objective, checkpoints, point = partial(loss, cohort), _checkpoints(steps), cohort.random_point()
     value, gradient = yield from _averaged(Candidate(point, objective), draws)
-    state = _APGDState(
-        point,
-        value,
-        gradient,
-        previous=point,
-        best=point,
-        best_value=value,
-        best_gradient=gradient,
-        size=point.new_full(value.shape, 2),
-        judged_value=value,
-        rises=torch.zeros_like(value),
-        halved=torch.ones_like(cohort.live),
-    )
-    cohort.track(state)
+    state = cohort.track(_APGDState(point, value, gradient))
     for step in cohort.steps(steps):
         region, size = cohort.region, spread_over(state.size, state.point)
         ahead = region.pull_in(torch.addcmul(state.point, size, region.steepest(state.gradient)))

@@ -5,7 +5,6 @@ says whether the nudge helped. A value whose change keeps helping rises past its
 """
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from jostle.attacks.labels.walk import STARTS, Rays, ask
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Candidate, Cohort, Search, State
 from jostle.attacks.smoothness import Smoothness
+from jostle.spaces import Ball
 from jostle.spaces.l0 import L0Ball
 
 _NUDGE, _L0_NUDGE = 0.5, 0.8  # These are shares of the width of the bounds.
@@ -24,26 +24,22 @@ _RETENTION = 0.999
 _SETTLING = 0.5  # Nudges turn from smooth to rough at this pace.
 
 
-@dataclass
 class _SparseWalk(State):
-    scores: Tensor
-    usual: Tensor  # This is the running mean of the trials.
-    size: Tensor  # The ball is so many radii wide, and `widest` is the most that the bounds allow.
-    widest: Tensor
-    width: Tensor  # A nudge is scaled by this width of each value's bounds.
-    streak: Tensor  # This is the running mean of the answers: 1 for fooled, and -1 for not.
+    def __init__(self, region: Ball, start: Tensor) -> None:
+        self.scores = 2 * start
+        self.usual = region.bounded(start)  # This is the running mean of the trials.
+        self.size, self.widest = region.extent(start).clamp(min=1e-9), region.widest
+        down, up = region.headroom
+        self.width = (up - down).minimum(spread_over(2 * self.size, start).clamp(min=1))  # It scales each nudge.
+        self.streak = torch.zeros_like(self.size)  # This is the running mean of the answers: 1 for fooled, else -1.
 
 
 def sparse_walk(cohort: Cohort) -> Search:
     device = cohort.rows.device
     layout = Layout(cohort.shape, device)
-    offset = (yield from Rays(cohort, layout).nearest_crossing(STARTS)).offset
-    region = cohort.region
-    size = region.extent(offset).clamp(min=1e-9)
-    width = (region.headroom[1] - region.headroom[0]).minimum(spread_over(2 * size, offset).clamp(min=1))
-    state = _SparseWalk(2 * offset, region.bounded(offset), size, region.widest, width, torch.zeros_like(size))
-    cohort.track(state)
-    strength, pace = (_L0_NUDGE, _L0_PACE) if isinstance(region, L0Ball) else (_NUDGE, _PACE)
+    crossing = yield from Rays(cohort, layout).nearest_crossing(STARTS)
+    state = cohort.track(_SparseWalk(cohort.region, crossing.offset))
+    strength, pace = (_L0_NUDGE, _L0_PACE) if isinstance(cohort.region, L0Ball) else (_NUDGE, _PACE)
 
     for step in cohort.steps():
         if step % 64 == 0:

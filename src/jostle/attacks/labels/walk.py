@@ -46,13 +46,14 @@ class Crossing(State):
     size: Tensor  # This is the offset's length in radii, or infinity if no ray has fooled the model.
 
 
-@dataclass
 class _Walk(State):
-    heading: Tensor
-    size: Tensor  # A nudged heading meets the boundary at this length, and the heading itself at `plain_size`.
-    plain_size: Tensor
-    sharpness: Tensor  # In Linf, the heading is multiplied by this, and then clipped to the box.
-    streak: Tensor  # This is the running mean of the answers: 1 for fooled, and -1 for not.
+    def __init__(self, start: Crossing) -> None:
+        self.heading = standardised(start.offset)
+        # A nudged heading meets the boundary at `size`, and the heading itself at `plain_size`.
+        self.size = self.plain_size = start.size.nan_to_num(posinf=1)
+        # In Linf, the heading is multiplied by this and clipped to the box. At first, nothing is clipped.
+        self.sharpness = spread_over(1 / LinfBall.norm(self.heading).clamp(min=1), self.heading)
+        self.streak = torch.zeros_like(self.size)  # This is the running mean of the answers: 1 for fooled, else -1.
 
 
 @dataclass
@@ -145,7 +146,8 @@ def walk(cohort: Cohort) -> Search:
     races = in_linf and not cohort.minimising and steps > _BUDGET_FOR_A_CHALLENGER
     challengers = _CHALLENGERS[: cohort.budget // _BUDGET_FOR_A_CHALLENGER] if races else ()
     for lap in cohort.steps():
-        state = _set_out(cohort, (yield from rays.nearest_crossing(1 if lap else STARTS)))
+        crossing = yield from rays.nearest_crossing(1 if lap else STARTS)
+        state = cohort.track(_Walk(crossing))
         yield from _approach(cohort, state, entrants, headings, range(_HEAT))
         for first_ray in challengers:
             yield from _challenge(cohort, state, entrants, headings, rays, first_ray)
@@ -165,7 +167,7 @@ def _challenge(cohort: Cohort, held: _Walk, entrants: _Entrants, headings: Tenso
         if (lost := entrants.racing & crossing.size.isinf()).any():
             yield from rays.follow(number, crossing, lost)
     entrants.racing = entrants.racing & crossing.size.isfinite()
-    challenger = _set_out(cohort, crossing)
+    challenger = cohort.track(_Walk(crossing))
     heat = _approach(cohort, challenger, entrants, headings.clone(), range(_HEAT))
     yield from _for_the_racers(cohort, entrants, heat)
     won = entrants.racing & (challenger.size < held.size)
@@ -180,12 +182,6 @@ def _for_the_racers(cohort: Cohort, entrants: _Entrants, search: Search) -> Sear
         while (entrants.racing & cohort.live).any():
             only = entrants.racing if asked.only is None else entrants.racing & asked.only
             asked = search.send((yield replace(asked, only=only)))
-
-
-def _set_out(cohort: Cohort, crossing: Crossing) -> _Walk:
-    size, heading = crossing.size.nan_to_num(posinf=1), standardised(crossing.offset)
-    sharpness = spread_over(1 / LinfBall.norm(heading).clamp(min=1), heading)  # This leaves the start unclipped.
-    return cohort.track(_Walk(heading, size, size, sharpness, torch.zeros_like(size)))
 
 
 def _approach(cohort: Cohort, state: _Walk, entrants: _Entrants, headings: Tensor, steps: range) -> Search:

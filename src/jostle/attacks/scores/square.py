@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +12,6 @@ from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.attacks.protocol import Candidate, Cohort, Reply, ScoreLoss, Search, State, where
 from jostle.goals import Aim
-from jostle.spaces import Ball
 from jostle.spaces.l2 import unit
 from jostle.spaces.linf import LinfBall
 
@@ -26,15 +25,6 @@ _TILES = 5  # The first point in L2 has so many tiles along each axis.
 class _SquareState(State):
     point: Tensor
     value: Tensor  # This is the objective at the point.
-
-    def keep_better(self, trial: Tensor, value: Tensor) -> None:
-        """Ties are kept too, to cross plateaus."""
-        self.point, self.value = where(value >= self.value, trial, self.point), torch.maximum(value, self.value)
-
-
-def square_for(region: Ball) -> Callable[..., Search]:
-    """Both searches shrink their windows over `horizon` steps. By default, it and `steps` follow the budget."""
-    return _in_linf if isinstance(region, LinfBall) else _in_l2
 
 
 def _window_share(first: float, step: int, horizon: int) -> float:
@@ -50,32 +40,46 @@ def _progress(reply: Reply, cohort: Cohort) -> Tensor:
     return reply.margin if cohort.aim is Aim.LEAVE else log_odds(reply, cohort)
 
 
-def _in_linf(
+def square(
     cohort: Cohort,
     *,
-    p_init: float = 0.8,
-    steps: int | None = None,
-    horizon: int | None = None,
-    objective: ScoreLoss = _progress,
+    p_init: float | None = None,
+    _steps: int | None = None,
+    _horizon: int | None = None,
+    _objective: ScoreLoss = _progress,
 ) -> Search:
-    """Each step sets one window to a corner of the box."""
-    layout = Layout(cohort.shape, cohort.rows.device)
-    stripes = cohort.random.signs(1, *layout.along(layout.channel, layout.spatial[-1]))[:, 0]
-    point = torch.where(stripes > 0, cohort.region.high, cohort.region.low)
-    state = cohort.track(_SquareState(point, objective((yield Candidate(point)), cohort)))
+    """Windows shrink from the share `p_init` over `_horizon` steps. By default, it and `_steps` follow the budget."""
+    layout, in_linf = Layout(cohort.shape, cohort.rows.device), isinstance(cohort.region, LinfBall)
+    start, move, usual_share = (_stripes, _set_to_a_corner, 0.8) if in_linf else (_tiles, _move_energy, 0.1)
 
-    colours, axes = layout.along(layout.channel), len(layout.spatial)
-    for step in cohort.steps(steps):
-        draws = cohort.random.uniform(axes + math.prod(colours))
-        window = layout.window(draws[:, :axes], layout.sides(_window_share(p_init, step, horizon or cohort.budget)))
-        up, low, high = (draws[:, axes:] < 0.5).view(-1, *colours), cohort.region.low, cohort.region.high
-        trial = where(window, where(up, high, low), state.point)
-        repeated = (trial - state.point).flatten(1).abs_().amax(1) == 0
-        trial = where(window & spread_over(repeated, window), where(up, low, high), trial)
+    def score(trial: Tensor) -> Generator[Candidate, Reply, tuple[Tensor, Tensor]]:
+        reply = yield Candidate(trial)
+        return trial if in_linf else reply.points, _objective(reply, cohort)  # In L2, projection may move a trial.
 
-        state.keep_better(trial, objective((yield Candidate(trial)), cohort))
+    state = cohort.track(_SquareState(*(yield from score(start(cohort, layout)))))
+    for step in cohort.steps(_steps):
+        share = _window_share(usual_share if p_init is None else p_init, step, _horizon or cohort.budget)
+        trial, value = yield from score(move(cohort, layout, state.point, share))
+        state.point = where(value >= state.value, trial, state.point)  # Ties are kept too, to cross plateaus.
+        state.value = torch.maximum(value, state.value)
         if cohort.noisy and step % RESCORE_EVERY == 0:
-            state.value = objective((yield Candidate(state.point)), cohort)
+            _, state.value = yield from score(state.point)
+
+
+def _stripes(cohort: Cohort, layout: Layout) -> Tensor:
+    signs = cohort.random.signs(1, *layout.along(layout.channel, layout.spatial[-1]))[:, 0]
+    return torch.where(signs > 0, cohort.region.high, cohort.region.low)
+
+
+def _set_to_a_corner(cohort: Cohort, layout: Layout, point: Tensor, share: float) -> Tensor:
+    """Set one window to a corner of the box. If it is there already, set it to the opposite corner."""
+    colours, axes = layout.along(layout.channel), len(layout.spatial)
+    draws = cohort.random.uniform(axes + math.prod(colours))
+    window = layout.window(draws[:, :axes], layout.sides(share))
+    up, low, high = (draws[:, axes:] < 0.5).view(-1, *colours), cohort.region.low, cohort.region.high
+    trial = where(window, where(up, high, low), point)
+    repeated = (trial - point).flatten(1).abs_().amax(1) == 0
+    return where(window & spread_over(repeated, window), where(up, low, high), trial)
 
 
 def _tile(offsets: list[Tensor], sides: list[int], split: Tensor) -> Tensor:
@@ -88,43 +92,30 @@ def _tile(offsets: list[Tensor], sides: list[int], split: Tensor) -> Tensor:
     return sign * (1 / (ring + 0.5) - 1 / (max(sides) // 2 + 1.5)).clamp(min=0)
 
 
-def _in_l2(
-    cohort: Cohort,
-    *,
-    p_init: float = 0.1,
-    steps: int | None = None,
-    horizon: int | None = None,
-    objective: ScoreLoss = _progress,
-) -> Search:
-    """Each step moves energy from one window into a bump in another."""
-    layout = Layout(cohort.shape, cohort.rows.device)
-    colours, axes, space = layout.along(layout.channel), len(layout.spatial), [axis + 1 for axis in layout.spatial]
+def _tiles(cohort: Cohort, layout: Layout) -> Tensor:
+    sides = layout.sides(_TILES ** -len(layout.spatial))
+    signs = cohort.random.signs(1, *cohort.shape)[:, 0]
+    for axis, position, side in zip(layout.spatial, layout.positions, sides):
+        signs = signs.index_select(axis + 1, position.flatten() // side)
+    tiles = _tile([position % side for position, side in zip(layout.positions, sides)], sides, signs.new_zeros(()))
+    return cohort.region.clean + cohort.region.steepest(signs * tiles)
+
+
+def _move_energy(cohort: Cohort, layout: Layout, point: Tensor, share: float) -> Tensor:
+    """Move energy from one window into a bump in another."""
+    region, colours, axes = cohort.region, layout.along(layout.channel), len(layout.spatial)
 
     def energy(values: Tensor) -> Tensor:
-        return values.square().sum(space, keepdim=True)
+        return values.square().sum([axis + 1 for axis in layout.spatial], keepdim=True)
 
-    sides = layout.sides(_TILES**-axes)
-    signs = cohort.random.signs(1, *cohort.shape)[:, 0]
-    for axis, position, side in zip(space, layout.positions, sides):
-        signs = signs.index_select(axis, position.flatten() // side)
-    tiles = _tile([position % side for position, side in zip(layout.positions, sides)], sides, signs.new_zeros(()))
-    reply = yield Candidate(cohort.region.clean + cohort.region.steepest(signs * tiles))
-    state = cohort.track(_SquareState(reply.points, objective(reply, cohort)))
+    draws, sides = cohort.random.uniform(2 * axes + 1 + math.prod(colours)), layout.sides(share, least=3)
+    filled, emptied = layout.window(draws[:, :axes], sides), layout.window(draws[:, axes : 2 * axes], sides)
+    split = (draws[:, 2 * axes] * axes).long().view(-1, *layout.along())
+    tile = _tile(layout.offsets(draws[:, :axes], sides), sides, split) * filled
+    sign = (draws[:, 2 * axes + 1 :].view(-1, *colours) < 0.5) * 2.0 - 1
 
-    for step in cohort.steps(steps):
-        region, draws = cohort.region, cohort.random.uniform(2 * axes + 1 + math.prod(colours))
-        sides = layout.sides(_window_share(p_init, step, horizon or cohort.budget), least=3)
-        filled, emptied = layout.window(draws[:, :axes], sides), layout.window(draws[:, axes : 2 * axes], sides)
-        split = (draws[:, 2 * axes] * axes).long().view(-1, *layout.along())
-        tile = _tile(layout.offsets(draws[:, :axes], sides), sides, split) * filled
-        sign = (draws[:, 2 * axes + 1 :].view(-1, *colours) < 0.5) * 2.0 - 1
-
-        offset = region.in_radii(state.point - region.clean)
-        shape = sum(part / (energy(part).sqrt() + 1e-12) for part in (sign * tile, offset * filled))
-        unused = (1 - region.norm(offset).square()).clamp(min=0).view_as(split) / math.prod(colours)
-        size = ((energy(offset * (filled | emptied)) + unused) / (energy(torch.as_tensor(shape)) + 1e-12)).sqrt()
-        reply = yield Candidate(region.clean + unit(offset * ~(filled | emptied) + shape * size) * region.radius)
-
-        state.keep_better(reply.points, objective(reply, cohort))
-        if cohort.noisy and step % RESCORE_EVERY == 0:
-            state.value = objective((yield Candidate(state.point)), cohort)
+    offset = region.in_radii(point - region.clean)
+    shape = sum(part / (energy(part).sqrt() + 1e-12) for part in (sign * tile, offset * filled))
+    unused = (1 - region.norm(offset).square()).clamp(min=0).view_as(split) / math.prod(colours)
+    size = ((energy(offset * (filled | emptied)) + unused) / (energy(torch.as_tensor(shape)) + 1e-12)).sqrt()
+    return region.clean + unit(offset * ~(filled | emptied) + shape * size) * region.radius

@@ -4,7 +4,6 @@ It learns which way each column tends to help, joins the changes that helped, an
 """
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -27,17 +26,17 @@ _BEFORE_DENSE = 0.2  # This share of the budget is spent before the usual search
 _RETENTION = 0.9  # This share of a gain is remembered when a later trial does not repeat it.
 
 
-@dataclass
 class _TableState(State):
-    point: Tensor
-    margin: Tensor
-    clean_margin: Tensor
-    recorded: Tensor  # This is the best margin that has been handed in as a candidate.
-    joined: Tensor  # This trial joins the changes that helped, and `joined_worth` says what each of them gained.
-    joined_worth: Tensor
-    gains_seen: Tensor  # These are each column's gains by going down, and then up. They are NaN if not yet tried.
-    stalled: Tensor  # So many trials have brought no gain.
-    fresh: Tensor  # The search has just started again from the clean row.
+    def __init__(self, cohort: Cohort) -> None:
+        self.point = clean = cohort.region.clean
+        self.margin = self.clean_margin = cohort.aim.margin(cohort.clean_scores, cohort.labels).double()
+        self.recorded = self.margin  # This is the best margin that has been handed in as a candidate.
+        self.joined = clean  # This trial joins the changes that helped.
+        self.joined_worth = torch.zeros_like(clean)
+        # These are each column's gains by going down, and then up. They are NaN if not yet tried.
+        self.gains_seen = torch.full((len(cohort), 2 * clean.shape[1]), math.nan).double()
+        self.stalled = torch.zeros_like(self.margin)  # So many trials have brought no gain.
+        self.fresh = torch.zeros_like(cohort.live)  # The search has just started again from the clean row.
 
 
 @search_for_space.register
@@ -55,19 +54,7 @@ def _search_under_constraints(space: TableBox, cohort: Cohort, usual: Search) ->
 def table_search(cohort: Cohort, gradients: bool = False, share: float | None = None) -> Search:
     """The search stops after about a `share` of the budget, if one is given."""
     per_step = max(1, min(_GUIDED_TRIALS if gradients else _TRIALS, cohort.budget // _LEAST_STEPS))
-    clean, margin = cohort.region.clean, cohort.aim.margin(cohort.clean_scores, cohort.labels).double()
-    state = _TableState(
-        point=clean,
-        margin=margin,
-        clean_margin=margin,
-        recorded=margin,
-        joined=clean,
-        joined_worth=torch.zeros_like(clean),
-        gains_seen=torch.full((len(cohort), 2 * clean.shape[1]), math.nan).double(),
-        stalled=torch.zeros_like(margin),
-        fresh=torch.zeros_like(cohort.live),
-    )
-    cohort.track(state)
+    state = cohort.track(_TableState(cohort))
     for _ in cohort.steps(None if share is None else int(share * cohort.budget / per_step)):
         if gradients:
             _follow_slopes(cohort, state, (yield Candidate(state.point, cohort.margin)))

@@ -27,17 +27,18 @@ _MODEL_YIELDS = -0.1  # This one is assumed where only the model is fooled.
 _LAST_STEPS = 3
 
 
-@dataclass
 class DescentState(State):
-    """The first five tensors have a column for each rival class that is followed."""
+    """All but the last two tensors have a column for each rival class that is followed."""
 
-    rivals: Tensor
-    ranking: Tensor  # These were the columns in order, from the nearest, when the round began.
-    estimates: Tensor  # These are the distances to the rivals, in radii.
-    best_steps: Tensor
-    sure: Tensor  # The best step fooled the model, or very nearly.
-    found: Tensor  # This is the least length that has fooled the model.
-    clean_leads: Tensor  # These come from the scores that are differentiated.
+    def __init__(self, cohort: Cohort, rivals: Tensor) -> None:
+        clean = cohort.region.clean
+        self.rivals = rivals
+        self.ranking = torch.zeros_like(rivals)  # These were the columns, from the nearest, when the round began.
+        self.estimates = clean.new_full(rivals.shape, math.inf)  # These are the distances to the rivals, in radii.
+        self.best_steps = clean.new_zeros(*rivals.shape, *cohort.shape)
+        self.sure = torch.zeros_like(rivals, dtype=torch.bool)  # The best step fooled the model, or very nearly.
+        self.found = clean.new_full((len(cohort),), math.inf)  # This is the least length that has fooled the model.
+        self.clean_leads = leads(cohort.clean_scores, cohort.labels)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Keep an estimate of the distance to each rival class, and give further runs to those that seem nearest."""
 
-import math
 from functools import partial
 
 import torch
@@ -10,25 +9,15 @@ from jostle.attacks.gradient.descent.rounds import STANDARD, DescentRound, Desce
 from jostle.attacks.gradient.descent.run import BestPoint, DescentRun, DescentState
 from jostle.attacks.protocol import Candidate, Cohort, Method, Search
 from jostle.goals import Aim
-from jostle.goals.aim import leads, nearest_rivals
+from jostle.goals.aim import nearest_rivals
 
 _RIVALS = 9
 
 
 def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Search:
     """If there is a radius, the search stops at it, and leaves out inputs that are far beyond it."""
-    clean = cohort.region.clean
     rivals = nearest_rivals(cohort.clean_scores, cohort.labels, _RIVALS if cohort.aim is Aim.LEAVE else 1)
-    state = DescentState(
-        rivals,
-        ranking=torch.zeros_like(rivals),
-        estimates=clean.new_full(rivals.shape, math.inf),
-        best_steps=clean.new_zeros(*rivals.shape, *cohort.shape),
-        sure=torch.zeros_like(rivals, dtype=torch.bool),
-        found=clean.new_full(cohort.labels.shape, math.inf),
-        clean_leads=leads(cohort.clean_scores, cohort.labels),
-    )
-    cohort.track(state)
+    state = cohort.track(DescentState(cohort, rivals))
     for rules in fitted(_rounds, rivals.shape[1], cohort.budget):
         state.ranking = state.estimates.argsort(dim=1, stable=True)
         for place in cohort.steps(min(rules.rivals, rivals.shape[1])):
@@ -38,7 +27,7 @@ def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Sea
                 best = yield from run.search(state.best_steps[run.rows, slots[run.rows, 0]])
                 _record(state, run.rows, best, replaces=rules.start is DescentStart.BEST)
     if not cohort.minimising:
-        nearest = state.best_steps[torch.arange(len(cohort), device=clean.device), state.estimates.argmin(1)]
+        nearest = state.best_steps[torch.arange(len(cohort), device=rivals.device), state.estimates.argmin(1)]
         yield Candidate(cohort.region.moved(nearest))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from jostle.attacks.scores.memory.state import SearchState
+from jostle.attacks.protocol import State
 
 _OWN_RETENTION = 0.98  # An input keeps this share of its experience at each step.
 _POOLED_SPAN = 500  # The cohort remembers about so many queries.
@@ -19,32 +19,30 @@ def choose(weights: Tensor, uniform: Tensor) -> Tensor:
     return torch.searchsorted(total, uniform * total[..., -1:], right=True).clamp_(max=weights.shape[-1] - 1)
 
 
-class Bandit:
-    def __init__(self, state: SearchState, source: Tensor) -> None:
+class Bandit(State):
+    def __init__(self, inputs: int, source: Tensor) -> None:
         """`source` numbers the source of each arm."""
-        self._state = state
-        state.tries = torch.zeros(len(state.point), len(source), device=source.device)
-        state.gains = torch.zeros_like(state.tries)
-        self._tries, self._gains = torch.zeros_like(state.tries[0]), torch.zeros_like(state.tries[0])
+        self.tries = torch.zeros(inputs, len(source), device=source.device)
+        self.gains = torch.zeros_like(self.tries)
+        self._pooled_tries, self._pooled_gains = torch.zeros_like(self.tries[0]), torch.zeros_like(self.tries[0])
         itself = torch.eye(len(source), device=source.device)
         self._related = torch.lerp(itself, (source[:, None] == source).float(), _SHARED_EVIDENCE)
 
     def pick(self, base: Tensor, uniform: Tensor) -> Tensor:
         """`base` has a weight for each input and arm, which is 0 where the arm cannot be used."""
-        state = self._state
-        pooled = (_over_the_usual(self._gains, self._tries) + 1) / (self._tries + 1)
-        gains = torch.addmm(pooled, _over_the_usual(state.gains, state.tries), self._related, beta=_POOLED_WEIGHT)
-        weights = (gains / (state.tries @ self._related + _POOLED_WEIGHT)).pow(_GREED) * base
+        pooled = (_over_the_usual(self._pooled_gains, self._pooled_tries) + 1) / (self._pooled_tries + 1)
+        gains = torch.addmm(pooled, _over_the_usual(self.gains, self.tries), self._related, beta=_POOLED_WEIGHT)
+        weights = (gains / (self.tries @ self._related + _POOLED_WEIGHT)).pow(_GREED) * base
         return choose(torch.lerp(weights / weights.sum(1, True), base / base.sum(1, True), _FLOOR), uniform)
 
     def reward(self, arms: Tensor, gains: Tensor, counted: Tensor) -> None:
         """Each argument has a column for every step since the last reward."""
-        state, own, pooled = self._state, _OWN_RETENTION ** arms.shape[1], 1 / (1 + arms.numel() / _POOLED_SPAN)
-        tried = torch.zeros_like(state.tries).scatter_add_(1, arms, counted)
-        gained = torch.zeros_like(state.tries).scatter_add_(1, arms, gains * counted)
-        state.tries, state.gains = tried.add(state.tries, alpha=own), gained.add(state.gains, alpha=own)
-        self._tries = tried.sum(0).add(self._tries, alpha=pooled)
-        self._gains = gained.sum(0).add(self._gains, alpha=pooled)
+        own, pooled = _OWN_RETENTION ** arms.shape[1], 1 / (1 + arms.numel() / _POOLED_SPAN)
+        tried = torch.zeros_like(self.tries).scatter_add_(1, arms, counted)
+        gained = torch.zeros_like(self.tries).scatter_add_(1, arms, gains * counted)
+        self.tries, self.gains = tried.add(self.tries, alpha=own), gained.add(self.gains, alpha=own)
+        self._pooled_tries = tried.sum(0).add(self._pooled_tries, alpha=pooled)
+        self._pooled_gains = gained.sum(0).add(self._pooled_gains, alpha=pooled)
 
 
 def _over_the_usual(gains: Tensor, tries: Tensor) -> Tensor:

@@ -8,18 +8,16 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.layout import Layout
-from jostle.attacks.protocol import Cohort, Probe, Reply, Search
-from jostle.attacks.scores.memory.bandit import Bandit
+from jostle.attacks.protocol import Cohort, Probe, Reply, Search, State
 from jostle.attacks.scores.memory.belief import Belief
 from jostle.attacks.scores.memory.geometry import geometry_of
 from jostle.attacks.scores.memory.guide import Guide, knows_the_task
 from jostle.attacks.scores.memory.moves import ARMS, SPARSE_ARMS, Arms, Moves, SparseMoves
+from jostle.attacks.scores.memory.position import Position
 from jostle.attacks.scores.memory.sources import Sources
-from jostle.attacks.scores.memory.state import SearchState
 from jostle.attacks.scores.memory.sweep import Sweep
 from jostle.attacks.smoothness import Smoothness
 from jostle.goals import Aim
-from jostle.goals.aim import nearest_rivals
 from jostle.spaces import Box
 
 _MANY_VALUES = 2**15  # Larger inputs follow fewer rivals.
@@ -47,29 +45,30 @@ class SearchSettings:
     onward: bool = False  # If true, the search starts from the best point of earlier attacks.
 
 
-class Climb:
+class Climb(State):
     """No step makes the host wait for the device, and what can be planned ahead is done once for several steps."""
 
-    def __init__(self, cohort: Cohort, state: SearchState, settings: SearchSettings) -> None:
-        self._cohort, self._state, self._settings, self._turn, self._planned = cohort, state, settings, 0, 0
+    arms: Tensor  # The arms and their rises have a column for each planned step.
+    rises: Tensor
+    counted: Tensor  # The input was live when the plan was made.
+
+    def __init__(self, cohort: Cohort, settings: SearchSettings) -> None:
+        self._cohort, self._settings, self._turn, self._planned = cohort, settings, 0, 0
         region, large = cohort.region, math.prod(cohort.shape) > _MANY_VALUES
         self._layout = layout = Layout(cohort.shape, region.clean.device)
-        self._classes = cohort.clean_scores.shape[1]
-        most = min(settings.rivals, 3) if large else settings.rivals
-        state.rivals = nearest_rivals(cohort.clean_scores, cohort.labels, most)
-        state.followed = torch.cat([cohort.labels[:, None], state.rivals], 1)[:, None]
-        state.point = region.clean
-        self._stand_at(self._leads(cohort.clean_scores[:, None]))
-        state.gap, state.potential = state.left.abs() + 1e-12, torch.zeros_like(state.leads)
+        rivals = min(settings.rivals, 3) if large else settings.rivals
+        self.position = position = cohort.track(Position(cohort, rivals))
+        # A move is judged by a soft maximum of the leads, each raised by what it could still gain.
+        self.potential = torch.zeros_like(position.leads)
+        self.silent = torch.ones_like(cohort.live)  # No score has moved yet.
 
         prior = Smoothness(layout, settings.smoothness, region.clean.device)
-        self.belief = Belief(state, prior, 1 if large else settings.memory)
-        self._guide = Guide(cohort, state, layout) if knows_the_task(cohort) else None
+        self.belief = cohort.track(Belief(position, prior, 1 if large else settings.memory))
+        self._guide = cohort.track(Guide(cohort, position, layout)) if knows_the_task(cohort) else None
         kind, arms = (SparseMoves, SPARSE_ARMS) if region.sparse else (Moves, settings.arms)
-        self._sources = Sources(cohort, state, layout, prior, list(arms))
-        self._moves = kind(cohort, state, layout, self._sources, self._guide, arms)
-        self._bandit = Bandit(state, self._moves.source)
-        self._sweep = Sweep(cohort, state, layout, prior, self._leads)
+        self._sources = cohort.track(Sources(cohort, position, layout, prior, list(arms)))
+        self._moves = cohort.track(kind(cohort, position, layout, self._sources, self._guide, arms))
+        self._sweep = cohort.track(Sweep(cohort, position, layout, prior, self.belief))
         self._may_sweep = settings.sweep and not isinstance(region, Box) and not region.sparse
         self._next_test = _FIRST_SWEEP
 
@@ -79,95 +78,83 @@ class Climb:
 
     def plan(self, step: int) -> Search:
         """Choose the next moves, after a sweep for some inputs. Plans are short while each reply changes the odds."""
-        cohort, state, moves = self._cohort, self._state, self._moves
+        cohort, position, moves = self._cohort, self.position, self._moves
         steps = min(2 + step // 5, _LONGEST_PLAN) if step else max(1, len(moves.opening))
         if step and self._settings.adapt:
-            gains = (state.rises / state.gap).clamp_(0, 1).pow_(0.7)[:, 0].float()
-            self._bandit.reward(state.arms, gains, state.counted.expand_as(gains).float())
+            gains = (self.rises / position.gap).clamp_(0, 1).pow_(0.7)[:, 0].float()
+            moves.bandit.reward(self.arms, gains, self.counted.expand_as(gains).float())
         uniform = cohort.random.uniform(steps, 2 + len(self._layout.spatial))
-        state.arms = self._bandit.pick(moves.weights, uniform[..., 0].contiguous())
-        state.rises, state.counted = state.gap.new_zeros(len(cohort), 1, steps), cohort.live[:, None]
+        self.arms = moves.bandit.pick(moves.weights, uniform[..., 0].contiguous())
+        self.rises, self.counted = position.gap.new_zeros(len(cohort), 1, steps), cohort.live[:, None]
         if not step:
-            state.arms[:, : len(moves.opening)] = state.arms.new_tensor(moves.opening)
+            self.arms[:, : len(moves.opening)] = self.arms.new_tensor(moves.opening)
         self.belief.review()
         decay = (1 + step / _EXPLORING_STEPS) ** -_EXPLORATION_DECAY
         exploration = (decay * self.belief.residual_rms).repeat(1, steps, 1)
         if self._may_sweep and step >= _FIRST_SWEEP and not cohort.noisy:
             swept = yield from self._sweep_some(step, steps)
             # The first move after a sweep goes straight to the best point of the linear model.
-            state.arms[:, 0].masked_fill_(swept, 0)
+            self.arms[:, 0].masked_fill_(swept, 0)
             exploration[:, 0].masked_fill_(swept[:, None], 0)
         if cohort.aim is Aim.LEAVE and not cohort.region.sparse:
-            state.potential = _OPTIMISM * self.belief.potential(cohort.region)
-        moves.plan(state.arms, uniform[..., 1:], exploration)
+            self.potential = _OPTIMISM * self.belief.potential(cohort.region)
+        moves.plan(self.arms, uniform[..., 1:], exploration)
         self._turn, self._planned = 0, steps
 
     def _sweep_some(self, step: int, steps: int) -> Generator[Probe, Reply, Tensor]:
         """Return which inputs were swept. Each is drawn so that it shares out its queries by the sweep's odds."""
-        cohort, state = self._cohort, self._state
+        cohort = self._cohort
         if step >= self._next_test:
             yield from self._sweep.test_straightness()
             self._next_test = 3 * step
         ratio = min(_MOST_PROBES, step / _FIRST_SWEEP)
         count = round(ratio * steps)
-        affordable = step + state.swept + count + steps <= cohort.budget
+        affordable = step + self._sweep.swept + count + steps <= cohort.budget
         chosen = cohort.live & affordable & (cohort.random.uniform(1)[:, 0] * ratio < self._sweep.odds())
         if chosen.any():
-            yield from self._sweep.measure(count, chosen, state.surrogate_slopes if self._guide else None)
+            yield from self._sweep.measure(count, chosen, self._guide.surrogate_slopes if self._guide else None)
             if self._settings.learn_order:
                 self._sweep.learn_the_order()
         return chosen
 
     def propose(self) -> tuple[Tensor, Tensor]:
         """Return the next point, and the estimate of the gradient."""
-        cohort, state = self._cohort, self._state
-        left = state.left.abs().maximum(_LEAST_SOFTNESS * state.gap) if cohort.minimising else state.left.abs()
-        state.temperature = left.mul_(_SOFTNESS).add_(1e-12)
-        state.weights = cohort.aim.sign * self._softened(state.leads).softmax(2)
-        gradient = torch.bmm(state.weights, state.slopes)
+        cohort, position = self._cohort, self.position
+        left = position.left.abs().maximum(_LEAST_SOFTNESS * position.gap) if cohort.minimising else position.left.abs()
+        self.temperature = left.mul_(_SOFTNESS).add_(1e-12)
+        self.weights = cohort.aim.sign * self._softened(position.leads).softmax(2)
+        gradient = torch.bmm(self.weights, self.belief.slopes)
         if self._guide:
-            gradient += self._guide.gradient(state.weights)
-        gradient = gradient.view_as(state.point)
+            gradient += self._guide.gradient(self.weights)
+        gradient = gradient.view_as(position.point)
         return self._moves.trial(self._turn, gradient), gradient
 
     def learn(self, reply: Reply, keeps_any: bool) -> Tensor:
         """Keep the move if it did not lose, or with `keeps_any`. Return the change in each lead."""
-        cohort, state, region = self._cohort, self._state, self._cohort.region
+        cohort, position, region = self._cohort, self.position, self._cohort.region
         valid, each_point = reply.valid.view(-1, 1, 1), (-1, *self._layout.along())
-        leads = torch.where(valid, self._leads(reply.scores[:, None]), state.leads)
-        move = region.in_radii(reply.points - state.point).mul_(valid.view(each_point))
-        change = leads - state.leads
-        update = self.belief.measure(move, change)
+        leads = torch.where(valid, position.leads_in(reply.scores[:, None]), position.leads)
+        move = region.in_radii(reply.points - position.point).mul_(valid.view(each_point))
+        change = leads - position.leads
+        update = self.belief.measure(move, change, self.weights)
         if self._guide:
             self._guide.measure(move, *update)
 
-        rise = self._softened(leads).logsumexp(2, True) - self._softened(state.leads).logsumexp(2, True)
-        rise *= cohort.aim.sign * state.temperature
+        rise = self._softened(leads).logsumexp(2, True) - self._softened(position.leads).logsumexp(2, True)
+        rise *= cohort.aim.sign * self.temperature
         won = reply.margin.view_as(rise) > 0
-        rise = torch.where(won & (state.left >= 0) if cohort.minimising else won, state.gap, rise)
-        state.rises.narrow(2, self._turn, 1).copy_(rise)
+        rise = torch.where(won & (position.left >= 0) if cohort.minimising else won, position.gap, rise)
+        self.rises.narrow(2, self._turn, 1).copy_(rise)
         kept = valid if keeps_any else valid & (rise >= 0)  # Ties are kept too, to cross plateaus.
-        state.point = torch.lerp(state.point, reply.points, kept.view(each_point).to(state.point.dtype))
-        self._stand_at(torch.where(kept, leads, state.leads))
-        self._sources.publish(geometry_of(region).direction_of(region, state.point), state.gap - state.left)
+        position.point = torch.lerp(position.point, reply.points, kept.view(each_point).to(position.point.dtype))
+        position.set_leads(torch.where(kept, leads, position.leads))
+        self._sources.publish(geometry_of(region).direction_of(region, position.point), position.gap - position.left)
         self._turn += 1
         return change
 
     def rescore(self, reply: Reply) -> None:
-        leads = self._leads(reply.scores[:, None])
-        self._stand_at(torch.where(reply.valid.view(-1, 1, 1), leads, self._state.leads))
+        leads = self.position.leads_in(reply.scores[:, None])
+        self.position.set_leads(torch.where(reply.valid.view(-1, 1, 1), leads, self.position.leads))
 
     def _softened(self, leads: Tensor) -> Tensor:
-        return (leads + self._state.potential) / self._state.temperature
-
-    def _stand_at(self, leads: Tensor) -> None:
-        state, best = self._state, leads.amax(2, keepdim=True)
-        state.leads, state.left = leads, -best if self._cohort.aim is Aim.LEAVE else best
-
-    def _leads(self, scores: Tensor) -> Tensor:
-        """Return each rival's lead over the label, and last that of the best remaining class, at each point."""
-        followed = self._state.followed.expand(-1, scores.shape[1], -1)
-        picked = scores.gather(2, followed)
-        if followed.shape[2] < self._classes:
-            picked = torch.cat([picked, scores.scatter(2, followed, -math.inf).amax(2, keepdim=True)], 2)
-        return (picked[..., 1:] - picked[..., :1]).to(self._cohort.region.clean.dtype)
+        return (leads + self.potential) / self.temperature

@@ -9,9 +9,9 @@ from torch import Tensor
 from jostle.arrays import spread_over
 from jostle.attacks.layout import Layout
 from jostle.attacks.patterns import blurred
-from jostle.attacks.protocol import Cohort
+from jostle.attacks.protocol import Cohort, State
 from jostle.attacks.scores.memory.geometry import geometry_of
-from jostle.attacks.scores.memory.state import SearchState
+from jostle.attacks.scores.memory.position import Position
 from jostle.goals import Aim
 
 _STEPS = 15  # One attack on the surrogates takes so many steps.
@@ -36,52 +36,51 @@ def knows_the_task(cohort: Cohort) -> bool:
     return bool(torch.cat(agreeing).float().mean() > 0.25 + 0.75 / clean_scores.shape[1])
 
 
-class Guide:
+class Guide(State):
     """The model's slopes are taken to be a multiple of the surrogates', plus what the belief finds.
 
     The surrogates' slopes pass through the same filter as the replies. Least squares on the two surprises gives the
     multiple, and what is left of those slopes is the part that the belief has not yet found for itself.
     """
 
-    def __init__(self, cohort: Cohort, state: SearchState, layout: Layout) -> None:
+    def __init__(self, cohort: Cohort, position: Position, layout: Layout) -> None:
         assert cohort.guide is not None
-        self._cohort, self._state, self._gradient = cohort, state, cohort.guide
-        region = cohort.region
-        state.surrogate_slopes = torch.zeros_like(state.slopes[:, :_MOST_RIVALS][:, : state.rivals.shape[1]])
-        for rival, slopes in zip(state.rivals.T, state.surrogate_slopes.unbind(1)):
+        self._cohort, self._position, self._gradient = cohort, position, cohort.guide
+        region, rivals = cohort.region, position.rivals[:, :_MOST_RIVALS]
+        self.surrogate_slopes = region.clean.new_zeros(*rivals.shape, math.prod(cohort.shape))
+        for rival, slopes in zip(rivals.T, self.surrogate_slopes.unbind(1)):
             lead = partial(_lead, Aim.LEAVE, rival, cohort.labels)
             samples = [self._gradient(cohort.rows, self._jittered(region.clean), lead) for _ in range(_SAMPLES)]
             total = sum(samples) * region.radius
             slopes.copy_((blurred(layout, total, _CUTOFF) if layout.ordered else total).flatten(1))
-        state.products = state.slopes.new_zeros(len(cohort), 2, 2)
-        state.guided_runs, self._count = torch.zeros_like(cohort.rows), 0
+        # These sum the products of the surrogates' surprises and the model's.
+        self.products = region.clean.new_zeros(len(cohort), 2, 2)
+        self.guided_runs, self._count = torch.zeros_like(cohort.rows), 0
 
     @property
     def fidelity(self) -> Tensor:
         """This is the share of the replies' variance that the surrogates have predicted, shaped (inputs, 1)."""
-        predicted, both, _, own = self._state.products.view(-1, 4, 1).unbind(1)
+        predicted, both, _, own = self.products.view(-1, 4, 1).unbind(1)
         share: Tensor = (both.clamp(min=0) / (predicted + 1e-30)) * (both / (own + 1e-30))
         return share
 
     def gradient(self, weights: Tensor) -> Tensor:
-        state = self._state
-        fit = self.fidelity[:, None] * self._count * state.surrogate_slopes.shape[1]
-        multiple = state.products[:, :1, 1:] / (state.products[:, :1, :1] + 1e-30) * fit / (fit + _CHANCE_FIT)
-        return torch.bmm(weights[..., : state.surrogate_slopes.shape[1]] * multiple, state.surrogate_slopes)
+        fit = self.fidelity[:, None] * self._count * self.surrogate_slopes.shape[1]
+        multiple = self.products[:, :1, 1:] / (self.products[:, :1, :1] + 1e-30) * fit / (fit + _CHANCE_FIT)
+        return torch.bmm(weights[..., : self.surrogate_slopes.shape[1]] * multiple, self.surrogate_slopes)
 
     def measure(self, move: Tensor, gain: Tensor, surprise: Tensor, scale: Tensor) -> None:
-        state = self._state
-        predicted = torch.bmm(move.reshape(len(move), 1, -1), state.surrogate_slopes.mT) * scale
+        predicted = torch.bmm(move.reshape(len(move), 1, -1), self.surrogate_slopes.mT) * scale
         both = torch.cat([predicted, surprise[..., : predicted.shape[2]]], 1)
-        state.products.baddbmm_(both, both.mT)
-        state.surrogate_slopes.addcmul_(predicted.mT, gain, value=-1)
+        self.products.baddbmm_(both, both.mT)
+        self.surrogate_slopes.addcmul_(predicted.mT, gain, value=-1)
         self._count += 1
 
     def attack(self, rows: Tensor, gradient: Tensor) -> Tensor:
         """Return the direction of a point that fools the surrogates. Runs aim at all rivals, and then each in turn."""
-        cohort, state = self._cohort, self._state
-        region, labels, runs = cohort.region[rows], cohort.labels[rows], state.guided_runs[rows]
-        random, rivals = cohort.random.for_rows(rows, purpose=2), state.rivals[rows]
+        cohort = self._cohort
+        region, labels, runs = cohort.region[rows], cohort.labels[rows], self.guided_runs[rows]
+        random, rivals = cohort.random.for_rows(rows, purpose=2), self._position.rivals[rows]
         rival = rivals.gather(1, (runs[:, None] - 1) % rivals.shape[1])[:, 0]
 
         def loss(scores: Tensor, positions: Tensor) -> Tensor:
@@ -97,7 +96,7 @@ class Guide:
             slope = self._gradient(cohort.rows[rows], asked, loss)
             drift = 0.6 * drift + slope / spread_over(slope.flatten(1).abs().mean(1) + 1e-30, slope)
             point = region.pull_in(point + region.steepest(drift) * (0.55 + 0.5 * math.cos(math.pi * step / _STEPS)))
-        state.guided_runs[rows] += 1
+        self.guided_runs[rows] += 1
         return geometry_of(region).direction_of(region, point)
 
     def _jittered(self, points: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from jostle.attacks.protocol import Candidate, Cohort, Method, Search, labels_al
 from jostle.attacks.scores.linearise import linearised
 from jostle.attacks.scores.memory.belief import Belief
 from jostle.attacks.scores.memory.climb import Climb, SearchSettings
-from jostle.attacks.scores.memory.state import SearchState
+from jostle.attacks.scores.memory.position import Position
 from jostle.attacks.scores.square import RESCORE_EVERY
 from jostle.spaces import Box, Space
 from jostle.spaces.box import ParameterBox
@@ -30,9 +30,7 @@ def memory_search(cohort: Cohort, settings: SearchSettings, hand_over: bool) -> 
         return
     if cohort.minimising and not settings.onward:
         yield from linearised(cohort)
-    state = cohort.track(SearchState())
-    climb = Climb(cohort, state, settings)
-    state.silent = torch.ones_like(cohort.live)
+    climb = cohort.track(Climb(cohort, settings))
 
     for step in cohort.steps():
         if climb.needs_a_plan:
@@ -42,14 +40,14 @@ def memory_search(cohort: Cohort, settings: SearchSettings, hand_over: bool) -> 
             trial = cohort.best()
         change = climb.learn((yield Candidate(trial)), keeps_any=not step)
         if step < patience < math.inf:
-            state.silent &= ~change.flatten(1).any(1)
+            climb.silent &= ~change.flatten(1).any(1)
         if step + 1 == patience:
-            cohort.give_up(state.silent)
+            cohort.give_up(climb.silent)
         resized = None
         if cohort.minimising and step % _SHRINK_EVERY == 0:
-            resized = _resize_balls(cohort, state, climb.belief, gradient, step)
+            resized = _resize_balls(cohort, climb.position, climb.belief, gradient, step)
         if (everyone := cohort.noisy and step % RESCORE_EVERY == 0) or resized is not None:
-            climb.rescore((yield Candidate(state.point, only=None if everyone else resized)))
+            climb.rescore((yield Candidate(climb.position.point, only=None if everyone else resized)))
 
 
 def _patience(cohort: Cohort) -> float:
@@ -89,10 +87,10 @@ def method(then: Method | None = None, settings: SearchSettings = _USUAL) -> Met
     )
 
 
-def _resize_balls(cohort: Cohort, state: SearchState, belief: Belief, gradient: Tensor, step: int) -> Tensor | None:
+def _resize_balls(cohort: Cohort, position: Position, belief: Belief, gradient: Tensor, step: int) -> Tensor | None:
     """Follow the boundary by the secant through the clean input. Return the inputs that must be scored again."""
     region = cohort.region
-    factor = (state.gap / (state.gap - state.left).clamp(min=1e-30)).clamp(0.5, 2).flatten()
+    factor = (position.gap / (position.gap - position.left).clamp(min=1e-30)).clamp(0.5, 2).flatten()
     nearest = region.length(cohort.best() - region.clean)
     most = torch.where(nearest > 0, _LEAST_CUT * nearest, region.widest)
     may_grow = step and not step % _GROW_EVERY
@@ -103,9 +101,9 @@ def _resize_balls(cohort: Cohort, state: SearchState, belief: Belief, gradient: 
     factor = torch.where(resized, factor, 1)
     cohort.region = smaller = region.sized(factor)
     if isinstance(region, L0Ball) and isinstance(smaller, L0Ball):  # The pixels that do least are the ones to go.
-        held = region.in_radii(state.point - region.clean)
-        state.point = region.moved(smaller.best_part(held, gradient, torch.ones_like(factor)))
+        held = region.in_radii(position.point - region.clean)
+        position.point = region.moved(smaller.best_part(held, gradient, torch.ones_like(factor)))
         return resized & (smaller.count != region.count)
-    state.point = smaller.pull_in(torch.lerp(region.clean, state.point, spread_over(factor, state.point)))
+    position.point = smaller.pull_in(torch.lerp(region.clean, position.point, spread_over(factor, position.point)))
     belief.rescale(factor[:, None, None])
     return resized
