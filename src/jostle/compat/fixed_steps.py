@@ -17,11 +17,11 @@ from jostle.compat.refusals import no_gradient, number_within, warn_of_unattacke
 from jostle.errors import InputError, whole_number
 from jostle.goals import Aim
 from jostle.goals.answers import ReplyForm
-from jostle.models.decision import Vocabulary
 from jostle.models.gradients.backward import NO_PATH, input_gradient
 from jostle.models.gradients.source import NoGradient
-from jostle.models.outputs import ScoreReader
-from jostle.models.replies import parts_of
+from jostle.models.replies.labels import ClassLabels
+from jostle.models.replies.parts import parts_of
+from jostle.models.replies.reader import ScoreReader
 from jostle.models.session import own_autograd
 from jostle.models.torch_settings import own_settings
 from jostle.spaces import Ball
@@ -56,7 +56,7 @@ class _CrossEntropy:
     def _read(self, reply: Any) -> Tensor:
         """Read each reply afresh, since an untrained model's logits can pass for probabilities."""
         reader = ScoreReader(None, 0, None, ReplyForm())
-        parts = parts_of(reply, len(self._labels), Vocabulary())
+        parts = parts_of(reply, len(self._labels), ClassLabels())
         reader.scores_in(parts, self._labels if self._labels.ndim == 1 else self._labels.argmax(1))
         scores = reader.read(parts).scores
         _require_classes(self._labels, scores.shape[1])
