@@ -28,6 +28,9 @@ from jostle.goals.threshold import Threshold
 from jostle.problem.options import Options, ThreatOptions
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, tree_prover
+from jostle.spaces import NORMS
+from jostle.spaces.linf import LinfBall
+from jostle.spaces.smooth import SmoothBall
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 16
@@ -131,7 +134,7 @@ def without_greedy_search():
 
 
 def check(problem, region, goal, labels, every, complete=True):
-    prover = estimator_prover(problem.model, goal, "linf")
+    prover = estimator_prover(problem.model, goal, NORMS["linf"])
     points, owner = torch.cat(every), np.repeat(np.arange(ROWS), [len(part) for part in every])
     met = meets(problem, goal, points.to(region.dtype), labels[owner])
     margins = prover.margins(points, torch.tensor(labels[owner])).numpy()
@@ -196,7 +199,7 @@ def test_a_box_that_ends_one_float_short_of_a_split_is_proved(kind, scaled, dtyp
         no, yes = (no, middle) if model.predict(np.array([[middle]]))[0] else (middle, yes)
     for end, robust in ((no, True), (yes, False)):
         problem, region = posed(model, x[:ROWS], radii=[np.inf], bounds=(0, float(end)))
-        verdicts = estimator_prover(problem.model, Goal(), "linf").decide(region, torch.zeros(ROWS).long(), 1)
+        verdicts = estimator_prover(problem.model, Goal(), NORMS["linf"]).decide(region, torch.zeros(ROWS).long(), 1)
         assert verdicts.proved.tolist() == [robust] * ROWS
         assert robust or model.predict(verdicts.points.numpy()).all()
 
@@ -222,7 +225,7 @@ def cloud(classes=2):
 def test_xgboost_is_read_up_to_its_best_iteration():
     x, y = cloud()
     model = xgboost(n_estimators=30, early_stopping_rounds=10).fit(x, y, eval_set=[(x, 1 - y)], verbose=False)
-    prover = estimator_prover(posed(model, x, radii=[0.1])[0].model, Goal(), "linf")
+    prover = estimator_prover(posed(model, x, radii=[0.1])[0].model, Goal(), NORMS["linf"])
     margins = prover.margins(torch.tensor(x), torch.zeros(len(x)).long())
     assert margins.numpy() == pytest.approx(model.predict(x, output_margin=True), abs=1e-5)
 
@@ -231,14 +234,14 @@ def test_the_greedy_search_moves_as_many_columns_as_it_takes():
     x = np.array(list(itertools.product([0.25, 0.75], repeat=4)) * 20)
     model = xgboost(n_estimators=40, max_depth=1).fit(x, (x > 0.5).sum(1) > 2)
     problem, region = posed(model, np.full((ROWS, 4), 0.25), radii=[0.6])
-    verdicts = estimator_prover(problem.model, Goal(), "linf").decide(region, torch.zeros(ROWS).long(), 0)
+    verdicts = estimator_prover(problem.model, Goal(), NORMS["linf"]).decide(region, torch.zeros(ROWS).long(), 0)
     assert model.predict(verdicts.points.numpy()).all()
 
 
 def test_a_solver_that_runs_out_of_time_proves_nothing():
     x, y = cloud()
     problem, region = posed(xgboost(n_estimators=30).fit(x, y), x, radii=[0.05])
-    prover = estimator_prover(problem.model, Goal(targeted=True), "linf")
+    prover = estimator_prover(problem.model, Goal(targeted=True), NORMS["linf"])
     targets = torch.tensor(1 - y[:ROWS])
     out_of_time = OptimizeResult(x=None, status=1, message="Time limit reached.")
     with without_greedy_search(), mock.patch("scipy.optimize.milp", return_value=out_of_time) as solver:
@@ -265,7 +268,7 @@ def test_linear_verdicts_follow_the_closed_form(norm, dual):
     distances, labels = np.abs(model.decision_function(x[:ROWS])) / slope, model.predict(x[:ROWS])
     for factor in (0.999, 1.001):
         problem, region = posed(model, x[:ROWS], radii=[factor * distances[:, None]], norm=norm)
-        verdicts = estimator_prover(problem.model, Goal(), norm).decide(region, torch.tensor(labels), 0)
+        verdicts = estimator_prover(problem.model, Goal(), NORMS[norm]).decide(region, torch.tensor(labels), 0)
         assert verdicts.proved.tolist() == [factor < 1] * ROWS
         assert factor < 1 or (model.predict(verdicts.points.numpy()) != labels).all()
 
@@ -275,9 +278,42 @@ def test_a_ball_spends_elsewhere_what_the_bounds_cut_off(eps, robust):
     model = linear_model.LogisticRegression().fit([[0, 0], [1, 1]], [0, 1])
     model.coef_, model.intercept_ = np.array([[10.0, 1.0]]), np.array([-10.4])
     problem, region = posed(model, np.tile([0.7, 0.0], (ROWS, 1)), radii=[eps], norm="l2")
-    verdicts = estimator_prover(problem.model, Goal(), "l2").decide(region, torch.zeros(ROWS).long(), 0)
+    verdicts = estimator_prover(problem.model, Goal(), NORMS["l2"]).decide(region, torch.zeros(ROWS).long(), 0)
     assert verdicts.proved.tolist() == [robust] * ROWS
     assert robust or model.predict(verdicts.points.numpy()).all()
+
+
+class L3Ball(SmoothBall):
+    name, order = "l3", 3.0
+
+
+def test_a_new_norm_is_proved_soundly_or_not_at_all(monkeypatch):
+    monkeypatch.setitem(NORMS, "l3", L3Ball)
+    x, y = cloud()
+    model = linear_model.LogisticRegression().fit(x, y)
+    distances = np.abs(model.decision_function(x[:ROWS])) / np.linalg.norm(model.coef_[0], 1.5)
+    labels = torch.tensor(model.predict(x[:ROWS]))
+    for factor in (0.5, 1.001):
+        problem, region = posed(model, x[:ROWS], radii=[factor * distances[:, None]], norm="l3")
+        verdicts = estimator_prover(problem.model, Goal(), L3Ball).decide(region, labels, 1)
+        assert verdicts.proved.tolist() == [factor < 1] * ROWS
+    with pytest.raises(NoProof, match="norm l3"):
+        estimator_prover(posed(TREES["tree"]().fit(x, y), x, radii=[0.1])[0].model, Goal(), L3Ball)
+
+
+class Reaching(LinfBall):
+    """Its values may go beyond `low` and `high`, and it does not tell the provers how."""
+
+    def hull(self):
+        return self.low.double() - 1, self.high.double() + 1
+
+
+@pytest.mark.parametrize("kind", ["tree", "logistic"])
+def test_constraints_that_a_space_does_not_describe_stop_a_proof(kind):
+    x, y = cloud()
+    problem, region = posed((TREES | LINEAR)[kind]().fit(x, y), x, radii=[0.001])
+    with pytest.raises(NoProof, match="constraints of Reaching"):
+        estimator_prover(problem.model, Goal(), Reaching).decide(Reaching(**vars(region)), torch.tensor(y[:ROWS]), 1)
 
 
 class Contrary(tree.DecisionTreeClassifier):
@@ -317,4 +353,4 @@ def test_what_is_not_understood_is_named(model, goal, norm, named):
     x, y = cloud()
     problem, _ = posed(model.fit(x, y), x, radii=[0.1])
     with pytest.raises(NoProof, match=named):
-        estimator_prover(problem.model, goal, norm)
+        estimator_prover(problem.model, goal, NORMS[norm])

@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 from xgboost import XGBClassifier
 
+from jostle import spaces
 from jostle.goals import Goal, Threshold
 from jostle.models.adapters.estimator import Estimator
 from jostle.models.input_adapter import adapted
@@ -130,7 +131,7 @@ def fitted(kind, random, case, classes):
     wrapped = adapted(Estimator(model), shape, case.dtype, byte_scale=True)
     return (
         lambda points: model.predict_proba(points.flatten(1).numpy()),
-        lambda goal: estimator_prover(wrapped, goal, case.norm),
+        lambda goal: estimator_prover(wrapped, goal, spaces.NORMS[case.norm]),
     )
 
 

@@ -30,6 +30,7 @@ from jostle.problem.options import Options, ThreatOptions
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators import estimator_prover, features
 from jostle.proofs.networks.prover import NetworkProver
+from jostle.spaces.linf import LinfBall
 from jostle.threats.from_keywords import ball_threat
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -50,7 +51,7 @@ def decision(model, x, eps, labels, goal=None):
     problem = build_problem(model, x, None, Options(threat=ThreatOptions(radii=[eps])))
     region = problem.threats[0].around(problem.source.read(0, len(labels)), torch.arange(len(labels)))
     labels = torch.as_tensor(labels)
-    return lambda: estimator_prover(problem.model, goal or Goal(), "linf").decide(region, labels, 0).proved.tolist()
+    return lambda: estimator_prover(problem.model, goal or Goal(), LinfBall).decide(region, labels, 0).proved.tolist()
 
 
 def test_a_linear_model_of_many_classes():

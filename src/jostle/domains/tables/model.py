@@ -12,10 +12,11 @@ from torch import nn
 from jostle.domains.tables.codec import TableCodec
 from jostle.domains.tables.columns.known import columns_taken, known_by_name
 from jostle.errors import InputError, ModelError
-from jostle.models.card import Card, KnownColumn, Wrapper, card_of
+from jostle.models.card import Card, KnownColumn, card_of
+from jostle.proofs.estimators.inputs import ColumnWrapper, Inputs
 
 
-class TableModel(Wrapper):
+class TableModel(ColumnWrapper):
     """Functions, and models that know their columns by name, get a data frame. The rest get an array."""
 
     def __init__(self, model: Any, codec: TableCodec) -> None:
@@ -37,15 +38,17 @@ class TableModel(Wrapper):
             if not card.known or not _may_take_text(known[name]):
                 raise InputError(f"Column {name!r} holds text, and the model takes only numbers. Drop or encode it.")
 
-    @property
-    def codec(self) -> TableCodec:
-        return self._codec
-
-    @property
-    def positions(self) -> list[int]:
-        """In the matrix, of each column that the model takes."""
-        names = [column.name for column in self._codec.columns]
-        return [names.index(name) for name in (self._taken if self.card.columns else names)]
+    def estimator_inputs(self) -> Inputs:
+        columns = self._codec.columns
+        names = [column.name for column in columns]
+        return Inputs(
+            estimator=self.inner.fitted,
+            prepared=lambda matrix: self.inner.prepared(self.prepared(matrix)),
+            names=list(map(repr, names)),
+            positions=[names.index(name) for name in self._taken],
+            categories=np.array([0 if one.categories is None else max(1, len(one.categories)) for one in columns]),
+            empty=self._codec.empty_cells,
+        )
 
     def __call__(self, matrix: Any) -> Any:
         try:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from jostle.domains.tables.rules.constraints import Constraints, Room
+from jostle.domains.tables.rules.program import TableProgram
 from jostle.domains.tables.rules.repair import repaired
 from jostle.domains.tables.rules.terms import Array
-from jostle.spaces import Box, Space
+from jostle.proofs.estimators.constrained import ConstrainedBox
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableBox(Box):
+class TableBox(ConstrainedBox):
     """This is the part of a box that the constraints allow. A computed column has no room, and follows the others."""
 
     present: Tensor  # It is false for an empty cell.
@@ -69,9 +70,6 @@ class TableBox(Box):
         obeys = torch.from_numpy(self.constraints.allow(self.room, self.cells(points))) & ~points.isnan().any(1)
         return in_the_box & (obeys | (points == self.clean).all(1))
 
-    def hull(self) -> tuple[Tensor, Tensor]:
-        return self.enclosing_box().hull() if self.constraints else super().hull()
-
     def breaks_constraints(self) -> Tensor:
         """Return which of the clean rows break a constraint as they are."""
         return torch.from_numpy(~self.constraints.allow(self.room, self.room.clean))
@@ -88,7 +86,13 @@ class TableBox(Box):
             high[moves, column] = np.maximum(most, clean[:, column])[moves]
         return replace(self, low=self.points(low), high=self.points(high), constraints=Constraints())
 
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.constraints)
 
-def constraints_of(space: Space) -> Constraints | None:
-    """Return the constraints of a space, if it is a table's and has any."""
-    return space.constraints or None if isinstance(space, TableBox) else None
+    @property
+    def max_changed(self) -> int | None:
+        return self.constraints.max_changed
+
+    def row_program(self, taken: int = 0) -> TableProgram:
+        return TableProgram(self.constraints, self.enclosing_box().room[0], taken)

@@ -82,7 +82,7 @@ def _prover(context: StageContext) -> Prover:
         elif plan.options.standardise:
             raise NoProof("mean and std are not covered for an estimator; put a scaler in its pipeline")
         else:
-            subject.prover = estimator_prover(context.oracle.model, plan.goal, context.threat.name)
+            subject.prover = estimator_prover(context.oracle.model, plan.goal, context.threat.space)
     if isinstance(subject.prover, NetworkProver) and context.oracle.state.reading.overruled:
         raise NoProof("its own decision is not always its highest score")
     return subject.prover

@@ -17,8 +17,9 @@ from jostle.proofs.estimators.read_lightgbm import read_lightgbm
 from jostle.proofs.estimators.read_linear import LINEAR_KINDS, read_linear
 from jostle.proofs.estimators.read_sklearn import SKLEARN_READERS
 from jostle.proofs.estimators.read_xgboost import read_xgboost
-from jostle.proofs.estimators.tree_prover import TreeProver
+from jostle.proofs.estimators.tree_prover import TreeProver, require_box
 from jostle.proofs.estimators.wrappers import unwrap
+from jostle.spaces import Ball
 
 _TREE_READERS = SKLEARN_READERS | {
     "XGBClassifier": read_xgboost,
@@ -27,8 +28,8 @@ _TREE_READERS = SKLEARN_READERS | {
 }
 
 
-def estimator_prover(model: Any, goal: Goal, norm: str) -> Prover:
-    """`model` is what a `Problem` holds."""
+def estimator_prover(model: Any, goal: Goal, space: type[Ball]) -> Prover:
+    """Return a prover for the model that a `Problem` holds, or raise NoProof."""
     if type(goal) not in (Goal, Threshold):
         raise NoProof(f"the goal {type(goal).__name__} is not covered")
     inputs = inputs_of(model)
@@ -37,8 +38,8 @@ def estimator_prover(model: Any, goal: Goal, norm: str) -> Prover:
     kind = kind_of(parts.classifier)
     if kind not in _TREE_READERS and kind not in LINEAR_KINDS:
         raise NoProof(f"{type(parts.classifier).__name__} is not among the tree ensembles and linear models covered")
-    if norm != "linf" and kind not in LINEAR_KINDS:
-        raise NoProof(f"the norm {norm} is not covered for {kind}")
+    if kind not in LINEAR_KINDS:
+        require_box(space, kind)
     if probability is not None and (len(parts.classifier.classes_) != 2 or not 0 < probability < 1):
         raise NoProof("a threshold needs two classes, and a probability between 0 and 1")
     features = Features(inputs, parts.steps)

@@ -19,7 +19,7 @@ class Features:
         self.inputs = inputs
         self._steps = [step for step in steps if step is not None and not isinstance(step, str)]
         self.origins = [
-            Origin(column, inputs.name(column), is_category=bool(inputs.categories[column]), slope=inputs.scale)
+            Origin(column, inputs.names[column], is_category=bool(inputs.categories[column]), slope=inputs.scale)
             for column in inputs.positions
         ]
         for step in self._steps:

@@ -1,5 +1,6 @@
 """The columns that an attack moves, and their way to the estimator."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,35 +10,37 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from jostle.domains.tables.codec import TableCodec
-from jostle.domains.tables.model import TableModel
 from jostle.models.adapters.estimator import Estimator
+from jostle.models.card import Wrapper
 from jostle.models.input_adapter import _InputAdapter
 from jostle.proofs.claims import NoProof
 
 Array = NDArray[Any]
-LARGEST = 2.0**53  # beyond it, float64 skips whole numbers; nothing is proved out there
+LARGEST = 2.0**53  # Beyond this, float64 skips whole numbers, and nothing is proved.
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.uint8: np.uint8}
 
 
 @dataclass(frozen=True)
 class Inputs:
     estimator: Any
-    prepared: Callable[[Array], Any]  # from a float64 matrix to what the estimator is handed
-    positions: list[int]  # in the matrix, of each column that the estimator takes
-    categories: Array  # how many each column has; 0 for numbers
-    single_precision: bool  # of any column, as the estimator gets it
+    prepared: Callable[[Array], Any]  # It turns a float64 matrix into what the estimator is handed.
+    names: list[str]  # Messages call the matrix's columns by these.
+    positions: list[int]  # The estimator takes these columns of the matrix, in this order.
+    categories: Array  # Each column has so many categories, or 0 if it holds numbers.
+    empty: Callable[[Array], Array] = np.isnan  # It says which cells of a matrix are empty.
+    single_precision: bool = False  # The estimator gets some column in less than float64.
     scale: float = 1.0
-    codec: TableCodec | None = None
-
-    def name(self, column: int) -> str:
-        return repr(self.codec.columns[column].name) if self.codec else str(column)
-
-    def empty(self, matrix: Array) -> Array:
-        return np.asarray(self.codec.empty_cells(matrix) if self.codec else np.isnan(matrix))
 
     def within_range(self, low: Array, high: Array) -> Array:
         return np.asarray(((np.maximum(-low, high) < LARGEST) | self.empty(low)).all(1))
+
+
+class ColumnWrapper(Wrapper, ABC):
+    """A domain's wrapper inherits from this so that an estimator behind it can be proved."""
+
+    @abstractmethod
+    def estimator_inputs(self) -> Inputs:
+        """Describe exactly what the wrapper does to a matrix on its way to `inner`, which is an `Estimator`."""
 
 
 def as_matrix(points: Tensor) -> Array:
@@ -45,7 +48,7 @@ def as_matrix(points: Tensor) -> Array:
 
 
 def is_estimator(model: Any) -> bool:
-    return type(model) in (TableModel, _InputAdapter) and type(model.inner) is Estimator
+    return (isinstance(model, ColumnWrapper) or type(model) is _InputAdapter) and type(model.inner) is Estimator
 
 
 def inputs_of(model: Any) -> Inputs:
@@ -53,19 +56,7 @@ def inputs_of(model: Any) -> Inputs:
         raise NoProof("the model is not a scikit-learn, XGBoost or LightGBM classifier")
     if not model.inner.card.classes:
         raise NoProof("a classifier with several outputs is not covered")
-    return _of_table(model) if type(model) is TableModel else _of_array(model)
-
-
-def _of_table(model: TableModel) -> Inputs:
-    columns = model.codec.columns
-    return Inputs(
-        estimator=model.inner.fitted,
-        prepared=lambda matrix: model.inner.prepared(model.prepared(matrix)),
-        positions=model.positions,
-        categories=np.array([0 if column.categories is None else max(1, len(column.categories)) for column in columns]),
-        single_precision=False,
-        codec=model.codec,
-    )
+    return model.estimator_inputs() if isinstance(model, ColumnWrapper) else _of_array(model)
 
 
 def _of_array(model: _InputAdapter) -> Inputs:
@@ -81,6 +72,7 @@ def _of_array(model: _InputAdapter) -> Inputs:
     return Inputs(
         estimator=model.inner.fitted,
         prepared=prepared,
+        names=list(map(str, range(width))),
         positions=list(range(width)),
         categories=np.zeros(width, int),
         single_precision=model.dtype != torch.float64,

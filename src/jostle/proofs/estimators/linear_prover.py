@@ -8,18 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jostle.domains.tables.proofs.tied import allowed_near, enclosing_box, solve_linear, ties_of
-from jostle.domains.tables.space import constraints_of
 from jostle.extras import require
 from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
+from jostle.proofs.estimators.constrained import ConstrainedBox, allowed_near, as_constrained, without_constraints
 from jostle.proofs.estimators.ensemble import DOUBLE, SINGLE
 from jostle.proofs.estimators.features import Features, as_numbers, is_sparse
 from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.read_linear import Linear
+from jostle.proofs.estimators.row_program import (
+    TOLERANCE,
+    Expression,
+    RowProgram,
+    Solution,
+    constant,
+    is_infeasible,
+    total,
+)
 from jostle.spaces.ball import Ball
 
 _BLENDING_STEPS = 300
+_GAP = 0.05  # The solver stops at a counter-example that is this near the best.
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class LinearProver:
         return self._aim.margin(torch.from_numpy(scores), labels.cpu()).to(points.device)
 
     def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
-        box, label = enclosing_box(region), labels.cpu().numpy()
+        box, label = without_constraints(region), labels.cpu().numpy()
         values = as_numbers(self._features.of(as_matrix(region.clean)))
         scores, errors = self._scores(values), self._errors(box, values)
         rivals = (label[:, None] + np.arange(1, scores.shape[1])) % scores.shape[1]
@@ -77,13 +86,13 @@ class LinearProver:
                 log_weights -= leads / (np.ptp(leads, axis=1, keepdims=True) + DOUBLE) / np.sqrt(step)
 
         impossible = (bound < 0) & ~np.isnan(bounds).any(1)
-        if constraints_of(region) and seconds > 0:
+        if (constrained := as_constrained(region)) and seconds > 0:
             won = self.margins(torch.from_numpy(allowed_near(region, point)), labels).numpy() > 0
             for row in np.flatnonzero(~impossible & ~won):
                 contested = rivals[row, [one for one in (-bounds[row]).argsort() if not bounds[row, one] < 0], None]
                 repeated = [np.broadcast_to(part[row], (len(contested), part.shape[1])) for part in (scores, errors)]
                 leads_of_row = self._lead(np.full(len(contested), label[row]), contested, 1.0, *repeated)
-                impossible[row], point[row] = self._solve(region[torch.tensor([row])], leads_of_row, seconds)
+                impossible[row], point[row] = self._solve(constrained[torch.tensor([row])], leads_of_row, seconds)
 
         proved = torch.from_numpy(impossible).to(region.clean.device)
         found = region.project(torch.from_numpy(point).to(region.clean).reshape(region.clean.shape))
@@ -104,15 +113,16 @@ class LinearProver:
             parts={column: contest @ parts for column, parts in self._parts.items()},
         )
 
-    def _solve(self, region: Ball, leads: _Lead, seconds: float) -> tuple[bool, Array]:
-        """For one row of a table with constraints: whether the goal is out of reach, and else the solver's point."""
-        deadline, tied, impossible = time.monotonic() + seconds, ties_of(region), True
-        assert tied is not None
+    def _solve(self, region: ConstrainedBox, leads: _Lead, seconds: float) -> tuple[bool, Array]:
+        """Return whether the goal is out of reach for one input under constraints, and the solver's point if not."""
+        deadline, impossible = time.monotonic() + seconds, True
         every = np.arange(len(leads.head_start))
         for chosen in every[:, None] if self._aim is Aim.LEAVE else [every]:
             parts = {column: parts[chosen] for column, parts in leads.parts.items()}
             left = max(0.0, deadline - time.monotonic())
-            solution = solve_linear(tied, leads.slopes[chosen], parts, -leads.head_start[chosen], left)
+            solution = _solve_contests(
+                region.row_program(), leads.slopes[chosen], parts, -leads.head_start[chosen], left
+            )
             if solution.point is not None:
                 return False, solution.point
             impossible &= solution.impossible
@@ -164,3 +174,35 @@ def _parts_by_category(model: Linear, features: Features) -> tuple[dict[int, Arr
             own, exists = np.flatnonzero(features.columns == column), codes < counts[column]
             part[:, codes[exists]] = (table[:, own] @ model.weights[:, own].T)[exists].T
     return parts, largest
+
+
+def _solve_contests(
+    program: RowProgram, slopes: Array, parts: dict[int, Array], needed: Array, seconds: float
+) -> Solution:
+    """Decide whether one allowed row can gain what is `needed` in every contest.
+
+    `slopes` and `parts` are as in `_Lead`, with a row for each contest.
+    """
+    optimize = require("scipy.optimize", "tables")
+    clean, gains = program.clean, list[Expression]()
+    for contest, least in enumerate(needed):
+        each = [
+            program.by_category(column, parts[column][contest] - parts[column][contest, int(clean[column])])
+            if column in parts
+            else Expression(weights=program.value(column).weights) * float(slopes[contest, column])
+            for column in program.changed
+        ]
+        gains.append(total(each))
+        program.require(constant(least - TOLERANCE) - gains[-1])
+    if not program.integrality:
+        return Solution()
+    costs, gain = np.zeros(len(program.integrality)), total(gains).weights
+    costs[list(gain)] = [-weight for weight in gain.values()]
+    result = optimize.milp(
+        costs / (np.abs(costs).max() or 1),
+        integrality=program.integrality,
+        bounds=optimize.Bounds(program.lowest, program.highest),
+        constraints=[program.limits()],
+        options={"time_limit": seconds, "mip_rel_gap": _GAP},
+    )
+    return Solution(impossible=is_infeasible(result)) if result.x is None else Solution(point=program.cells(result.x))

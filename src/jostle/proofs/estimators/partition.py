@@ -80,7 +80,7 @@ class Partition:
     def _number_flips(self, splits: Array) -> tuple[Array, Array]:
         nodes = self.nodes
         if (by_set := splits[nodes.has_set[splits]]).size:
-            name = self.inputs.name(self.column[by_set[0]])
+            name = self.inputs.names[self.column[by_set[0]]]
             raise NoProof(f"the trees take column {name} as categories, and it is searched as a number")
         bounds = np.full((len(splits), 4), np.inf)
         bounds[:, 0], bounds[:, 1] = -np.inf, nodes.bound[splits]

@@ -6,26 +6,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jostle.domains.tables.proofs.tied import allowed_near, enclosing_box, ties_of
-from jostle.domains.tables.space import constraints_of
 from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.choices import Choices
+from jostle.proofs.estimators.constrained import allowed_near, as_constrained, without_constraints
 from jostle.proofs.estimators.ensemble import Ensemble
 from jostle.proofs.estimators.features import Features
 from jostle.proofs.estimators.greedy import climb
 from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.partition import Partition
-from jostle.proofs.estimators.program import TOLERANCE, solve
 from jostle.proofs.estimators.ragged import run_starts
 from jostle.proofs.estimators.reach import Reach, reach_of
+from jostle.proofs.estimators.row_program import TOLERANCE
+from jostle.proofs.estimators.tree_program import solve
 from jostle.spaces.ball import Ball
+from jostle.spaces.linf import LinfBall
 
 _NODES_AT_ONCE = 2**22  # over all the rows of a batch, and all classes
 _MOST_ROWS = 128  # so that a batch's arrays stay in the cache
 _QUANTUM = 2.0**-8  # votes that are multiples of it add up exactly
 _CLEAR = 0.01  # a lead that no rounding undoes
 _DEPTH = 1.0  # the lead, in log-odds or votes, at which a counter-example is deep enough
+
+
+def require_box(space: type[Ball], model: str) -> None:
+    if not issubclass(space, LinfBall):
+        raise NoProof(f"the norm {space.name} is not covered for {model}")
 
 
 class TreeProver:
@@ -43,8 +49,7 @@ class TreeProver:
         return self._aim.margin(scores, labels.cpu()).to(points.device)
 
     def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
-        if region.order != np.inf:
-            raise NoProof(f"the norm {region.name} is not covered for trees")
+        require_box(type(region), "trees")
         proved = np.zeros(len(labels), bool)
         points = np.full(as_matrix(region.clean).shape, np.nan)
         size = min(_MOST_ROWS, max(1, _NODES_AT_ONCE // self._nodes.values.size))
@@ -94,7 +99,7 @@ class TreeProver:
         return self._margins(scores, labels) > (0 if self._tie else self._slack)
 
     def _decide(self, region: Ball, labels: Array, seconds: float) -> tuple[Array, Array]:
-        box, clean = enclosing_box(region), as_matrix(region.clean)
+        box, clean = without_constraints(region), as_matrix(region.clean)
         low, high = map(as_matrix, region.hull())
         reach, needed = reach_of(self._partition, low, high), self._needed(labels)
         room = self._most_gained(reach, labels) - needed
@@ -108,7 +113,7 @@ class TreeProver:
             for row in np.flatnonzero(hard).tolist():
                 possible[row], point = self._solve(region, choices, reach, needed, room, row, labels, seconds)
                 points[row] = points[row] if point is None else point
-            if (solved := hard & possible).any() and not constraints_of(region):
+            if (solved := hard & possible).any() and not as_constrained(region):
                 points[solved] = self._thinned(points[solved], clean[solved], labels[solved])
         points[~possible] = np.nan
         return ~possible & self._partition.inputs.within_range(low, high), points
@@ -130,8 +135,8 @@ class TreeProver:
         points = choices.value[choices.clean].reshape(len(labels), -1)
         scores = self.scores(points)
         leads, won = self._leads(scores, labels), self._is_won(scores, labels)
-        highest, constraints = np.full(len(labels), -np.inf), constraints_of(region)
-        cap = constraints.max_changed if constraints else None
+        highest, constrained = np.full(len(labels), -np.inf), as_constrained(region)
+        cap = constrained.max_changed if constrained else None
         for rivals in (-self._aim.sign * room).argsort(1).T[:-1]:
             contest = np.arange(len(labels)), rivals
             searched = possible & ~won & (room[contest] >= 0)
@@ -177,7 +182,7 @@ class TreeProver:
                 return True, point
             gains = (self._gains(reach.leaf_node[leaves], labels[row], rival) for rival in contests)
             missing = needed[row, contests] - [self._gains(settled, labels[row], rival).sum() for rival in contests]
-            solution = solve(choices, row, leaves, trees, gains, missing, left, ties_of(own))
+            solution = solve(choices, row, leaves, trees, gains, missing, left, as_constrained(own))
             possible |= not solution.impossible
             if solution.point is not None:
                 point = allowed_near(own, solution.point[None])[0]

@@ -1,31 +1,26 @@
 """One row's open splits as a mixed-integer program (Kantchelian et al., 2016), solved by HiGHS."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jostle.domains.tables.proofs.row_program import ALWAYS, RowProgram, constant, total, variable
-from jostle.domains.tables.rules.constraints import Constraints, Room
 from jostle.extras import require
 from jostle.proofs.estimators.choices import Choices
+from jostle.proofs.estimators.constrained import ConstrainedBox
 from jostle.proofs.estimators.inputs import Array
+from jostle.proofs.estimators.row_program import (
+    ALWAYS,
+    TOLERANCE,
+    RowProgram,
+    Solution,
+    constant,
+    is_infeasible,
+    total,
+    variable,
+)
 
-TOLERANCE = 2e-5  # well above the solver's own; what is needed is lowered by it, so that "infeasible" is safe
-_INFEASIBLE = 2
-_ANY_GAP = 1e30  # stop at the first solution
-
-
-@dataclass(frozen=True)
-class Solution:
-    impossible: bool = False
-    point: Array | None = None
-
-
-def is_infeasible(result: Any) -> bool:
-    """SciPy gives a faulty model the same status."""
-    return bool(result.status == _INFEASIBLE and "infeasible" in result.message)
+_ANY_GAP = 1e30  # The solver stops at its first solution.
 
 
 def solve(
@@ -36,12 +31,12 @@ def solve(
     gains: Iterable[Array],
     needed: Array,
     seconds: float,
-    tied: tuple[Constraints, Room] | None = None,
+    constrained: ConstrainedBox | None,
 ) -> Solution:
-    """Can one point reach leaves whose `gains`, an array for each rival, add up to what is `needed` for all of them?
+    """Decide whether one point can reach leaves whose `gains` add up to what is `needed` against every rival.
 
-    There is a variable for each leaf, and one for each edge between options: whether the choice lies beyond it.
-    `tied` holds a table's constraints, and this row's room.
+    There is a variable for each leaf, and one for each edge between options that says if the choice lies beyond it.
+    `constrained` is this row's space, if it has constraints.
     """
     optimize, sparse = require("scipy.optimize", "tables"), require("scipy.sparse", "tables")
     leaf, bar = choices.links(leaves)
@@ -51,10 +46,10 @@ def solve(
     edges = np.unique(np.append(start[from_edge], stop[to_edge]))
     count = own = len(leaves) + len(edges)
     whole, bounds, further = np.arange(count) >= len(leaves), optimize.Bounds(0, 1), []
-    if tied is not None:
-        program = RowProgram(*tied, taken=own)
+    if constrained:
+        program = constrained.row_program(taken=own)
         _link(program, choices, edges, len(leaves))
-        count, whole = len(program.whole), np.append(whole, program.whole[own:])
+        count, whole = len(program.integrality), np.append(whole, program.integrality[own:])
         bounds, further = optimize.Bounds(program.lowest, program.highest), [program.limits()]
 
     def beyond(options: Array) -> Array:
@@ -92,26 +87,25 @@ def solve(
     is_passed = result.x[len(leaves) : own] > 0.5
     passed, ahead = edges[is_passed], edges[~is_passed]
     np.maximum.at(options, choices.slot[passed] % choices.width, passed)
-    if tied is None:
+    if not constrained:
         return Solution(point=choices.value[options])
     last = choices.slot_starts[row * choices.width + 1 : (row + 1) * choices.width + 1] - 1
     np.minimum.at(last, choices.slot[ahead] % choices.width, ahead - 1)
     return Solution(point=_within_options(program, result.x, choices, options, last))
 
 
-def _ends(room: Room, choices: Choices, options: Array) -> tuple[Array, Array]:
-    """The least and the most that some options' values can be."""
+def _ends(program: RowProgram, choices: Choices, options: Array) -> tuple[Array, Array]:
+    """Return the least and the greatest value that each of the options allows."""
     column = choices.slot[options] % choices.width
     least, most = (
-        np.maximum(choices.floor[options], room.low[column]),
-        np.minimum(choices.ceiling[options], room.high[column]),
+        np.maximum(choices.floor[options], program.low[column]),
+        np.minimum(choices.ceiling[options], program.high[column]),
     )
-    return np.where(room.whole[column], np.ceil(least), least), np.where(room.whole[column], np.floor(most), most)
+    return np.where(program.whole[column], np.ceil(least), least), np.where(program.whole[column], np.floor(most), most)
 
 
 def _link(program: RowProgram, choices: Choices, edges: Array, first_variable: int) -> None:
-    """To be across an edge from the clean value is a change. A column that rules read lies between its edges."""
-    room = program.room
+    """Count the crossing of an edge as a change, and keep each column that a constraint reads between its edges."""
     for slot in np.unique(choices.slot[edges]):
         column, own = slot % choices.width, np.flatnonzero(choices.slot[edges] == slot)
         beyond = [variable(first_variable + position) for position in own.tolist()]
@@ -119,8 +113,8 @@ def _link(program: RowProgram, choices: Choices, edges: Array, first_variable: i
         for crossed in [*beyond[above : above + 1], *(ALWAYS - one for one in beyond[:above][-1:])]:
             program.require(crossed - program.changed[column])
         if column in program.values:
-            floors = np.append(room.low[column], _ends(room, choices, edges[own])[0])
-            ceilings = np.append(_ends(room, choices, edges[own] - 1)[1], room.high[column])
+            floors = np.append(program.low[column], _ends(program, choices, edges[own])[0])
+            ceilings = np.append(_ends(program, choices, edges[own] - 1)[1], program.high[column])
             least, most = (
                 total([constant(ends[0]), *(one * step for one, step in zip(beyond, np.diff(ends).tolist()))])
                 for ends in (floors, ceilings)
@@ -130,9 +124,9 @@ def _link(program: RowProgram, choices: Choices, edges: Array, first_variable: i
 
 
 def _within_options(program: RowProgram, solution: Array, choices: Choices, first: Array, last: Array) -> Array:
-    """A value for each column, from its `first` option to its `last`. The solver's own may be a hair outside."""
+    """Return a value for each column from its `first` option to its `last`. The solver's may lie just outside."""
     cells = program.cells(solution)
-    least, most = _ends(program.room, choices, first)[0], _ends(program.room, choices, last)[1]
+    least, most = _ends(program, choices, first)[0], _ends(program, choices, last)[1]
     is_read = np.isin(np.arange(len(cells)), list(program.values))
     inner = np.where(is_read, cells.clip(least, most), choices.value[np.where(cells < least, first, last)])
     return np.where((cells >= least) & (cells <= most), cells, np.where(np.isnan(cells), choices.value[first], inner))

@@ -1,1 +1,0 @@
-"""What the provers need to know of a table's columns and constraints."""
