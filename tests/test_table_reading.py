@@ -23,7 +23,7 @@ from table_helpers import ODD, ROWS, WAVE, cycled, encoding_pipeline, evaluate, 
 from xgboost import XGBClassifier
 
 import jostle
-from jostle.domains.tables.files.csv_numbers import EMPTY
+from jostle.domains.tables.files.csv_cells import EMPTY
 from jostle.domains.tables.files.reading import read_table
 from jostle.models.adapters.estimator import load_estimator
 from jostle.runs.store.folder import RunFolder

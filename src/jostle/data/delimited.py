@@ -1,11 +1,15 @@
-"""Where the table is in a CSV file, as people and spreadsheets really save it."""
+"""Read CSV files as people and spreadsheets really save them.
+
+The layout is found from the start of a file, and the `csv` module then parses the file once. It is used for tables too,
+because it knows each row's line and refuses a stray quotation mark, where pandas would silently join rows.
+"""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,37 +27,31 @@ _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 
 @dataclass(frozen=True)
 class Sheet:
-    """A small file as text, without spaces around its cells."""
+    """A sheet holds a small file's cells as text, without the spaces around them."""
 
     path: Path
     header: list[str]
     rows: list[list[str]]
-    lines: list[int]  # where each row is in the file
+    lines: list[int]  # Each row starts on this line of the file.
     separator: str
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     path: Path
     separator: str
-    spaced_quotes: bool  # a space comes before the quotation mark that opens a cell
-    header: list[str]  # with "" above a column that has no name
-    top: int  # how many records come before the header
-
-
-@dataclass(frozen=True)
-class Record:
-    number: int  # among all records, empty ones too
-    line: int
-    cells: list[str]
+    spaced_quotes: bool  # A space comes before the quotation mark that opens a cell.
+    header: list[str]  # A column that has no name has "" here.
+    top: int  # So many rows, such as titles, come before the header.
 
 
 def plain(name: object) -> str:
-    """A name without the letter case, spaces and punctuation in which copies of it differ."""
+    """Return a name without the letter case, spaces and punctuation in which copies of it differ."""
     return re.sub(r"[\s_\-.]+", "", str(name)).casefold()
 
 
 def find(name: str, among: Sequence[str]) -> str | None:
+    """Return the name itself, or else the only one that differs from it in nothing but spelling."""
     if name in among:
         return name
     alike = [other for other in among if plain(other) == plain(name)]
@@ -83,13 +81,14 @@ def read_sheet(path: Path, most_rows: int | None = None) -> Sheet:
     """Empty rows, columns without a name, and titles above the header are dropped."""
     layout = find_layout(path)
     named = [position for position, name in enumerate(layout.header) if name]
-    records = list(islice(data_records(layout), most_rows))
-    rows = [[unescaped(record.cells[position].strip()) for position in named] for record in records]
-    header = [layout.header[position] for position in named]
-    return Sheet(path, header, rows, [record.line for record in records], layout.separator)
+    sheet = Sheet(path, [layout.header[position] for position in named], [], [], layout.separator)
+    for line, cells in islice(data_rows(layout), most_rows):
+        sheet.rows.append([unescaped(cells[position].strip()) for position in named])
+        sheet.lines.append(line)
+    return sheet
 
 
-def find_layout(path: Path) -> Layout:
+def find_layout(path: Path) -> CsvLayout:
     with _opened(path, MOST_BYTES) as file:
         sample = file.readlines(_SAMPLE_CHARACTERS)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(_sampled(sample, candidate)))
@@ -102,16 +101,14 @@ def find_layout(path: Path) -> Layout:
     # A header is as full as the usual row, but for the blank above an index.
     top = next(n for n, cells in enumerate(rows) if any(cells) and sum(map(bool, cells)) + (not cells[0]) >= usual)
     _require_header(path, rows[top], rows[top + 1 :])
-    return Layout(path, separator, spaced_quotes, [unescaped(name) for name in rows[top]], top)
+    return CsvLayout(path, separator, spaced_quotes, [unescaped(name) for name in rows[top]], top)
 
 
 def _sampled(lines: list[str], separator: str, skip_spaces: bool = True) -> list[list[str]]:
     rows = []
-    try:
+    with suppress(csv.Error):  # The line is named later, when the whole file is parsed.
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces):
             rows.append([cell.strip() for cell in cells])
-    except csv.Error:  # the whole file is checked later, and the line is named then
-        pass
     return rows
 
 
@@ -138,34 +135,34 @@ def _require_header(path: Path, header: list[str], below: list[list[str]]) -> No
         raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename or remove one.")
 
 
-def data_records(layout: Layout) -> Iterator[Record]:
-    """The rows under the header, each checked against it. Empty rows and copies of the header are left out."""
+def data_rows(layout: CsvLayout) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's line, and a cell for each column. Empty rows and copies of the header are left out."""
     header, width, found = layout.header, len(layout.header), False
     last_named = max(position for position, name in enumerate(header) if name)
-    for record in islice(_records(layout), layout.top + 1, None):
-        cells = record.cells
+    for line, cells in islice(_all_rows(layout), layout.top + 1, None):
         if not any(map(str.strip, cells)):
             continue
         if len(cells) <= last_named or any(map(str.strip, cells[width:])):
             raise InputError(
-                f"{layout.path}, line {record.line}, has {len(cells)} cells and the header has {width}. Remove notes "
+                f"{layout.path}, line {line}, has {len(cells)} cells and the header has {width}. Remove notes "
                 f"and totals, and put a pair of quotation marks around cells that hold {layout.separator!r}."
             )
+        if len(cells) != width:
+            cells = (cells + [""] * width)[:width]
         if cells[last_named].strip() != header[last_named] or [cell.strip() for cell in cells] != header:
             found = True
-            yield record
+            yield line, cells
     if not found:
         raise InputError(f"{layout.path} has no rows under a header. Look for a quotation mark that is not closed.")
 
 
-def _records(layout: Layout) -> Iterator[Record]:
-    """Strictly, because pandas joins the rows between two stray quotation marks without a word."""
+def _all_rows(layout: CsvLayout) -> Iterator[tuple[int, list[str]]]:
     with _opened(layout.path, MOST_BYTES) as file:
         reader = csv.reader(file, delimiter=layout.separator, skipinitialspace=layout.spaced_quotes, strict=True)
         line = 1
         try:
-            for number, cells in enumerate(reader):
-                yield Record(number, line, cells)
+            for cells in reader:
+                yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             raise InputError(
@@ -188,6 +185,6 @@ def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def from_csv(content: bytes) -> list[list[str]]:
-    """The cells that `as_csv` wrote, to the letter."""
+    """Return exactly the cells that `as_csv` wrote."""
     rows = csv.reader(io.StringIO(content.decode(), newline=""))
     return [[unescaped(cell) for cell in row] for row in rows]

@@ -25,7 +25,7 @@ from jostle.domains.tables.columns.limits import (
 from jostle.domains.tables.columns.settled import settled
 from jostle.domains.tables.columns.types import column_of
 from jostle.domains.tables.features import FOR_NUMBERS, Features, is_zero, read_features, share
-from jostle.domains.tables.files.csv_table import PACKED, lines_of
+from jostle.domains.tables.files.reading import PACKED, lines_of
 from jostle.domains.tables.model import TableModel
 from jostle.domains.tables.rules.constraints import Constraints
 from jostle.domains.tables.rules.from_features import broken_rows, broken_rows_note, table_constraints

@@ -1,6 +1,6 @@
 """The constraints that the features name, checked against the table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -105,15 +105,16 @@ def _named(constraint: Rule | Formula | tuple[int, ...], codec: TableCodec) -> s
     return f'"{constraint.text}"'
 
 
-def broken_rows_note(broken: dict[str, list[int]], lines: Iterator[int] | None) -> str:
+def broken_rows_note(broken: dict[str, list[int]], lines: Sequence[int] | None) -> str:
     """`lines` gives each row's line in its file, if it has one."""
     if not broken:
         return ""
-    numbers, word = (None, "row") if lines is None else (list(lines), "line")
     count, parts = len({row for rows in broken.values() for row in rows}), []
+    word = "row" if lines is None else "line"
     for constraint, rows in list(broken.items())[:_MOST_NAMED]:
-        places = ", ".join(str(row + 1 if numbers is None else numbers[row]) for row in rows[:_MOST_NAMED])
-        more = f" and {len(rows) - _MOST_NAMED:,} more" * (len(rows) > _MOST_NAMED)
-        parts.append(f"{constraint} in {word}{'s' * (len(rows) > 1)} {places}{more}")
+        places = ", ".join(str(row + 1 if lines is None else lines[row]) for row in rows[:_MOST_NAMED])
+        if len(rows) > _MOST_NAMED:
+            places += f" and {len(rows) - _MOST_NAMED:,} more"
+        parts.append(f"{constraint} in {word} {places}" if len(rows) == 1 else f"{constraint} in {word}s {places}")
     subject = "1 row breaks a constraint as it is" if count == 1 else f"{count:,} rows break a constraint as they are"
     return f"{subject}, and cannot count as robust: {'; '.join(parts)}. Correct the data or the features."
