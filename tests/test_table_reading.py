@@ -1,6 +1,7 @@
 """A table reaches the model as the model was fitted on it, and the model's own decision is the judge."""
 
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,10 @@ from table_helpers import ODD, ROWS, WAVE, cycled, encoding_pipeline, evaluate, 
 from xgboost import XGBClassifier
 
 import jostle
+from jostle.data import delimited
+from jostle.domains.tables.files import csv_cells
 from jostle.domains.tables.files.csv_cells import EMPTY
-from jostle.domains.tables.files.reading import read_table
+from jostle.domains.tables.files.reading import lines_of, read_table
 from jostle.models.adapters.estimator import load_estimator
 from jostle.runs.store.folder import RunFolder
 
@@ -101,6 +104,18 @@ def test_cells_mean_what_pandas_makes_of_them(tmp_path):
 def test_rows_that_span_lines_among_rows_that_are_skipped(tmp_path):
     (tmp_path / "t.csv").write_bytes(b'"A\r\ntitle"\r\n\r\na,b\r\n1,"x\r\n\r\ny"\r\n\r\n,\r\na,b\r\n2,z,\r\n,,,\r\n')
     assert read_table(tmp_path / "t.csv").to_dict("list") == {"a": [1, 2], "b": ["x\r\n\r\ny", "z"]}
+
+
+def test_a_file_is_parsed_once_and_its_rows_keep_their_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_cells, "_CELLS_AT_ONCE", 6)
+    (tmp_path / "t.csv").write_text('Title\n\na,b,\n1,"x\ny"\n\n2,z,\n3,x,,\n4,z\n5,y\n')
+    with mock.patch.object(delimited, "_all_rows", wraps=delimited._all_rows) as parse:
+        table = read_table(tmp_path / "t.csv")
+        assert list(lines_of(table)) == [4, 7, 8, 9, 10]
+    assert parse.call_count == 1
+    assert table.to_dict("list") == {"a": [1, 2, 3, 4, 5], "b": ["x\ny", "z", "x", "z", "y"]}
+    sheet = delimited.read_sheet(tmp_path / "t.csv")
+    assert (sheet.rows[0], sheet.lines) == (["1", "x\ny"], [4, 7, 8, 9, 10])
 
 
 def test_an_index_that_the_model_was_fitted_on(tmp_path):

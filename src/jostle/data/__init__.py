@@ -1,1 +1,1 @@
-"""Inputs from wherever they are kept, read a shard at a time."""
+"""Read inputs from wherever they are kept, a shard at a time."""

@@ -1,4 +1,4 @@
-"""From labels as the data gives them to the model's class indices."""
+"""Turn labels as the data gives them into the model's class indices."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _TRUTH = {"false": 0.0, "true": 1.0}
 
 
 def class_indices(labels: Any, card: Card, what: str = "y") -> Any:
-    """By the model's own class values, names or synsets, or as indices; never by sort order."""
+    """Match labels with the model's class values, names or synsets, or take them as indices. Never sort them."""
     if labels is None or (isinstance(labels, Tensor) and not card.classes):
         return labels
     values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
@@ -63,9 +63,10 @@ def _index(value: Any, known: list[dict[Any, set[int]]], card: Card, what: str) 
     if not card.classes and isinstance(key, float) and key.is_integer():
         return int(key)
     if names := card.classes or card.names:
+        listed = ", ".join(map(repr, names[:6])) + ("..." if len(names) > 6 else "")
         raise InputError(
-            f"{what} {value!r} is not a class of the model, whose classes are {', '.join(map(repr, names[:6]))}"
-            f"{'...' * (len(names) > 6)}. Rename it, or give the names in the model's order with --classes."
+            f"{what} {value!r} is not a class of the model, whose classes are {listed}. "
+            "Rename it, or give the names in the model's order with --classes."
         )
     raise InputError(
         f"{what} {value!r} is a name, and the model does not say what its classes are called. Sort order would be a "

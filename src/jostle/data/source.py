@@ -1,4 +1,4 @@
-"""Data that is read in pieces."""
+"""A source gives the data in pieces, so that it need not fit in memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

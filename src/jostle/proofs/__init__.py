@@ -1,1 +1,1 @@
-"""Lower bounds: proofs that no allowed point meets the goal."""
+"""Prove that no allowed point meets the goal, which gives a lower bound on robust accuracy."""

@@ -1,4 +1,4 @@
-"""What a prover says."""
+"""Every prover has this interface, and gives these answers."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,13 +14,13 @@ class NoProof(Exception):
 
 @dataclass(frozen=True)
 class Verdicts:
-    proved: Tensor  # bool, one for each input
-    points: Tensor  # shaped like the inputs: a counter-example or a good start, and NaN where there is none
+    proved: Tensor  # It has one boolean for each input.
+    points: Tensor  # Each input has a counter-example or a good start, or else NaN.
 
 
 class Prover(Protocol):
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
-        """By the extracted model: positive where the goal is met. The caller compares the signs with the model's."""
+        """Return the margins of what was read from the model. They are positive where the goal is met."""
 
     def decide(self, region: Ball, labels: Tensor, seconds: float) -> Verdicts:
-        """`seconds` is the limit for each input; with 0, only cheap bounds and cheap counter-examples."""
+        """Spend up to `seconds` on each input. With 0, try only cheap bounds and cheap counter-examples."""

@@ -1,1 +1,1 @@
-"""Tables: their files and columns, the rules between columns, and the searches and proofs that obey those."""
+"""All that is particular to tables is here: their files, their columns, and the rules between those."""

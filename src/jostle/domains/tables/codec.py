@@ -1,4 +1,4 @@
-"""A table as a matrix of numbers, and back."""
+"""Turn a table into a matrix of numbers, and back."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,20 +11,20 @@ from jostle.extras import require
 
 MISSING_NUMBER = -(2.0**100)
 MISSING_CATEGORY = -1.0
-_NONE_CATEGORY = -2.0  # encoders tell None from NaN
+_NONE_CATEGORY = -2.0  # Encoders tell None from NaN.
 
 
 @dataclass(frozen=True)
 class Column:
-    """Its repr is a part of the data's fingerprint."""
+    """A column's repr is a part of the data's fingerprint."""
 
     name: str
     dtype: str
-    missing: float  # stands for an empty cell, which no attack may change
-    categories: list[Any] | None = None  # a cell holds the position of its value
-    order: list[Any] | None = None  # of a pandas categorical, which boosted trees go by
+    missing: float  # This stands for an empty cell, which no attack may change.
+    categories: list[Any] | None = None  # A cell is encoded as the position of its value here.
+    order: list[Any] | None = None  # Boosted trees go by this order of a pandas categorical.
     ordered: bool = field(default=False, repr=False)
-    empty_is_none: bool = field(default=False, repr=False)  # the model knows empty cells only as None
+    empty_is_none: bool = field(default=False, repr=False)  # The model knows empty cells only as None.
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
@@ -32,7 +32,7 @@ class Column:
 
     @cached_property
     def _values(self) -> Any:
-        """By code. Those of empty cells count from the end."""
+        """A code is an index into this array. The negative codes of empty cells count from its end."""
         return np.array([*(self.categories or ()), None, None if self.empty_is_none else math.nan], dtype=object)
 
     def encode(self, cells: Any) -> Any:
@@ -81,9 +81,9 @@ class TableCodec:
         return np.column_stack([column.is_empty(codes) for column, codes in zip(self.columns, matrix.T)])
 
     def as_rows(self, matrix: Any) -> list[list[Any]]:
-        """Cells to write to a file."""
+        """Return the cells to write to a file."""
         return [[column.as_cell(code) for column, code in zip(self.columns, row)] for row in matrix.tolist()]
 
     def parse(self, rows: list[list[str]]) -> Any:
-        """Cells as text, each read by what its column is known to hold."""
+        """Encode cells of text, reading each by what its column is known to hold."""
         return np.column_stack([column.parse(cells) for column, cells in zip(self.columns, zip(*rows))]).astype(float)

@@ -1,4 +1,4 @@
-"""The domain of tables."""
+"""This is how the rest of jostle reads, searches and words a table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from torch import Tensor
 import jostle.domains.tables.search  # noqa: F401  # It registers the search under constraints.
 from jostle.data.delimited import as_csv, from_csv
 from jostle.domains.arrays.candidates import fitted_candidates, read_candidates
-from jostle.domains.tables.changes import change_in_words
 from jostle.domains.tables.codec import Column, TableCodec
 from jostle.domains.tables.columns.known import conformed, known_by_name
 from jostle.domains.tables.files.reading import TABLE_SUFFIXES, read_table
@@ -19,7 +18,7 @@ from jostle.domains.tables.model import TableModel
 from jostle.domains.tables.problem import is_frame, table_problem
 from jostle.domains.tables.strategy import TABLE_ADDITIONS
 from jostle.domains.tables.threat import TableThreat
-from jostle.domains.tables.wording import TableWording
+from jostle.domains.tables.wording import TableWording, change_in_words
 from jostle.errors import InputError
 from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.ball import ball_strategy

@@ -32,9 +32,8 @@ class StuckRows(Measurement):
 
 
 def has_constraints(context: StageContext) -> str | None:
-    return (
-        "the table has constraints" if isinstance(context.threat, TableThreat) and context.threat.constraints else None
-    )
+    threat = context.threat
+    return "the table has constraints" if isinstance(threat, TableThreat) and threat.constraints else None
 
 
 def can_enumerate(context: StageContext) -> str | None:

@@ -1,4 +1,4 @@
-"""A model of data frames, behind a matrix of numbers."""
+"""Let a model of data frames be called with a matrix of numbers."""
 
 import math
 from dataclasses import replace
@@ -79,13 +79,13 @@ class TableModel(ColumnWrapper):
         return isinstance(self.inner, nn.Module) and not (self._frames or self._objects)
 
     def with_gradients(self, matrix: torch.Tensor) -> Any:
-        """The same reply, joined to `matrix` for autograd. A category's code has a slope only if it is its value."""
+        """Return the reply, joined to `matrix` for autograd. A category's code has a slope only if it is its value."""
         numbers = self.prepared(matrix.detach().numpy())
         sloped = matrix.new_tensor([column.categories in (None, [0, 1]) for column in self._codec.columns])
         return self.inner(numbers + ((matrix - matrix.detach()) * sloped).to(numbers).reshape(numbers.shape))
 
     def prepared(self, matrix: Any) -> Any:
-        """What the model is handed."""
+        """Return the rows as the model takes them."""
         frame = self._codec.decode(matrix)
         if self.card.columns:
             return frame[self._taken].set_axis(list(self.card.columns), axis=1)

@@ -50,7 +50,7 @@ def is_frame(value: Any) -> bool:
 
 
 def split_label(frame: Any, label: str | None) -> tuple[Any, Any]:
-    """The table without its label column, and that column."""
+    """Return the table without its label column, and that column."""
     frame = frame.copy(deep=False)
     frame.columns = list(map(str, frame.columns))
     if not len(frame) or frame.columns.has_duplicates:
@@ -76,11 +76,6 @@ def table_problem(
     """`domain` makes the problem's domain from the table's columns and the name of its label column."""
     _refuse_unused(model, options)
     threat = options.threat
-    unused = [
-        name for name in ("bounds", "mask", "mean", "std", "levels", "threat") if getattr(threat, name) is not None
-    ]
-    if unused or str(threat.norm).lower() != "linf":
-        raise InputError(f"{(*unused, 'norm')[0]} does not apply to a table. Set each column's limits in its features.")
     given = [_as_eps(eps) for eps in threat.radii]
     every, packed, lines = list(map(str, frame)), PACKED in frame.attrs, lines_of(frame)
     frame, labels = split_label(frame, options.label)
@@ -109,9 +104,8 @@ def table_problem(
     table_model.card = replace(table_model.card, doubt=doubts.reason)
     notes += [*_notes(columns[-1], features), *assumed_code_notes(codec.columns, frame, known), doubts.note]
     if broken := broken_rows_note(broken_rows(frame, codec, constraints), lines):
-        warnings.warn(
-            broken, stacklevel=6
-        )  # `attack` has no report, and a long run should not keep this until its end.
+        # `attack` has no report, and a long run should not keep this until its end.
+        warnings.warn(broken, stacklevel=6)
         notes.append(broken)
     source = Source(
         count=len(frame),
@@ -157,7 +151,7 @@ def _spelt(eps: Eps) -> str:
 def _limits(
     frame: Any, codec: TableCodec, features: Features, constraints: Constraints, given: list[Eps]
 ) -> list[list[ColumnLimits]]:
-    """For each radius, those of each column."""
+    """Return the limits of each column, for each radius."""
     radii = [features.defaults.eps if eps is None else eps for eps in given]
     formulas = {formula.column: formula for formula in constraints.formulas}
     members = {member for group in constraints.one_hot for member in group}
@@ -224,3 +218,9 @@ def _refuse_unused(model: Any, options: Options) -> None:
         unused.append("device")
     if unused:
         raise InputError(f"{unused[0]} does not apply to this model on a table. Leave it out.")
+    of_arrays = ("bounds", "mask", "mean", "std", "levels", "threat")
+    unused = [name for name in of_arrays if getattr(options.threat, name) is not None]
+    if str(options.threat.norm).lower() != "linf":
+        unused.append("norm")
+    if unused:
+        raise InputError(f"{unused[0]} does not apply to a table. Set each column's limits in its features.")

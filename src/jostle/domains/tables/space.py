@@ -1,4 +1,4 @@
-"""The rows that a table's limits and constraints allow. Every query passes through here."""
+"""This space holds the rows that a table's limits and constraints allow. Every query passes through it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,13 +1,14 @@
-"""What a table adds to the stages and diagnostics of a ball."""
+"""A table adds these stages and diagnostics to those of a ball."""
 
 from dataclasses import replace
 from functools import partial
+
+import torch
 
 from jostle.attacks.protocol import Method
 from jostle.domains.tables.enumeration import NO_ROOM, can_enumerate, has_constraints, try_every_row
 from jostle.domains.tables.model import TableModel
 from jostle.domains.tables.search import table_search
-from jostle.domains.tables.sparsify import sparsify
 from jostle.domains.tables.threat import TableThreat
 from jostle.engine.objectives import WithinRadius
 from jostle.evaluation import launch
@@ -60,6 +61,30 @@ def _can_be_sparsified(context: StageContext) -> str | None:
     return None if context.oracle.state.random else "an example may change more columns than it needs to"
 
 
+def _sparsify(context: StageContext) -> None:
+    """Take back the changes that a success does not need, so that the rest mean something.
+
+    Each changed column or group costs one query, and a point is kept only if it clearly fools the model.
+    A change that a rule depends on is not asked about until another has been taken back.
+    """
+    outcomes, x, threat = context.outcomes, context.x, context.threat
+    assert isinstance(threat, TableThreat)
+    units = torch.from_numpy(threat.constraints.units(x.shape[1]))
+    untried = (outcomes.best != x) & (outcomes.broken_at == context.radius)[:, None] & (units >= 0)
+    needed = torch.zeros_like(untried)
+    while len(rows := ((untried & ~needed).any(1) & (outcomes.queries < context.ceiling)).nonzero()[:, 0]):
+        unit = units == units[(untried & ~needed)[rows].byte().argmax(1), None]  # Each row tries its first.
+        region = threat.around(x[rows], outcomes.index[rows])
+        cells = region.cells(torch.where(unit, x[rows], outcomes.best[rows]))
+        points = region.points(threat.constraints.recompute_(region.room, cells))
+        allowed = region.contains(points)
+        needed[rows] |= unit & ~allowed[:, None]
+        untried[rows] &= ~(unit & allowed[:, None])
+        if allowed.any():
+            improved = context.judge.improve(rows[allowed], points[allowed])
+            needed[rows[allowed][improved]] = False
+
+
 def _saturated_trees(facts: Facts) -> Finding | None:
     finding = saturated_scores.finding(facts)
     return finding and replace(
@@ -82,6 +107,6 @@ TABLE_ADDITIONS = Additions(
     first=(Stage("rows that break rules", _set_aside, has_constraints),),
     gradients=(Stage("table gradients", _by_gradients, _has_gradients),),
     proofs=(ProofStage("enumeration", try_every_row, can_enumerate, WithinRadius),),
-    last=(Stage("sparsify", sparsify, _can_be_sparsified, needs_survivors=False, closes=True),),
+    last=(Stage("sparsify", _sparsify, _can_be_sparsified, needs_survivors=False, closes=True),),
     calls_for_scores=has_constraints,
 )

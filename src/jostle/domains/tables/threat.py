@@ -1,4 +1,4 @@
-"""The threat to a table: a limit for each column, and constraints between columns."""
+"""The threat to a table is a limit for each column, with constraints between columns."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

@@ -1,12 +1,17 @@
-"""How a report speaks of a table's limits and constraints."""
+"""Put a table's limits, its constraints and an example's changes into words."""
 
+from dataclasses import asdict
 from typing import Any
 
+from jostle.domains.tables.codec import Column
 from jostle.domains.tables.columns.limits import ColumnLimits
+from jostle.domains.tables.columns.one_hot import stem
 from jostle.domains.tables.rules.constraints import Constraints
 from jostle.domains.tables.threat import LEAST_SHARE
 from jostle.evaluation.distances import finite
 from jostle.problem.wording import SearchedThreat, Section, Wording
+
+_DIGITS = range(6, 18)
 
 
 def searched_table(columns: list[ColumnLimits], constraints: Constraints) -> SearchedThreat:
@@ -20,19 +25,7 @@ def searched_table(columns: list[ColumnLimits], constraints: Constraints) -> Sea
 
 
 def _searched_column(limits: ColumnLimits) -> dict[str, Any]:
-    names = (
-        "name",
-        "kind",
-        "fixed",
-        "radius_from",
-        "bounds_from",
-        "categories",
-        "increase_only",
-        "decrease_only",
-        "one_hot",
-        "computed",
-    )
-    return {name: getattr(limits, name) for name in names} | {
+    return asdict(limits) | {
         "radius": None if limits.radius is None else float(limits.radius),
         "bounds": None if limits.bounds is None else [finite(end) for end in limits.bounds],
     }
@@ -93,3 +86,33 @@ def _bounds(column: dict[str, Any]) -> str:
         return ""
     low, high = ("no limit" if end is None else f"{end:.6g}" for end in column["bounds"])
     return f"{low} to {high} (from the {column['bounds_from']})"
+
+
+def change_in_words(columns: list[Column], threat: SearchedThreat, before: list[float], after: list[float]) -> str:
+    """Say what an example changed in a row, in the user's own names."""
+    changed = {column.name: (column, old, new) for column, old, new in zip(columns, before, after) if old != new}
+    groups = {name: group for group in threat.get("one_hot", []) for name in group}
+    computed = {column["name"] for column in threat["columns"] if column.get("computed")}
+    chosen, following = list[str](), list[str]()
+    for name, (column, old, new) in changed.items():
+        if name not in groups:
+            (following if name in computed else chosen).append(f"{name} {_from_and_to(column, old, new)}")
+        elif old:
+            (hot,) = (other for other in groups[name] if other in changed and other != name)
+            shared = stem(groups[name])
+            chosen.append(
+                f"{shared.rstrip('_-=:. ')} {name.removeprefix(shared)} to {hot.removeprefix(shared)}".strip()
+            )
+    return ", ".join(chosen) + (f" (and so {', '.join(following)})" if following else "")
+
+
+def _from_and_to(column: Column, old: float, new: float) -> str:
+    """Use as many digits as tell the two values apart."""
+    if column.categories is not None:
+        return f"{column.as_cell(old)} to {column.as_cell(new)}"
+    digits = next(digits for digits in _DIGITS if _to_digits(old, digits) != _to_digits(new, digits))
+    return f"{_to_digits(old, digits)} to {_to_digits(new, digits)}"
+
+
+def _to_digits(value: float, digits: int) -> str:
+    return str(round(value)) if value % 1 == 0 or abs(value) >= 10**digits else f"{value:.{digits}g}"

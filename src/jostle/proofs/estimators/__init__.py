@@ -1,4 +1,4 @@
-"""Exact verdicts for tree ensembles and linear models, behind the usual pipeline steps."""
+"""Find exact verdicts for tree ensembles and linear models, also behind the usual pipeline steps."""
 
 from typing import Any
 
@@ -9,16 +9,15 @@ from jostle.goals import Goal
 from jostle.goals.threshold import Threshold
 from jostle.proofs.claims import NoProof, Prover
 from jostle.proofs.estimators.ensemble import log_odds_base
-from jostle.proofs.estimators.features import Features
+from jostle.proofs.estimators.features import PipelineFeatures
 from jostle.proofs.estimators.inputs import Array, inputs_of
-from jostle.proofs.estimators.kinds import kind_of
 from jostle.proofs.estimators.linear_prover import LinearProver
+from jostle.proofs.estimators.pipelines import kind_of, unwrap
 from jostle.proofs.estimators.read_lightgbm import read_lightgbm
 from jostle.proofs.estimators.read_linear import LINEAR_KINDS, read_linear
 from jostle.proofs.estimators.read_sklearn import SKLEARN_READERS
 from jostle.proofs.estimators.read_xgboost import read_xgboost
 from jostle.proofs.estimators.tree_prover import TreeProver, require_box
-from jostle.proofs.estimators.wrappers import unwrap
 from jostle.spaces import Ball
 
 _TREE_READERS = SKLEARN_READERS | {
@@ -42,7 +41,7 @@ def estimator_prover(model: Any, goal: Goal, space: type[Ball]) -> Prover:
         require_box(space, kind)
     if probability is not None and (len(parts.classifier.classes_) != 2 or not 0 < probability < 1):
         raise NoProof("a threshold needs two classes, and a probability between 0 and 1")
-    features = Features(inputs, parts.steps)
+    features = PipelineFeatures(inputs, parts.steps)
     if kind in LINEAR_KINDS:
         return LinearProver(read_linear(parts.classifier, probability), features, goal.aim)
     ensemble = _TREE_READERS[kind](parts.classifier, features.sample, probability)

@@ -1,4 +1,4 @@
-"""Find the very float at which a rising test turns true."""
+"""Find the exact float at which a rising test turns true."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,9 +10,9 @@ from jostle.proofs.estimators.inputs import Array
 def first_true(
     test: Callable[[Array], Array], count: int, limit: float, guesses: Sequence[Array] = (), parts: int = 2
 ) -> Array:
-    """For `count` tests at once, between -limit and limit. Infinite where a test does not turn there.
+    """Search from -limit to limit for `count` tests at once. The result is infinite where a test does not turn.
 
-    `test` gets rows of `count` trials. Each call cuts what is left into `parts`, for tests that are dear to call.
+    `test` gets rows of `count` trials. Each call cuts what is left into `parts`, which suits a costly test.
     """
     ends = np.outer([-limit, limit], np.ones(count))
     at_ends = test(ends)
@@ -21,7 +21,7 @@ def first_true(
     below = np.where(always | never, above - 1, below)
     guessed = [_rank(guess.clip(-limit, limit)) - back for guess in guesses for back in (0, 1)]
     while (below + 1 < above).any():
-        stride = np.maximum(1, above // parts - below // parts)  # their difference itself could overflow
+        stride = np.maximum(1, above // parts - below // parts)  # Their difference could overflow.
         steps = np.arange(1, parts)[:, None]
         spread = below + steps // 2 * stride + (steps + 1) // 2 * stride
         trials, guessed = np.array(guessed or spread).clip(below + 1, np.maximum(below + 1, above - 1)), []
@@ -32,7 +32,7 @@ def first_true(
 
 
 def _rank(values: Array) -> Array:
-    """Whole numbers in the order of the floats, with neighbours one apart."""
+    """Return whole numbers in the order of the floats, with neighbours one apart."""
     return np.where(values < 0, -1, 1) * np.abs(values).view(np.int64)
 
 

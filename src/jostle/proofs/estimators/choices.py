@@ -1,12 +1,11 @@
-"""What an attacker can choose in some boxes: a cell in each column, which bars some leaves."""
+"""In a box, an attacker chooses a cell in each column, and each choice bars some leaves."""
 
 import numpy as np
 import torch
 
 from jostle.proofs.estimators.inputs import Array, as_matrix
-from jostle.proofs.estimators.partition import Partition
+from jostle.proofs.estimators.partition import Partition, ReachedLeaves
 from jostle.proofs.estimators.ragged import spans
-from jostle.proofs.estimators.reach import Reach
 from jostle.spaces.ball import Ball
 from jostle.spaces.values import value_between
 
@@ -17,7 +16,7 @@ class Choices:
     A bar is a run of options that rules out a branch. Each leaf is linked to the bars of all the branches above it.
     """
 
-    def __init__(self, partition: Partition, reach: Reach, region: Ball) -> None:
+    def __init__(self, partition: Partition, reach: ReachedLeaves, region: Ball) -> None:
         self.width = reach.first.shape[1]
         first, counts = reach.first.ravel(), (reach.last - reach.first + 1).ravel()
         slot, cell = spans(first, counts)
@@ -32,7 +31,7 @@ class Choices:
 
         fork_slot = reach.fork_row * self.width + partition.column[reach.fork_node]
         fork, left, start, stop = _stretches(partition, reach.fork_node, first[fork_slot], reach.last.take(fork_slot))
-        branch = 2 * fork + left  # where a split says left, its right branch is barred
+        branch = 2 * fork + left  # Where a split says left, its right branch is barred.
         start, stop = (options_before[end + shift[fork_slot[fork]]] for end in (start, stop))
         bars = np.flatnonzero(start < stop)
         bars = bars[branch[bars].argsort(kind="stable")]
@@ -42,7 +41,7 @@ class Choices:
         self._reach = reach
 
     def links(self, leaves: Array) -> tuple[Array, Array]:
-        """Pairs of a position in `leaves`, and a bar."""
+        """Return each position in `leaves` paired with each of its bars."""
         position, branch = np.arange(len(leaves)), self._reach.leaf_branch[leaves]
         positions, branches = [position[:0]], [branch[:0]]
         while (below := branch >= 0).any():
@@ -56,7 +55,7 @@ class Choices:
 
 
 def _stretches(partition: Partition, nodes: Array, first: Array, last: Array) -> tuple[Array, Array, Array, Array]:
-    """The runs of cells over which each fork gives one answer: the fork, whether that is left, the start, the stop."""
+    """Split each fork's cells into runs with one answer. Return their forks, whether left, starts and stops."""
     fewest, most = partition.flips_until(nodes, first), partition.flips_until(nodes, last)
     fork, flips = spans(fewest, most - fewest + 1)
     next_flip = partition.flips_from[nodes[fork]] + flips

@@ -1,4 +1,4 @@
-"""How a space tells the provers of constraints between its values."""
+"""Let a space tell the provers of the constraints between its values."""
 
 from abc import abstractmethod
 

@@ -1,4 +1,4 @@
-"""Any library's trees in one form: scores are a base plus one leaf from each tree."""
+"""Hold any library's trees in one form, in which scores are a base plus one leaf from each tree."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -9,39 +9,40 @@ from jostle.goals.threshold import logit
 from jostle.proofs.estimators.bisection import first_true
 from jostle.proofs.estimators.inputs import LARGEST, Array
 
-SINGLE, DOUBLE = 2.0**-24, 2.0**-53  # the largest relative error of one operation
+SINGLE, DOUBLE = 2.0**-24, 2.0**-53  # One operation has at most this relative error.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tree:
-    """Arrays with an entry for each node. The root is the first."""
+    """Each array has an entry for each node, and the root comes first."""
 
-    left: Array  # negative at a leaf
+    left: Array  # It is negative at a leaf.
     right: Array
     feature: Array
     threshold: Array
     empty_left: Array
-    has_blanks: Array  # whether the node takes the ensemble's `blanks` as empty too
-    values: Array  # (nodes, the classes that it adds to); zero but at the leaves
-    first_class: int = 0  # of those. A forest's tree adds to all classes, and a boosted tree to one
-    sets: dict[int, tuple[Array, bool]] = field(default_factory=dict)  # some categories, and whether they go left
+    has_blanks: Array  # Such a node also takes the ensemble's `blanks` as empty.
+    values: Array  # It is shaped (nodes, the classes that the tree adds to), and is zero except at the leaves.
+    first_class: int = 0  # A forest's tree adds to all classes, and a boosted tree only to this one.
+    # A node that splits on categories has a set of them here, and whether that set goes left.
+    sets: dict[int, tuple[Array, bool]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble:
     trees: list[Tree]
     base: Array
-    is_left: Callable[[Array, Array], Array]  # the library's own cast and comparison, of values with thresholds
-    numbers: Callable[[object], Array]  # from the pipeline's output to the values that are compared
-    slack: float  # how far rounding may move the lead of one class over another
-    blanks: tuple[float, float] = (np.inf, np.inf)  # from, and up to but without
-    exact: bool = False  # leaves that hold short binary fractions add up without rounding
-    probabilities: Callable[[object], Array] | None = None  # the model's own, if they are the softmax of the scores
-    order: Array | None = None  # if the library reorders the features: where each came from
+    is_left: Callable[[Array, Array], Array]  # It casts and compares values with thresholds as the library does.
+    numbers: Callable[[object], Array]  # It turns the pipeline's output into the values that are compared.
+    slack: float  # Rounding may move the lead of one class over another by so much.
+    blanks: tuple[float, float] = (np.inf, np.inf)  # The range includes its start and not its end.
+    exact: bool = False  # If true, leaves that hold short binary fractions add up without rounding.
+    probabilities: Callable[[object], Array] | None = None  # The model's own must be the softmax of the scores.
+    order: Array | None = None  # If the library reorders the features, this says where each came from.
 
 
 class Nodes:
-    """All the trees' nodes in one array. A value goes left if it is below the node's `bound`."""
+    """The nodes of all the trees are numbered together. A value goes left if it is below the node's `bound`."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         trees = ensemble.trees
@@ -106,12 +107,12 @@ def log_odds_base(offsets: Array, probability: float | None) -> Array:
 
 
 def threshold_slack(probability: float | None) -> float:
-    """In log-odds, for a probability that may be compared in single precision."""
+    """Return how far, in log-odds, a threshold may move when it is compared in single precision."""
     return 0.0 if probability is None else 4 * SINGLE / (1 - probability) + 4 * SINGLE * abs(logit(probability))
 
 
 def boosting_slack(trees: list[Tree], base: Array, rounding: float, probability: float | None) -> float:
     largest, classes = np.array([np.abs(tree.values).max() for tree in trees]), [tree.first_class for tree in trees]
-    operations = np.bincount(classes, largest > 0, len(base)) + 8  # a few more for the base, the weights and the link
+    operations = np.bincount(classes, largest > 0, len(base)) + 8  # The base, the weights and the link add a few.
     errors = 2 * rounding * operations * (np.bincount(classes, largest, len(base)) + np.abs(base) + 1)
     return float(np.sort(errors)[-2:].sum()) + threshold_slack(probability)

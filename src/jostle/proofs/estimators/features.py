@@ -1,4 +1,4 @@
-"""What the classifier sees, by running the real fitted steps."""
+"""Find what the classifier sees, by running the real fitted steps."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,17 +9,17 @@ import numpy as np
 
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.inputs import Array, Inputs
-from jostle.proofs.estimators.steps import Origin, follow
+from jostle.proofs.estimators.pipelines import FeatureSource, follow
 
-_VALUES_AT_ONCE = 2**22  # in a block of probes, once its features are dense
+_VALUES_AT_ONCE = 2**22  # A block of probes holds so many values once its features are dense.
 
 
-class Features:
+class PipelineFeatures:
     def __init__(self, inputs: Inputs, steps: list[Any]) -> None:
         self.inputs = inputs
         self._steps = [step for step in steps if step is not None and not isinstance(step, str)]
         self.origins = [
-            Origin(column, inputs.names[column], is_category=bool(inputs.categories[column]), slope=inputs.scale)
+            FeatureSource(column, inputs.names[column], is_category=bool(inputs.categories[column]), slope=inputs.scale)
             for column in inputs.positions
         ]
         for step in self._steps:
@@ -36,7 +36,7 @@ class Features:
         return any(dtype == np.float32 for dtype in dtypes)
 
     def of(self, matrix: Array) -> Any:
-        """An array, a sparse matrix or a data frame."""
+        """Return the features as an array, a sparse matrix or a data frame."""
         with _probing():
             batch = self.inputs.prepared(matrix)
             for step in self._steps:
@@ -62,7 +62,7 @@ class Features:
 def _probing() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about unknown categories, and the like, in rows that are only probes
+            warnings.simplefilter("ignore")  # Probes may hold unknown categories and the like.
             yield
     except (ValueError, TypeError) as error:
         raise NoProof(f"the pipeline refused a probe: {error}") from error
@@ -83,7 +83,7 @@ def categorical_positions(batch: Any) -> list[int]:
 
 
 def as_codes(batch: Any, categories: dict[int, Any]) -> Array:
-    """Numbers, with each pandas categorical as a position among the categories given for its column."""
+    """Return numbers, with each pandas categorical as a position among the categories given for its column."""
     if not categories:
         return as_numbers(batch)
     batch = batch.copy()

@@ -1,4 +1,4 @@
-"""A quick search for counter-examples: in all rows at once, move the one column that gains most."""
+"""Search quickly for counter-examples. In all rows at once, move the one column that gains most."""
 
 import numpy as np
 
@@ -7,11 +7,11 @@ from jostle.proofs.estimators.inputs import Array
 from jostle.proofs.estimators.ragged import run_starts
 
 _MOST_MOVES = 200
-_LEAST_GAIN = 1e-7  # above the rounding of a running sum
+_LEAST_GAIN = 1e-7  # This is above the rounding of a running sum.
 
 
 def climb(choices: Choices, leaves: Array, gains: Array, wanted: Array, most_changed: int | None = None) -> Array:
-    """An option for each slot. A row stops once it has gained what is `wanted` over its clean point."""
+    """Return an option for each slot. A row stops once it has gained what is `wanted` over its clean point."""
     leaf, slot, start, stop = _disjoint_bars(choices, leaves)
     chosen, wanted, options = choices.clean.copy(), wanted.copy(), len(choices.slot)
     option_row, row_starts = choices.slot // choices.width, choices.slot_starts[: -1 : choices.width]
@@ -45,7 +45,7 @@ def climb(choices: Choices, leaves: Array, gains: Array, wanted: Array, most_cha
 
 
 def _disjoint_bars(choices: Choices, leaves: Array) -> tuple[Array, Array, Array, Array]:
-    """Each leaf's bars, cut so that none overlaps another: the leaf, the slot, the start and the stop."""
+    """Cut each leaf's bars so that none overlaps another. Return their leaves, slots, starts and stops."""
     leaf, bar = choices.links(leaves)
     apart = leaf * (len(choices.slot) + 1)
     order = (apart + choices.bar_start[bar]).argsort(kind="stable")

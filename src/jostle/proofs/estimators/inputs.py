@@ -1,4 +1,4 @@
-"""The columns that an attack moves, and their way to the estimator."""
+"""Describe the columns that an attack moves, and how they reach the estimator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

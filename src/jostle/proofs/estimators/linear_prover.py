@@ -13,7 +13,7 @@ from jostle.goals.aim import Aim
 from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.constrained import ConstrainedBox, allowed_near, as_constrained, without_constraints
 from jostle.proofs.estimators.ensemble import DOUBLE, SINGLE
-from jostle.proofs.estimators.features import Features, as_numbers, is_sparse
+from jostle.proofs.estimators.features import PipelineFeatures, as_numbers, is_sparse
 from jostle.proofs.estimators.inputs import Array, as_matrix
 from jostle.proofs.estimators.read_linear import Linear
 from jostle.proofs.estimators.row_program import (
@@ -33,15 +33,15 @@ _GAP = 0.05  # The solver stops at a counter-example that is this near the best.
 
 @dataclass(frozen=True)
 class _Lead:
-    """The attacker's lead in one contest for each row, as a function of the columns."""
+    """A contest sets the label against another class. This gives the attacker's lead in one, for each row."""
 
-    head_start: Array  # at the clean point, with rounding on the attacker's side
-    slopes: Array  # (rows, columns)
-    parts: dict[int, Array]  # (rows, categories), for each column of categories
+    head_start: Array  # This is the lead at the clean point, with rounding on the attacker's side.
+    slopes: Array  # It is shaped (rows, columns).
+    parts: dict[int, Array]  # Each column of categories has an array shaped (rows, categories).
 
 
 class LinearProver:
-    def __init__(self, model: Linear, features: Features, aim: Aim) -> None:
+    def __init__(self, model: Linear, features: PipelineFeatures, aim: Aim) -> None:
         self._model, self._features, self._aim = model, features, aim
         origins, inputs = features.origins, features.inputs
         if any(origin.clipped and not origin.is_category for origin in origins):
@@ -53,7 +53,7 @@ class LinearProver:
         self._fixed_sizes = largest_features + [origin.shifted for origin in origins]
         single = model.single_precision or inputs.single_precision or features.single_precision
         operations = model.terms + 4 * max(origin.scalings for origin in origins) + 8
-        self._rounding = 2 * operations * (SINGLE if single else DOUBLE)  # at the clean point, and at the other
+        self._rounding = 2 * operations * (SINGLE if single else DOUBLE)  # Both the clean point and the other round.
 
     def margins(self, points: Tensor, labels: Tensor) -> Tensor:
         scores = self._scores(as_numbers(self._features.of(as_matrix(points))))
@@ -81,7 +81,7 @@ class LinearProver:
                 blended, corner = self._best(box, self._lead(label, rivals, weights, scores, errors))
                 bound = np.minimum(bound, blended)
                 point = point + (corner - point) * 2 / (step + 2)
-                reached = scores + self._change(as_matrix(region.clean), corner)
+                reached = scores + self._score_change(as_matrix(region.clean), corner)
                 leads = np.take_along_axis(reached, label[:, None], 1) - np.take_along_axis(reached, rivals, 1)
                 log_weights -= leads / (np.ptp(leads, axis=1, keepdims=True) + DOUBLE) / np.sqrt(step)
 
@@ -132,14 +132,13 @@ class LinearProver:
         return np.asarray(values @ self._model.weights.T + self._model.base)
 
     def _errors(self, region: Ball, values: Array) -> Array:
-        """How far rounding may move each score."""
+        """Return how far rounding may move each score."""
         low, high = map(as_matrix, region.hull())
         width = high - low
         sizes = np.abs(values) + self._fixed_sizes + self._feature_slopes * width[:, self._features.columns]
         return np.asarray(self._rounding * (sizes @ self._model.sizes.T + np.abs(self._model.base)))
 
-    def _change(self, clean: Array, points: Array) -> Array:
-        """Of the scores."""
+    def _score_change(self, clean: Array, points: Array) -> Array:
         change = (points - clean) @ self._slopes.T
         for column, parts in self._parts.items():
             before, after = (matrix[:, column].clip(0).astype(int) for matrix in (clean, points))
@@ -161,7 +160,7 @@ class LinearProver:
         return bound, points
 
 
-def _parts_by_category(model: Linear, features: Features) -> tuple[dict[int, Array], Array]:
+def _parts_by_category(model: Linear, features: PipelineFeatures) -> tuple[dict[int, Array], Array]:
     """Return what each category of each column adds to each class's score, and the largest size of each feature."""
     counts = features.inputs.categories
     parts = {int(column): np.zeros((len(model.base), counts[column])) for column in np.flatnonzero(counts)}

@@ -1,23 +1,25 @@
-"""Each input column, cut into cells within which every split gives one answer.
+"""Cut each input column into cells within which every split gives one answer.
 
 Cells are numbered through all the columns. A split is its answer in its column's first cell, and the cells at which
 that answer flips. This one form holds thresholds, sets of categories, and values that count as empty.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.bisection import first_true
 from jostle.proofs.estimators.ensemble import Ensemble, Nodes
-from jostle.proofs.estimators.features import Features
+from jostle.proofs.estimators.features import PipelineFeatures
 from jostle.proofs.estimators.inputs import LARGEST, Array
 from jostle.proofs.estimators.ragged import spans
 
-_PROBE_VALUES = 2**17  # as many as take about the time of one call to a pipeline
+_PROBE_VALUES = 2**17  # So many values take about as long as the overhead of one call to a pipeline.
 
 
 class Partition:
-    def __init__(self, ensemble: Ensemble, features: Features) -> None:
+    def __init__(self, ensemble: Ensemble, features: PipelineFeatures) -> None:
         self.nodes = nodes = Nodes(ensemble)
         self.inputs, self._features, self._numbers = features.inputs, features, ensemble.numbers
         self._sources = features.columns if ensemble.order is None else features.columns[ensemble.order]
@@ -37,7 +39,7 @@ class Partition:
         self.ceilings = np.nextafter(np.concatenate([[*cuts, np.inf] for cuts in self._cuts]), -np.inf)
 
         self._keys = np.sort(node * len(self.floors) + cell)
-        self.flips = np.append(self._keys % len(self.floors), 0)  # the last is read but never used
+        self.flips = np.append(self._keys % len(self.floors), 0)  # The last entry is read but never used.
         counts = np.bincount(node, minlength=len(self.column))
         self.flips_from = counts.cumsum() - counts
         self._first_flip = np.where(counts > 0, self.flips[self.flips_from], len(self.floors))
@@ -58,7 +60,7 @@ class Partition:
         return np.asarray(self.starts_left[nodes] ^ (flips & 1).astype(bool))
 
     def values(self, matrix: Array) -> Array:
-        """What the splits compare."""
+        """Return the values that the splits compare."""
         return self._numbers(self._features.of(matrix))
 
     def _category_flips(self, splits: Array) -> tuple[Array, Array]:
@@ -96,7 +98,7 @@ class Partition:
         return splits[split], places[split, place + 1]
 
     def _first_reaching(self, features: Array, bounds: Array) -> Array:
-        """The least input at which each feature reaches its bound, by bisection through the real steps."""
+        """Return the least input at which each feature reaches its bound, by bisection through the real steps."""
         if not len(features):
             return bounds
         pairs, position = np.unique(features + 1j * bounds, return_inverse=True)
@@ -119,3 +121,53 @@ class Partition:
 
         parts = int(np.clip(_PROBE_VALUES // (height * max(width, len(self._sources))), 2, 256))
         return first_true(reaches, len(pairs), LARGEST, guesses=[bounds, np.ceil(bounds)], parts=parts)[position]
+
+
+@dataclass(frozen=True)
+class ReachedLeaves:
+    """These are the leaves that some boxes reach, and their forks, which are the splits that a box leaves open.
+
+    Fork f has the branches 2f, to the left, and 2f + 1.
+    """
+
+    first: Array  # Each box spans the cells from `first` to `last`. Both are shaped (rows, columns).
+    last: Array
+    leaf_row: Array  # Leaves are in the order of rows, and then of trees.
+    leaf_node: Array
+    leaf_branch: Array  # This is the nearest branch above each leaf, or -1.
+    fork_row: Array
+    fork_node: Array
+    fork_branch: Array
+
+
+def reach_of(partition: Partition, low: Array, high: Array) -> ReachedLeaves:
+    nodes, width = partition.nodes, low.shape[1]
+    first, last = partition.cells(low), partition.cells(high)
+    empty = partition.inputs.empty(low)
+    values = partition.values(low) if empty.any() else None  # Empty cells cannot move.
+    row = np.repeat(np.arange(len(low)), len(nodes.roots))
+    node, branch = np.tile(nodes.roots, len(low)), np.full(len(row), -1)
+    leaves, forks, fork_count = [], [], 0
+    while len(node):
+        done = nodes.is_leaf[node]
+        ended, going = np.flatnonzero(done), np.flatnonzero(~done)
+        leaves.append((row[ended], node[ended], branch[ended]))
+        row, node, branch = row[going], node[going], branch[going]
+
+        place = row * width + partition.column[node]
+        flips = partition.flips_until(node, first.take(place))
+        left = partition.is_left_after(node, flips)
+        if values is not None:
+            gaps = np.flatnonzero(empty.take(place))
+            left[gaps] = nodes.goes_left(node[gaps], values[row[gaps], nodes.feature[node[gaps]]])
+        forked = np.flatnonzero(flips != partition.flips_until(node, last.take(place)))
+        forks.append((row[forked], node[forked], branch[forked]))
+
+        left[forked] = True
+        branch[forked] = 2 * (fork_count + np.arange(len(forked)))
+        fork_count += len(forked)
+        row, branch = np.append(row, row[forked]), np.append(branch, branch[forked] + 1)
+        node = np.append(np.where(left, nodes.left[node], nodes.right[node]), nodes.right[node[forked]])
+    row, node, branch = map(np.concatenate, zip(*leaves))
+    order = (row * len(nodes.left) + node).argsort(kind="stable")
+    return ReachedLeaves(first, last, row[order], node[order], branch[order], *map(np.concatenate, zip(*forks)))

@@ -1,4 +1,4 @@
-"""LightGBM's trees, from its text format."""
+"""Read LightGBM's trees from its text format."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ from jostle.proofs.estimators.ensemble import (
 from jostle.proofs.estimators.features import as_codes, categorical_positions
 from jostle.proofs.estimators.inputs import Array
 
-_ZERO = float(np.float32(1e-35))  # it reads anything up to this size as zero
-_BY_SET, _DEFAULT_LEFT = 1, 2  # bits of a node's decision type
-_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1  # its next two bits
+_ZERO = float(np.float32(1e-35))  # LightGBM reads anything up to this size as zero.
+_BY_SET, _DEFAULT_LEFT = 1, 2  # These are bits of a node's decision type.
+_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1  # Its next two bits hold one of these.
 
 
 def read_lightgbm(model: Any, sample: Any, probability: float | None) -> Ensemble:
-    text = model.booster_.model_to_string().partition("end of trees")[0]  # up to the best iteration, like predict
+    text = model.booster_.model_to_string().partition("end of trees")[0]  # It ends at the best iteration.
     header, *blocks = map(_fields, text.split("\nTree="))
     objective, *settings = header.get("objective", "custom").split()
     if objective not in ("binary", "multiclass") or callable(model.objective):
@@ -62,7 +62,7 @@ def _fields(block: str) -> dict[str, str]:
 
 
 def _tree(block: dict[str, str], weight: float, output: int, outputs: int) -> Tree:
-    """Its splits come first, and then its leaves."""
+    """The tree's splits are numbered first, and then its leaves."""
     if block.get("is_linear", "0") != "0":
         raise NoProof("LGBMClassifier with linear_tree is not covered")
 

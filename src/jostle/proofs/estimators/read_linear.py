@@ -1,4 +1,4 @@
-"""The weights of scikit-learn's linear classifiers."""
+"""Read the weights of scikit-learn's linear classifiers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from jostle.proofs.claims import NoProof
 from jostle.proofs.estimators.ensemble import log_odds_base, threshold_slack
 from jostle.proofs.estimators.features import as_numbers
 from jostle.proofs.estimators.inputs import Array
-from jostle.proofs.estimators.kinds import kind_of
+from jostle.proofs.estimators.pipelines import kind_of
 
 _LOGISTIC = ("LogisticRegression", "LogisticRegressionCV", "LinearDiscriminantAnalysis")
 LINEAR_KINDS = (*_LOGISTIC, "LinearSVC", "SGDClassifier", "RidgeClassifier", "RidgeClassifierCV", "Perceptron", "SVC")
@@ -17,12 +17,12 @@ LINEAR_KINDS = (*_LOGISTIC, "LinearSVC", "SGDClassifier", "RidgeClassifier", "Ri
 
 @dataclass(frozen=True, kw_only=True)
 class Linear:
-    weights: Array  # (classes, features)
+    weights: Array  # It is shaped (classes, features).
     base: Array
-    sizes: Array  # of all that the model adds up to get each weight's effect, which bound the rounding
-    terms: int  # in its longest sum
+    sizes: Array  # These sum the sizes of all that goes into each weight's effect, which bounds the rounding.
+    terms: int  # The model's longest sum has so many terms.
     single_precision: bool
-    slack: float  # of the threshold
+    slack: float  # Rounding may move the threshold by so much.
 
 
 def read_linear(model: Any, probability: float | None) -> Linear:
@@ -34,14 +34,15 @@ def read_linear(model: Any, probability: float | None) -> Linear:
         raise NoProof(f"a threshold on {kind} is not covered, since its probability is not the logistic of its score")
     weights = np.atleast_2d(as_numbers(model.coef_))
     sizes, terms = np.abs(weights), weights.shape[1]
-    if kind == "SVC":  # it sums over the support vectors
+    if kind == "SVC":  # It sums over the support vectors.
         sizes = np.abs(as_numbers(model.dual_coef_)) @ np.abs(as_numbers(model.support_vectors_))
         terms += model.support_vectors_.shape[0]
-    first_class = ((int(len(weights) == 1), 0), (0, 0))
+    zeros_above = 1 if len(weights) == 1 else 0  # A single score is that of the second class.
+    padding = ((zeros_above, 0), (0, 0))
     return Linear(
-        weights=np.pad(weights, first_class),
+        weights=np.pad(weights, padding),
         base=log_odds_base(np.broadcast_to(model.intercept_, len(weights)), probability),
-        sizes=np.pad(sizes, first_class),
+        sizes=np.pad(sizes, padding),
         terms=terms,
         single_precision=model.coef_.dtype == np.float32,
         slack=threshold_slack(probability),

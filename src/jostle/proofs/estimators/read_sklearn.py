@@ -1,4 +1,4 @@
-"""scikit-learn's trees, forests and boosters."""
+"""Read scikit-learn's trees, forests and boosters."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ from jostle.proofs.estimators.ensemble import (
 )
 from jostle.proofs.estimators.features import as_numbers
 from jostle.proofs.estimators.inputs import Array
-from jostle.proofs.estimators.kinds import kind_of
+from jostle.proofs.estimators.pipelines import kind_of
 
 _SINGLE_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
 

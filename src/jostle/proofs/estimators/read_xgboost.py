@@ -1,4 +1,4 @@
-"""XGBoost's trees, from its JSON."""
+"""Read XGBoost's trees from its JSON."""
 
 import json
 from typing import Any
@@ -71,7 +71,7 @@ def _tree(tree: dict[str, Any], weight: float, output: int, outputs: int) -> Tre
     if int(tree["tree_param"]["size_leaf_vector"]) > 1:
         raise NoProof("XGBClassifier with multi_strategy='multi_output_tree' is not covered")
     left = np.array(tree["left_children"])
-    conditions = as_single(np.array(tree["split_conditions"], float))  # at a leaf, its value
+    conditions = as_single(np.array(tree["split_conditions"], float))  # A leaf keeps its value here.
     spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"])
     return Tree(
         left=left,
@@ -92,7 +92,7 @@ def _is_attached(tree: dict[str, Any]) -> Array:
 
 
 def _categories(booster: Any, sample: Any) -> dict[int, Any]:
-    """Since version 3.1 it recodes pandas categoricals to those that it was fitted on."""
+    """Since version 3.1, XGBoost recodes pandas categoricals to those that it was fitted on."""
     categories = {at: sample.iloc[:, at].cat.categories for at in categorical_positions(sample)}
     for at, kept in xgboost_categories(booster).items() if categories else ():
         if not isinstance(kept, CutCategories):

@@ -1,4 +1,4 @@
-"""One input's values as the variables of a mixed-integer program, which HiGHS solves.
+"""Write one input's values as the variables of a mixed-integer program, which HiGHS solves.
 
 Every limit is eased a little, so that the program allows at least what the threat does.
 """

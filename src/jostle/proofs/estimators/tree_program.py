@@ -1,4 +1,4 @@
-"""One row's open splits as a mixed-integer program (Kantchelian et al., 2016), solved by HiGHS."""
+"""Solve one row's open splits as a mixed-integer program (Kantchelian et al., 2016)."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -11,22 +11,21 @@ from jostle.proofs.claims import NoProof, Verdicts
 from jostle.proofs.estimators.choices import Choices
 from jostle.proofs.estimators.constrained import allowed_near, as_constrained, without_constraints
 from jostle.proofs.estimators.ensemble import Ensemble
-from jostle.proofs.estimators.features import Features
+from jostle.proofs.estimators.features import PipelineFeatures
 from jostle.proofs.estimators.greedy import climb
 from jostle.proofs.estimators.inputs import Array, as_matrix
-from jostle.proofs.estimators.partition import Partition
+from jostle.proofs.estimators.partition import Partition, ReachedLeaves, reach_of
 from jostle.proofs.estimators.ragged import run_starts
-from jostle.proofs.estimators.reach import Reach, reach_of
 from jostle.proofs.estimators.row_program import TOLERANCE
 from jostle.proofs.estimators.tree_program import solve
 from jostle.spaces.ball import Ball
 from jostle.spaces.linf import LinfBall
 
-_NODES_AT_ONCE = 2**22  # over all the rows of a batch, and all classes
-_MOST_ROWS = 128  # so that a batch's arrays stay in the cache
-_QUANTUM = 2.0**-8  # votes that are multiples of it add up exactly
-_CLEAR = 0.01  # a lead that no rounding undoes
-_DEPTH = 1.0  # the lead, in log-odds or votes, at which a counter-example is deep enough
+_NODES_AT_ONCE = 2**22  # This counts over all the rows of a batch, and all classes.
+_MOST_ROWS = 128  # A batch's arrays then stay in the cache.
+_QUANTUM = 2.0**-8  # Votes that are multiples of this add up exactly.
+_CLEAR = 0.01  # No rounding undoes such a lead.
+_DEPTH = 1.0  # A counter-example with this lead, in log-odds or votes, is deep enough.
 
 
 def require_box(space: type[Ball], model: str) -> None:
@@ -35,7 +34,7 @@ def require_box(space: type[Ball], model: str) -> None:
 
 
 class TreeProver:
-    def __init__(self, ensemble: Ensemble, features: Features, aim: Aim) -> None:
+    def __init__(self, ensemble: Ensemble, features: PipelineFeatures, aim: Aim) -> None:
         self._partition, self._aim, self._base = Partition(ensemble, features), aim, ensemble.base
         self._nodes = nodes = self._partition.nodes
         self._slack = ensemble.slack
@@ -69,7 +68,7 @@ class TreeProver:
         lead = self._nodes.value_for(leaves, rivals) - self._nodes.value_for(leaves, labels)
         return np.asarray(self._aim.sign * lead + self._bonus[leaves])
 
-    def _most_gained(self, reach: Reach, labels: Array) -> Array:
+    def _most_gained(self, reach: ReachedLeaves, labels: Array) -> Array:
         """Return the attacker's gain in the contest with each class, if every tree gave its best leaf for it."""
         nodes, leaves = self._nodes, reach.leaf_node
         from_label = self._bonus[leaves] - self._aim.sign * nodes.value_for(leaves, labels[reach.leaf_row])
@@ -81,11 +80,11 @@ class TreeProver:
         return np.asarray(alone.sum(1) + nodes.by_class(both - alone, len(self._base)))
 
     def _leads(self, scores: Array, labels: Array) -> Array:
-        """The attacker's, in the contest of the label with each class."""
+        """Return the attacker's lead in the contest of the label with each class."""
         return np.asarray(self._aim.sign * (scores - np.take_along_axis(scores, labels[:, None], 1)))
 
     def _needed(self, labels: Array) -> Array:
-        """The least that the leaves must give for the attacker to win each contest, rounding being on its side."""
+        """Return the least that the leaves must give for the attacker to win each contest, if rounding helps it."""
         classes = np.arange(len(self._base))
         loses_ties = self._aim.sign * np.sign(classes - labels[:, None])
         least = self._tie * loses_ties if self._tie else -self._slack
@@ -129,9 +128,9 @@ class TreeProver:
         return points
 
     def _search(
-        self, region: Ball, choices: Choices, reach: Reach, room: Array, possible: Array, labels: Array
+        self, region: Ball, choices: Choices, reach: ReachedLeaves, room: Array, possible: Array, labels: Array
     ) -> tuple[Array, Array]:
-        """A point for each row, and whether it meets the goal. Contests are tried from the most promising on."""
+        """Return a point for each row, and whether it meets the goal. The most promising contest is tried first."""
         points = choices.value[choices.clean].reshape(len(labels), -1)
         scores = self.scores(points)
         leads, won = self._leads(scores, labels), self._is_won(scores, labels)
@@ -160,20 +159,20 @@ class TreeProver:
         self,
         region: Ball,
         choices: Choices,
-        reach: Reach,
+        reach: ReachedLeaves,
         needed: Array,
         room: Array,
         row: int,
         labels: Array,
         seconds: float,
     ) -> tuple[bool, Array | None]:
-        """Whether the goal may still be possible, and the solver's point."""
+        """Return whether the goal may still be possible, and the solver's point."""
         deadline = time.monotonic() + seconds
         leaves = np.arange(*reach.leaf_row.searchsorted([row, row + 1]))
         is_open = reach.leaf_branch[leaves] >= 0
         settled, leaves = reach.leaf_node[leaves[~is_open]], leaves[is_open]
         if not len(leaves):
-            return True, None  # the one score that there is lies within rounding of a tie
+            return True, None  # Only one score can be reached, and it lies within rounding of a tie.
         trees = self._nodes.tree[reach.leaf_node[leaves]]
         rivals = [rival for rival in (-room[row]).argsort() if rival != labels[row] and room[row, rival] >= 0]
         possible, point, own = False, None, region[torch.tensor([row])]

@@ -1,1 +1,1 @@
-"""Bound propagation and branching, for networks."""
+"""Prove networks robust by bound propagation and branching."""

@@ -8,30 +8,30 @@ from torch import Tensor
 
 from jostle.proofs.networks.relaxation import Cases, Forms, Pass, Relaxation
 
-_BATCH = {"cpu": 96}  # cases that are split at once; on a CPU, their tensors then fit the cache
+_BATCH = {"cpu": 96}  # So many cases are split at once. On a CPU, their tensors then fit the cache.
 _BATCH_ELSEWHERE = 2048
-_STEPS, _RATE = 8, 0.1  # these three lines were tuned on the zoo's cifar10_cnn_a_adv
-_LAST_LAYER = 4  # its splits gain more than their scores say
-_MIX = 0.3  # of a ReLU's widest gap, in the score that chooses the next split
-_MOST_VALUES = 2**26  # in the open cases
-_WARM_UP = 0.1  # of the time, before its pace is judged
+_STEPS, _RATE = 8, 0.1  # These and the next two were tuned on the zoo's cifar10_cnn_a_adv.
+_LAST_LAYER = 4  # The last layer's splits gain more than their scores say.
+_MIX = 0.3  # This share of a ReLU's widest gap goes into the score that chooses the next split.
+_MOST_VALUES = 2**26  # The open cases may hold so many values.
+_WARM_UP = 0.1  # The search's pace is judged only after this share of its time.
 
 
 @dataclass(frozen=True)
 class Outcome:
     proved: bool
-    worst: Tensor | None = None  # in the unit ball: the lowest point met
+    worst: Tensor | None = None  # This is the lowest point that was met, in the unit ball.
 
 
 @dataclass
 class _Open:
-    """Cases on the first axis, so that choosing and joining them is cheap."""
+    """Open cases are kept on the first axis, so that choosing and joining them is cheap."""
 
     splits: Tensor
     parameters: Tensor
     bounds: Tensor
-    choices: Tensor  # the ReLU to split next
-    multipliers: Tensor  # (cases, 2): for holding it on, and off
+    choices: Tensor  # Each case splits this ReLU next.
+    multipliers: Tensor  # Each case has one for holding that ReLU on, and one for holding it off.
 
     def __getitem__(self, rows: Tensor) -> "_Open":
         return _Open(*(part[rows] for part in vars(self).values()))
@@ -40,7 +40,7 @@ class _Open:
         return len(self.bounds)
 
 
-class Search:
+class BranchAndBound:
     """`exact` is the relaxation in float64, and has the last word on every case. `rough` is its copy in float32."""
 
     def __init__(self, exact: Relaxation, rough: Relaxation, form: Forms, level: float) -> None:
@@ -51,21 +51,21 @@ class Search:
     def run(self, root: Cases, deadline: float) -> Outcome:
         begun, done = time.monotonic(), 0
         size = _BATCH.get(root.splits.device.type, _BATCH_ELSEWHERE)
-        stack = [self._settled(root)]
+        stack = [self._still_open(root)]
         while (waiting := sum(map(len, stack))) and self._lowest > self._level:
             now = time.monotonic()
             too_many = now - begun > _WARM_UP * (deadline - begun) and waiting * (now - begun) > done * (deadline - now)
             if now > deadline or too_many or waiting * len(self._rough) > _MOST_VALUES:
                 break
             parents = _taken(stack, size)
-            if (parents.choices < 0).any():  # every ReLU is split, and the bound still falls short
+            if (parents.choices < 0).any():  # Every ReLU is split, and the bound still falls short.
                 return Outcome(False, self._worst)
-            stack.append(self._settled(_children(parents)))
+            stack.append(self._still_open(_children(parents)))
             done += len(parents)
         return Outcome(not sum(map(len, stack)), self._worst)
 
-    def _settled(self, cases: Cases) -> _Open:
-        """Those of the cases that stay open."""
+    def _still_open(self, cases: Cases) -> _Open:
+        """Bound the cases, and return those that stay open."""
         found = self._rough.optimise(self._rough_form, cases, _STEPS, _RATE, goal=self._level)
         closed = found.bounds > self._level
         if closed.any():
@@ -86,7 +86,7 @@ class Search:
             self._lowest, self._worst = float(values.min()), inputs[:, values.argmin()]
 
     def _choose(self, cases: Cases, found: Pass, activations: Tensor) -> tuple[Tensor, Tensor]:
-        """The ReLU whose line lies furthest from it where the bound is met, weighted by its coefficient."""
+        """Choose the ReLU whose line lies furthest from it where the bound is met, weighted by its coefficient."""
         chord, intercept = self._rough.chords
         splittable = (cases.splits == 0) & (intercept > 0)
         gap = torch.addcmul(intercept, chord, activations) - activations.relu()
@@ -100,12 +100,14 @@ class Search:
 
 
 def _taken(stack: list[_Open], count: int) -> _Open:
-    """The oldest first, so that the number waiting shows early how large the tree will be."""
+    """Take the oldest cases first, so that the number waiting shows early how large the tree will be."""
     parts = []
     while stack and count:
-        rows = torch.arange(len(stack[0]), device=stack[0].bounds.device)
-        parts.append(stack[0][rows[:count]])
-        stack[:1] = [stack[0][rows[count:]]] * (len(rows) > count)
+        oldest = stack.pop(0)
+        rows = torch.arange(len(oldest), device=oldest.bounds.device)
+        parts.append(oldest[rows[:count]])
+        if len(rows) > count:
+            stack.insert(0, oldest[rows[count:]])
         count -= len(parts[-1])
     return _Open(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts))))
 

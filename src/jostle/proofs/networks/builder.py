@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.proofs.claims import NoProof
-from jostle.proofs.networks.layers import Affine, Gather, Map, Network, Rectifier, Scale
+from jostle.proofs.networks.layers import Affine, Gather, Map, Network, Rectifier, Scaling
 from jostle.proofs.networks.marks import MARK_DTYPE, MOST_NEURONS, Marked
 
 _MOST_RECTIFIERS = 100_000
@@ -14,10 +14,10 @@ _MOST_RECTIFIERS = 100_000
 
 @dataclass(frozen=True)
 class RowNetwork:
-    """What a forward pass does to one row, up to a last softmax or sigmoid."""
+    """This is what a forward pass does to one row, up to a last softmax or sigmoid."""
 
     network: Network
-    normalised: bool  # Whether such a last step was left out.
+    normalised: bool  # It is true if such a last step was left out.
 
 
 class Builder:
@@ -25,7 +25,7 @@ class Builder:
         self.network, self._device = Network(inputs, []), device
         self._first_marks = [1, 1 + inputs]  # There is one for each position, and one for the next.
         self._reasons: list[str] = []
-        self._normalisers: dict[int, str] = {}  # The names of the softmaxes and sigmoids, by position.
+        self._normalisers: dict[int, str] = {}  # This names the softmaxes and sigmoids by position.
         self._rectifiers = 0
 
     def unknown(self, reason: str) -> float:
@@ -42,7 +42,7 @@ class Builder:
 
     def weighted_sum(self, terms: list[tuple[int, Tensor | float]], bias: Tensor | float = 0.0) -> int:
         zeros = torch.zeros(self.network.width(terms[0][0]), dtype=torch.float64, device=self._device)
-        return self.affine([(source, Scale(weight)) for source, weight in terms], zeros + bias)
+        return self.affine([(source, Scaling(weight)) for source, weight in terms], zeros + bias)
 
     def rectifier(self, source: int) -> int:
         self._rectifiers += self.network.width(source)

@@ -1,4 +1,4 @@
-"""What it takes to watch torch's dispatcher, through which Python and TorchScript alike send their operations."""
+"""Watch torch's dispatcher, through which Python and TorchScript alike send their operations."""
 
 from typing import Any
 

@@ -43,12 +43,12 @@ def exits_watched(recording: Recording) -> Iterator[None]:
 
 
 class _MethodWatch(TorchFunctionMode):
-    """Sees methods such as `tolist` and `numpy`, which read a tensor's memory themselves."""
+    """This sees methods such as `tolist` and `numpy`, which read a tensor's memory themselves."""
 
     def __init__(self, recording: Recording) -> None:
         super().__init__()
         self._recording = recording
-        self.dispatched: set[int] = set()  # The ids of the tensors that reached the dispatcher in the call in hand.
+        self.dispatched: set[int] = set()  # The tensors with these ids reached the dispatcher in the current call.
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")

@@ -1,4 +1,4 @@
-"""A network as linear maps and ReLUs, in float64. Values are flat: (rows, neurons)."""
+"""Hold a network as linear maps and ReLUs, in float64. Values are flat, and shaped (rows, neurons)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
@@ -10,26 +10,26 @@ import torch.nn.functional as F
 import torch.nn.grad
 from torch import Tensor
 
-_SAME = 1e-9  # How far the values of two equal networks may differ, as a share of their size.
+_SAME = 1e-9  # The values of two equal networks may differ by this share of their size.
 
 
 class Map(ABC):
-    """A linear map, without a bias."""
+    """A map is linear, and has no bias."""
 
     @abstractmethod
     def forward(self, values: Tensor) -> Tensor: ...
 
     @abstractmethod
     def backward(self, coefficients: Tensor) -> Tensor:
-        """Its transpose."""
+        """Apply the transpose."""
 
     def spread(self, radii: Tensor) -> Tensor:
-        """The same map with each weight's absolute value. This serves where none is negative."""
+        """Apply the map with each weight's absolute value. The default suits a map with no negative weight."""
         return self.forward(radii)
 
 
 @dataclass
-class Scale(Map):
+class Scaling(Map):
     weights: Tensor | float
 
     def forward(self, values: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class Scale(Map):
 
 @dataclass
 class Dense(Map):
-    weights: Tensor  # (outputs, inputs), applied along the last axis of the unflattened values
+    weights: Tensor  # They are shaped (outputs, inputs), and apply along the last axis of the unflattened values.
 
     def forward(self, values: Tensor) -> Tensor:
         return _along_last(values, self.weights.T)
@@ -58,7 +58,7 @@ class Dense(Map):
 
 @dataclass
 class Gather(Map):
-    """Any rearrangement: each output is one input, or is nothing where its source is below zero."""
+    """Each output is one input, or is nothing where its source is below zero."""
 
     sources: Tensor
     inputs: int
@@ -74,7 +74,7 @@ class Gather(Map):
 @dataclass
 class Convolution(Map):
     weights: Tensor
-    settings: dict[str, Any]  # stride, padding, dilation and groups
+    settings: dict[str, Any]  # These are the stride, padding, dilation and groups.
     input_shape: tuple[int, ...]
     output_shape: tuple[int, ...]
 
@@ -96,12 +96,10 @@ class Convolution(Map):
 
 
 @dataclass
-class Average(Map):
-    """Average pooling."""
-
+class AveragePool(Map):
     function: Callable[[Tensor], Tensor]
-    input_shape: tuple[int, ...]  # of one picture
-    inputs: int  # over all the pictures of a row
+    input_shape: tuple[int, ...]  # This is the shape of one picture.
+    inputs: int  # This counts the values of all the pictures of a row.
 
     def forward(self, values: Tensor) -> Tensor:
         return self.function(values.reshape(-1, *self.input_shape)).reshape(len(values), -1)
@@ -114,7 +112,7 @@ class Average(Map):
 
 @dataclass
 class Affine:
-    terms: list[tuple[int, Map]]  # each an earlier layer's position, and what is done to its values
+    terms: list[tuple[int, Map]]  # Each holds an earlier layer's position, and the map of its values.
     bias: Tensor
 
     @property

@@ -18,7 +18,7 @@ MOST_NEURONS = 2**24  # Beyond this number, float32 skips whole numbers.
 
 @dataclass(frozen=True)
 class Marked:
-    """A tensor's values with their marks, in the same shape."""
+    """A tensor's values and their marks have the same shape."""
 
     values: Tensor
     marks: Tensor
@@ -47,7 +47,7 @@ class _Contents:
 
 
 class Memory:
-    """Keeps marks by storage, so that all views of a tensor share them, just as they share its values."""
+    """Marks are kept by storage, so that all views of a tensor share them, just as they share its values."""
 
     def __init__(self, reinterpreted: float) -> None:
         """`reinterpreted` marks memory that was resized, or is used with another dtype than it was written with."""
@@ -79,12 +79,10 @@ class Memory:
 
     def _contents(self, tensor: Tensor) -> _Contents | float:
         contents = self._storages[tensor.untyped_storage()]
-        if isinstance(contents, _Contents) and (contents.dtype, len(contents.marks)) != (
-            tensor.dtype,
-            _capacity(tensor),
-        ):
-            return self._reinterpreted
-        return contents
+        if not isinstance(contents, _Contents):
+            return contents
+        is_as_written = contents.dtype == tensor.dtype and len(contents.marks) == _capacity(tensor)
+        return contents if is_as_written else self._reinterpreted
 
 
 def _capacity(tensor: Tensor) -> int:

@@ -17,15 +17,15 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from jostle.proofs.claims import NoProof
 from jostle.proofs.networks.builder import Builder
-from jostle.proofs.networks.layers import Average, Convolution, Dense, Gather
+from jostle.proofs.networks.layers import AveragePool, Convolution, Dense, Gather
 from jostle.proofs.networks.marks import CONSTANT, MARK_DTYPE, Marked
 
-_AGREEMENT = 1e-9  # How far new layers may be from their operation, as a share of its largest result.
+_AGREEMENT = 1e-9  # New layers may differ from their operation by this share of its largest result.
 
 
 @dataclass(frozen=True)
 class Call:
-    """One operation in its form that returns a new tensor, with a `Marked` in place of each tensor argument."""
+    """A call names an operation's form that returns a new tensor, and has a `Marked` for each tensor argument."""
 
     name: str
     args: tuple[Any, ...]
@@ -58,7 +58,7 @@ class Call:
 
 
 def translate(call: Call, builder: Builder) -> Tensor:
-    """Return the marks of the call's first result, in the order of its values. Raises NoProof."""
+    """Return the marks of the call's first result, in the order of its values, or raise NoProof."""
     if call.name not in _TRANSLATIONS:
         raise NoProof(f"the operation {call.name!r} is not covered")
     try:
@@ -150,7 +150,7 @@ def _sigmoid(call: Call, builder: Builder) -> int:
 
 
 def _by_item(items: Marked, build: Callable[[Marked, Tensor], int], builder: Builder, width: int) -> Tensor:
-    """For an operation that works on each item of the first axis apart, and gives `width` values for each.
+    """Translate an operation that works on each item of the first axis apart, and gives `width` values for each.
 
     `build` gets the row's own items and a mask that picks them, and returns the position of their results.
     """
@@ -198,12 +198,12 @@ def _average_pool(call: Call, builder: Builder) -> int:
     pictures, source = call.args[0], builder.position_of(call.args[0])
     function = call.as_function_of([pictures])
     bias = function(torch.zeros_like(pictures.values, dtype=torch.float64))
-    builder.affine([(source, Average(function, tuple(pictures.values.shape[1:]), pictures.values.numel()))], bias)
+    builder.affine([(source, AveragePool(function, tuple(pictures.values.shape[1:]), pictures.values.numel()))], bias)
     return _checked(call, [pictures], [source], builder)
 
 
 def _max_pool(call: Call, builder: Builder) -> int:
-    """max(a, b) is a + relu(b - a), which is applied to the places of the window in turn."""
+    """Apply max(a, b) = a + relu(b - a) to the places of the window in turn."""
     pictures, source = call.args[0], builder.position_of(call.args[0])
     settings = dict(zip(("kernel_size", "stride", "padding", "dilation"), call.args[1:]))
     settings["stride"] = settings.get("stride") or settings["kernel_size"]
@@ -222,7 +222,7 @@ def _max_pool(call: Call, builder: Builder) -> int:
 
 
 def _product(call: Call, builder: Builder) -> Tensor:
-    """A product of values with constant weights on their right, to which `addmm` and `addmv` add a constant."""
+    """Translate a product with constant weights on their right, to which `addmm` and `addmv` add a constant."""
     *added, values, weights = call.args
     call.require(weights.is_constant and all(one.is_constant for one in added))
     matrix = weights.values.detach()

@@ -1,4 +1,4 @@
-"""Proofs for networks of linear layers and ReLUs."""
+"""Decide the inputs of a network of linear layers and ReLUs."""
 
 import time
 from contextlib import suppress
@@ -10,22 +10,22 @@ from jostle.goals import Aim, Goal, Threshold
 from jostle.goals.threshold import logit
 from jostle.models.oracle import Oracle
 from jostle.proofs.claims import NoProof, Verdicts
-from jostle.proofs.networks.branching import Outcome, Search
+from jostle.proofs.networks.branching import BranchAndBound, Outcome
 from jostle.proofs.networks.layers import Affine
 from jostle.proofs.networks.reading import read_network
 from jostle.proofs.networks.relaxation import Forms
 from jostle.proofs.networks.unrolling import OutOfReach, Unrolling, require_time
 from jostle.spaces import Ball
 
-_CONTESTS_AT_ONCE = 128  # so that memory does not grow with the square of the number of classes
+_CONTESTS_AT_ONCE = 128  # Otherwise memory would grow with the square of the number of classes.
 _ROOT_STEPS, _ROOT_RATE = 40, 0.25
-_ROUNDING = 5e-5  # of the largest score
-_ROUNDING_OFF_THE_CPU = 1e-2  # GPUs convolve in TF32
+_ROUNDING = 5e-5  # A lead must exceed this share of the largest score.
+_ROUNDING_OFF_THE_CPU = 1e-2  # GPUs convolve in TF32.
 
 
 class NetworkProver:
     def __init__(self, oracle: Oracle, goal: Goal, example: Tensor) -> None:
-        """Raises NoProof. The caller counts the calls that `read_network` makes on the example's rows."""
+        """This may raise NoProof. The caller counts the calls that `read_network` makes on the example's rows."""
         if type(goal) not in (Goal, Threshold):
             raise NoProof(f"the goal {goal.name!r} is not covered")
         self._aim, self._network = goal.aim, read_network(oracle, example)
@@ -56,7 +56,7 @@ class NetworkProver:
         level = self._rounding * max(1.0, float(scores.abs().max()))
         unrolling = Unrolling(self._network, centre, scale, order, deadline)
         holders, rivals = self._contests(scores[0], label)
-        is_open = ~(unrolling.least_scores[holders] - unrolling.most_scores[rivals] > level)  # NaN proves nothing
+        is_open = ~(unrolling.least_scores[holders] - unrolling.most_scores[rivals] > level)  # NaN proves nothing.
         for number, chosen in enumerate(is_open.nonzero()[:, 0].split(_CONTESTS_AT_ONCE)):
             if number:
                 require_time(deadline)
@@ -87,15 +87,15 @@ def _keep_above(unrolling: Unrolling, forms: Forms, level: float, deadline: floa
     unproved = ~(plain.bounds > level)
     if not unproved.any():
         return Outcome(True)
-    if not len(exact):  # no ReLU is undecided, so the bound is met
+    if not len(exact):  # No ReLU is undecided, so the bound is met.
         return Outcome(False, exact.worst_inputs(plain)[:, unproved][:, 0])
     forms, rough = forms[unproved], unrolling.rough
     roots = rough.unsplit(len(forms))
     rough.optimise(forms.to(torch.float32), roots, _ROOT_STEPS, _ROOT_RATE, goal=level)
     bounds = exact.certified(forms, roots)
-    for number in bounds.argsort().tolist():  # the hardest first, since one failure settles the input
+    for number in bounds.argsort().tolist():  # The hardest goes first, since one failure settles the input.
         if not bounds[number] > level:
             one = slice(number, number + 1)
-            if not (outcome := Search(exact, rough, forms[one], level).run(roots[one], deadline)).proved:
+            if not (outcome := BranchAndBound(exact, rough, forms[one], level).run(roots[one], deadline)).proved:
                 return outcome
     return Outcome(True)

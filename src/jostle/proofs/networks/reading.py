@@ -21,7 +21,7 @@ CALLS_ON_THE_FIRST_ROW = 2  # These come on top of one call on all the rows.
 
 
 def read_network(oracle: Oracle, rows: Tensor) -> Network:
-    """Return the network that gives the model's class scores. Raises NoProof.
+    """Return the network that gives the model's class scores, or raise NoProof.
 
     Python may branch on the size of the batch, which no record shows. So the network is read for a row alone, and for
     the first and the last of the rows together, and must be the same each time.

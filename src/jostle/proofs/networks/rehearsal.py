@@ -1,4 +1,4 @@
-"""A first forward pass, which tells the model's weights from its state and from tensors of unknown origin."""
+"""Run a first forward pass, to tell the model's weights from its state and from tensors of unknown origin."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,14 +13,14 @@ from jostle.proofs.networks.dispatch import DispatchWatcher, is_plain, tensors_i
 
 @dataclass
 class Belongings:
-    """The memory that a model held before a forward pass, and used in it."""
+    """This is the memory that a model held before a forward pass, and used in it."""
 
     read: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
     written: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
 
 
 class Rehearsal(DispatchWatcher):
-    """Finds the model's weights: the tensors that it reads, and neither makes nor changes.
+    """A rehearsal finds the model's weights, which are the tensors that it reads, and neither makes nor changes.
 
     What is handed in from elsewhere is new in each pass, so a later pass does not find it among them.
     """
@@ -46,7 +46,7 @@ class Rehearsal(DispatchWatcher):
 
 
 class RehearsedMethods(TorchFunctionMode):
-    """Shows a rehearsal the weights that never reach the dispatcher, such as a shape that is read by `tolist`."""
+    """This shows a rehearsal the weights that never reach the dispatcher, such as a shape read by `tolist`."""
 
     def __init__(self, rehearsal: Rehearsal) -> None:
         super().__init__()

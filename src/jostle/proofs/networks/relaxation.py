@@ -1,4 +1,4 @@
-"""Bounds on a network around one input, by CROWN with optimised slopes and splits (Xu et al. and Wang et al. 2021).
+"""Bound a network around one input, by CROWN with optimised slopes and splits (Xu et al. and Wang et al. 2021).
 
 Only the ReLUs that could go either way are kept. With u the input in the unit ball and h the outputs of those ReLUs,
 every other value is then an affine form in u and h. Neurons are on the first axis, and cases on the second.
@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-_SPARSE_UNDER = 0.15  # the density under which a sparse product is faster on a CPU
-_DECAY, _MOMENTUM, _MEMORY = 0.96, 0.6, 0.95  # of Adam's rate and moments
+_SPARSE_UNDER = 0.15  # Under this density, a sparse product is faster on a CPU.
+_DECAY, _MOMENTUM, _MEMORY = 0.96, 0.6, 0.95  # These decay Adam's rate and its two moments.
 
 
 @dataclass(frozen=True)
 class Forms:
-    """Affine forms, one to a row."""
+    """Each row is an affine form in the input and the undecided ReLUs."""
 
     on_input: Tensor
-    on_neurons: Tensor  # the earlier ones
+    on_neurons: Tensor  # It covers only the ReLUs of earlier layers.
     constant: Tensor
 
     def __getitem__(self, rows: Tensor | slice) -> "Forms":
@@ -36,7 +36,7 @@ class Forms:
 
 
 class Block:
-    """The inputs of one layer's undecided ReLUs."""
+    """A block holds the inputs of one layer's undecided ReLUs."""
 
     def __init__(self, forms: Forms, start: int) -> None:
         self.forms, self.span = forms, slice(start, start + len(forms))
@@ -45,8 +45,10 @@ class Block:
 
 @dataclass
 class Cases:
-    """A split is 1 where a ReLU is held on and -1 where it is held off. Its parameter is then the multiplier of that
-    constraint, and otherwise the slope of its lower line. Any parameters in range give a valid bound."""
+    """A split is 1 where a ReLU is held on, -1 where it is held off, and 0 where it is free.
+
+    Its parameter is that constraint's multiplier, or a free ReLU's lower slope. Any in range give a valid bound.
+    """
 
     splits: Tensor
     parameters: Tensor
@@ -58,17 +60,17 @@ class Cases:
 @dataclass
 class Pass:
     bounds: Tensor
-    coefficients: Tensor  # of each ReLU's output
+    coefficients: Tensor  # Each ReLU's output has one.
     slopes: Tensor
     intercepts: Tensor
     on_input: Tensor
-    activations: Tensor | None = None  # the ReLUs' inputs where the relaxed network meets the bound
+    activations: Tensor | None = None  # These are the ReLUs' inputs where the relaxed network meets the bound.
 
 
 @dataclass
 class Relaxation:
-    order: float  # of the ball's norm
-    lower: Tensor  # (neurons, 1), as is `upper`
+    order: float  # This is the order of the ball's norm.
+    lower: Tensor  # Both bounds are shaped (neurons, 1).
     upper: Tensor
     blocks: list[Block] = field(default_factory=list)
 
@@ -89,19 +91,19 @@ class Relaxation:
         return Relaxation(self.order, self.lower[:count], self.upper[:count], self.blocks[: self.blocks.index(block)])
 
     def unsplit(self, count: int) -> Cases:
-        """With plain CROWN's slopes."""
+        """Return cases with no splits, and with plain CROWN's slopes."""
         slopes = (self.upper > -self.lower).to(self.lower.dtype).repeat(1, count)
         return Cases(torch.zeros_like(slopes), slopes)
 
     @property
     def chords(self) -> tuple[Tensor, Tensor]:
-        """The slope and intercept of the line above each ReLU."""
+        """These are the slope and the intercept of the line above each ReLU."""
         lower, upper = self.lower.clamp(max=0), self.upper.clamp(min=0)
         slope = upper / (upper - lower).clamp(min=1e-30)
         return slope, -lower * slope
 
     def bound(self, forms: Forms, cases: Cases) -> Pass:
-        """A lower bound of each case's form. One form may serve them all."""
+        """Return a lower bound of each case's form. One form may serve them all."""
         count, free = cases.splits.shape[1], (cases.splits == 0).to(cases.splits.dtype)
         chord, intercept = self.chords
         held_on = cases.splits.clamp(min=0)
@@ -129,7 +131,7 @@ class Relaxation:
         return -found.on_input / found.on_input.square().sum(0).sqrt().clamp(min=1e-30)
 
     def activations(self, inputs: Tensor, relaxed: Pass | None = None) -> Tensor:
-        """Of the network itself, or with the lines of a pass in place of its ReLUs."""
+        """Return the ReLUs' inputs in the network itself, or with the lines of a pass in place of its ReLUs."""
         before = inputs.new_empty(len(self), inputs.shape[1])
         after = torch.empty_like(before)
         for block in self.blocks:
@@ -169,7 +171,7 @@ class Relaxation:
         return replace(found, bounds=best, activations=mean)
 
     def certified(self, forms: Forms, cases: Cases) -> Tensor:
-        """The bounds again in this relaxation's own precision, for parameters that were found in another."""
+        """Compute the bounds again in this relaxation's own precision, for parameters that were found in another."""
         splits, parameters = cases.splits.to(self.lower.dtype), cases.parameters.to(self.lower.dtype).clamp(min=0)
         return self.bound(forms, Cases(splits, torch.where(splits == 0, parameters.clamp(max=1), parameters))).bounds
 
@@ -178,5 +180,5 @@ def _packed(matrix: Tensor) -> Tensor:
     if not matrix.is_cpu or (matrix != 0).float().mean() > _SPARSE_UNDER:
         return matrix.contiguous()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the layout is in beta
+        warnings.simplefilter("ignore")  # Torch warns that the layout is in beta.
         return matrix.contiguous().to_sparse_csr()

@@ -9,8 +9,8 @@ from torch import Tensor
 from jostle.proofs.networks.layers import Network, Rectifier
 from jostle.proofs.networks.relaxation import Forms, Relaxation
 
-_AT_ONCE = 256  # neurons whose forms are worked out together
-_MOST_WEIGHTS = 2**26  # in a relaxation: 512 MiB
+_AT_ONCE = 256  # The forms of so many neurons are worked out together.
+_MOST_WEIGHTS = 2**26  # A relaxation then takes at most 512 MiB.
 _TIGHTENING_STEPS, _TIGHTENING_RATE = 15, 0.25
 
 
@@ -29,9 +29,9 @@ class Unrolling:
     def __init__(self, network: Network, centre: Tensor, scale: Tensor, order: float, deadline: float) -> None:
         self._network, self._centre, self._scale, self._deadline = network, centre, scale, deadline
         self.relaxation = Relaxation(order, centre.new_empty(0, 1), centre.new_empty(0, 1))
-        self._active: dict[int, Tensor] = {}  # by position: the ReLUs that are always on
-        self._undecided: dict[int, tuple[Tensor, int]] = {}  # those that are kept, and their first place among all
-        boxes = {0: (centre[None], scale[None])}  # interval bounds say which neurons need a closer look
+        self._active: dict[int, Tensor] = {}  # At each position, these ReLUs are always on.
+        self._undecided: dict[int, tuple[Tensor, int]] = {}  # These are kept, and numbered from this place on.
+        boxes = {0: (centre[None], scale[None])}  # Interval bounds say which neurons need a closer look.
         for position, layer in enumerate(network.layers, 1):
             if isinstance(layer, Rectifier):
                 lower, upper = self._decide(position, layer.source, *boxes[layer.source])
@@ -43,7 +43,7 @@ class Unrolling:
         self.least_scores, self.most_scores = (middle - radius)[0], (middle + radius)[0]
 
     def forms(self, position: int, coefficients: Tensor) -> Forms:
-        """Of some combinations of the values at a position."""
+        """Return the forms of some linear combinations of the values at a position."""
         on_neurons = coefficients.new_zeros(len(coefficients), len(self.relaxation))
         constant, pending = coefficients.new_zeros(len(coefficients)), {position: coefficients}
         for at in range(position, 0, -1):
@@ -63,7 +63,7 @@ class Unrolling:
 
     @cached_property
     def rough(self) -> Relaxation:
-        """The relaxation in float32. Asking for it tightens the bounds of both."""
+        """This is the relaxation in float32. Asking for it tightens the bounds of both."""
         rough = self.relaxation.to(torch.float32)
         self._tighten(rough)
         return rough

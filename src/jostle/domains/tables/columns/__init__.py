@@ -1,1 +1,1 @@
-"""What each column of a table holds, and how far it may move."""
+"""Decide what each column of a table holds, and how far it may move."""

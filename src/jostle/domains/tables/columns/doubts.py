@@ -14,15 +14,15 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Doubts:
-    """While there are any, nothing is proved."""
+    """While there is any doubt, nothing is proved."""
 
     may_be_codes: list[str]
     may_have_more_categories: list[str]
-    hidden_by: list[str]  # the steps or models that do not show it
+    hidden_by: list[str]  # These steps or models do not show what they know.
 
     @property
     def reason(self) -> str:
-        """The clause that says why nothing is proved. It is empty if there is no doubt."""
+        """This clause says why nothing is proved. It is empty if there is no doubt."""
         unknown = []
         if self.may_be_codes:
             unknown.append(f"whether the whole numbers in {_named(self.may_be_codes)} stand for categories")

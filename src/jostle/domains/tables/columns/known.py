@@ -14,7 +14,7 @@ _BOXED_NUMBERS = ("decimal", "integer", "floating", "mixed-integer-float")
 
 
 def columns_taken(card: Card, names: Sequence[str]) -> list[str]:
-    """The table's name for each column that the model takes, in the model's order."""
+    """Return the table's name for each column that the model takes, in the model's order."""
     if not card.columns:
         return list(names)
     found = {wanted: find(wanted, names) for wanted in card.columns}
@@ -29,17 +29,17 @@ def columns_taken(card: Card, names: Sequence[str]) -> list[str]:
 
 
 def known_by_name(card: Card, names: Sequence[str]) -> dict[str, KnownColumn]:
-    """An entry for each column that the model takes."""
+    """Return what the model knows of each column that it takes."""
     taken = columns_taken(card, names)
     if len(card.known) == len(taken):
         return dict(zip(taken, card.known))
-    if len(card.shape or ()) > 1:  # the columns are a picture's pixels, or a signal's samples
+    if len(card.shape or ()) > 1:  # The columns are a picture's pixels, or a signal's samples.
         return dict.fromkeys(taken, KnownColumn())
     return dict.fromkeys(taken, card.any_column or KnownColumn(hidden_by="the model"))
 
 
-class Vocabulary:
-    """Categories, found by another spelling."""
+class Spellings:
+    """This finds a category by another spelling of it."""
 
     def __init__(self, categories: Iterable[Any]) -> None:
         everything = list(categories)
@@ -54,7 +54,7 @@ class Vocabulary:
         return value in self._values
 
     def respelt(self, value: Any) -> Any:
-        """The one category that differs only in the spaces around it, or in how a number or truth is written."""
+        """Return the one category that differs only in outer spaces, or in how a number or boolean is written."""
         alike = self._by_text.get(_bare(value)) or self._by_meaning.get(_meaning(value), [])
         return alike[0] if len(alike) == 1 else None
 
@@ -72,7 +72,7 @@ def _meaning(value: Any) -> Any:
 
 
 def unboxed(cells: Any) -> Any:
-    """Decimals, and numbers that are held as Python objects, as plain numbers."""
+    """Turn decimals, and numbers that are held as Python objects, into plain numbers."""
     pandas = require("pandas", "tables")
     if cells.dtype.kind != "O" or cells.dtype.name == "category":
         return cells
@@ -85,7 +85,7 @@ def unboxed(cells: Any) -> Any:
 
 
 def conformed(name: str, cells: Any, known: KnownColumn) -> Any:
-    """The column with numbers where the model takes them."""
+    """Return the column, converted to numbers if the model takes numbers there."""
     pandas = require("pandas", "tables")
     cells = cells if known.holds_words else unboxed(cells)
     if known.holds != "numbers" or cells.dtype.kind != "O":
@@ -103,10 +103,10 @@ def conformed(name: str, cells: Any, known: KnownColumn) -> Any:
 
 
 def check_categories(name: str, cells: Any, known: KnownColumn) -> str:
-    """Refuse cells that the model cannot take, or that are its categories misspelt. Returns a note on other ones."""
+    """Refuse cells that the model cannot take, or that are its categories misspelt. Return a note on other new ones."""
     if not known.present:
         return ""
-    vocabulary = Vocabulary(known.categories)
+    vocabulary = Spellings(known.categories)
     seen = cells.dropna().unique().tolist()
     unknown = [value for value in seen if value not in vocabulary]
     if not unknown:

@@ -1,4 +1,4 @@
-"""The limits of a table's columns, as a threat."""
+"""Work out the limits of a table's columns, and make a threat of them."""
 
 import math
 from collections.abc import Callable
@@ -15,25 +15,25 @@ from jostle.domains.tables.threat import TableThreat
 from jostle.errors import InputError
 
 Eps = float | str | None
-FIXED_AS_ASKED = ("immutable", "eps is 0", "its own eps is 0", "computed")  # among the reasons why a column is fixed
+FIXED_AS_ASKED = ("immutable", "eps is 0", "its own eps is 0", "computed")  # The user chose these reasons.
 
 
 @dataclass(frozen=True)
 class ColumnLimits:
-    """What is searched in one column, at one radius."""
+    """This is what is searched in one column, at one radius."""
 
     name: str
     kind: Literal["number", "whole number", "category"]
     fixed: bool
-    radius: float | None  # in the column's units; None for categories
-    radius_from: str  # for a fixed column, the reason
+    radius: float | None  # It is in the column's units, or None for categories.
+    radius_from: str  # For a fixed column, this says why it is fixed.
     bounds: tuple[float, float] | None
     bounds_from: Literal["features", "data"]
     categories: int | None
     increase_only: bool
     decrease_only: bool = False
-    one_hot: bool = False  # it is in a group, and searched as a category of 0 and 1
-    computed: str | None = None  # its formula. It is then fixed, as far as an attacker's own moves go
+    one_hot: bool = False  # If true, the column is in a group, and is searched as the categories 0 and 1.
+    computed: str | None = None  # A column with a formula here counts as fixed, since no attacker sets it directly.
 
 
 def computed_limits(column: Column, cells: Any, feature: Feature, formula: Formula) -> ColumnLimits:
@@ -44,7 +44,7 @@ def computed_limits(column: Column, cells: Any, feature: Feature, formula: Formu
 def column_limits(
     column: Column, cells: Any, feature: Feature, radii: list[Eps], one_hot: bool = False
 ) -> list[ColumnLimits]:
-    """One for each of the radii, which serve unless the column has its own eps."""
+    """Return the limits at each of the radii, which apply unless the column has its own eps."""
     if feature.immutable and feature.eps is not None and not is_zero(feature.eps):
         raise InputError(
             f"Column {column.name!r} is immutable, so its eps would have no effect. Remove that, or give it "
@@ -92,7 +92,7 @@ def _why_stuck(extent: ColumnLimits, cells: Any) -> str:
 
 
 def _number_extent(column: Column, cells: Any, feature: Feature, radii: list[Eps]) -> ColumnLimits:
-    """The limits, but for the radius."""
+    """Return the limits, with no radius yet."""
     name, present = column.name, cells.dropna().astype(float)
     fractions = present[present % 1 != 0]
     if feature.integer and len(fractions):
@@ -127,7 +127,7 @@ def _rounded(value: float, to_whole: Callable[[float], int]) -> float:
 
 
 def _room_around(value: float, whole: bool, radii: list[Eps]) -> tuple[float, float]:
-    """Bounds for a column that is constant in the data, which shows no range."""
+    """Return bounds for a column that is constant in the data, and so shows no range."""
     reach = max((eps for eps in radii if isinstance(eps, int | float)), default=0)
     if whole and not reach:
         return (0.0, 1.0) if value in (0, 1) else (value - 1, value + 1)
@@ -167,7 +167,7 @@ def _with_radius(extent: ColumnLimits, eps: Eps, own: bool) -> ColumnLimits:
 
 
 def table_threats(frame: Any, columns: list[list[ColumnLimits]], constraints: Constraints) -> tuple[TableThreat, ...]:
-    """One for each list of limits. No query leaves them, not even a probe."""
+    """Return a threat for each list of limits. No query leaves them, not even a probe."""
     ends = [limits.bounds or (0, (limits.categories or 1) - 1) for limits in columns[-1]]
     lowest, highest = (_row(side) for side in zip(*ends))
     lower = _bounds_by_row(frame, lowest, [limits.increase_only for limits in columns[-1]])
@@ -200,7 +200,7 @@ def _reach(limits: ColumnLimits) -> float:
 
 
 def _present(frame: Any) -> Tensor:
-    """Which cells are not empty. A single row stands for all, if none is."""
+    """Return which cells are filled. If all are, a single row stands for the whole table."""
     with_gaps = [position for position, name in enumerate(frame) if frame[name].hasnans]
     present = torch.ones(len(frame) if with_gaps else 1, len(frame.columns), dtype=torch.bool)
     for position in with_gaps:
@@ -209,7 +209,7 @@ def _present(frame: Any) -> Tensor:
 
 
 def _bounds_by_row(frame: Any, shared: Tensor, one_way: list[bool]) -> Tensor:
-    """A single row, unless a column may only move away from this side: then each of its cells is its own bound."""
+    """Return a single row, unless a column may only move away from this side. Each cell is then its own bound."""
     bounds = shared.repeat(len(frame) if any(one_way) else 1, 1)
     for position in (position for position, is_one_way in enumerate(one_way) if is_one_way):
         values = torch.tensor(frame.iloc[:, position].to_numpy(float, na_value=math.nan))

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def one_hot_groups(frame: Any) -> list[list[str]]:
-    """Flags of which each row has exactly one: those whose names share a stem, and then runs of neighbours."""
+    """Find flags of which each row has exactly one. Shared stems are tried first, and then runs of neighbours."""
     flags = {str(name): cells.to_numpy(np.int32) for name, cells in frame.items() if _is_flag(cells)}
     by_stem: dict[str, list[str]] = {}
     for name in flags:
@@ -21,7 +21,8 @@ def one_hot_groups(frame: Any) -> list[list[str]]:
     left = list(flags)
     while left:
         run = _run_from_the_first(left, flags)
-        groups += [run] * (len(run) > 1)
+        if len(run) > 1:
+            groups.append(run)
         left = left[max(1, len(run)) :]
     return groups
 
@@ -43,7 +44,7 @@ def _run_from_the_first(names: list[str], flags: dict[str, Any]) -> list[str]:
 
 
 def stem(names: list[str]) -> str:
-    """The "channel_" of channel_web and channel_pos."""
+    """Return the start that the names share, such as "channel_" for channel_web and channel_pos."""
     shared = [stem for stem in _stems(names[0]) if all(name.startswith(stem) and name != stem for name in names)]
     return max(shared, key=len, default="")
 

@@ -25,7 +25,7 @@ def _settled(name: str, known: KnownColumn, cells: Any, packed: bool) -> KnownCo
     if known.cut is not None:
         return replace(known, categories=tuple(_restored(name, known, cells, packed)))
     if known.codes and known.dtype == "category" and not known.present and is_numeric(unboxed(cells)):
-        return replace(known, holds="numbers", dtype=None)  # the cells are the codes themselves
+        return replace(known, holds="numbers", dtype=None)  # The cells are the codes themselves.
     if known.hidden and not known.present:
         return _with_hidden_categories(name, known, cells)
     return known
@@ -34,7 +34,7 @@ def _settled(name: str, known: KnownColumn, cells: Any, packed: bool) -> KnownCo
 def _values(cells: Any) -> list[Any]:
     try:
         return list(cells.dropna().unique().tolist())
-    except TypeError:  # cells that hold lists are refused later, with the reason
+    except TypeError:  # Cells that hold lists are refused later, with the reason.
         return []
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jostle.domains.tables.codec import MISSING_CATEGORY, MISSING_NUMBER, Column
-from jostle.domains.tables.columns.known import Vocabulary, unboxed
+from jostle.domains.tables.columns.known import Spellings, unboxed
 from jostle.domains.tables.columns.settled import is_own_categorical
 from jostle.domains.tables.features import Feature, Features, is_numeric, is_plain
 from jostle.errors import InputError
@@ -23,7 +23,7 @@ def column_of(name: str, cells: Any, features: Features, known: KnownColumn, pac
     own_order = is_own_categorical(cells, packed)
     if known.codes and known.dtype != "category":
         known = _with_codes(known, cells, own_order)
-        if own_order:  # the model takes the codes themselves, and not their places in a pandas categorical
+        if own_order:  # The model takes the codes themselves, and not their places in a pandas categorical.
             cells, own_order = unboxed(cells.astype(object)), False
     if is_numeric(cells) and not feature.categorical and not _takes_categories(name, feature, known):
         return _number_column(name, cells, features.of(name, numeric=True))
@@ -46,7 +46,7 @@ def _with_codes(known: KnownColumn, cells: Any, own_order: bool) -> KnownColumn:
 
 
 def _within_bounds(name: str, cells: Any, feature: Feature, known: KnownColumn) -> Feature:
-    """For numbers that the model takes as categories, turn bounds into the list of the categories within them."""
+    """Turn bounds into a list of the categories within them, where the model takes numbers as categories."""
     if feature.bounds is None or isinstance(feature.categorical, list) or known.holds_words:
         return replace(feature, integer=None)
     lowest, highest = feature.bounds
@@ -56,7 +56,7 @@ def _within_bounds(name: str, cells: Any, feature: Feature, known: KnownColumn) 
         )
     values = dict.fromkeys([*known.present, *cells.dropna().unique().tolist()])
     within = [value for value in values if lowest <= value <= highest]
-    if not known.present:  # there may be others within the bounds, which the report is to say
+    if not known.present:  # There may be others within the bounds, and the report must say so.
         return replace(feature, integer=None, bounds=None)
     return replace(feature, integer=None, bounds=None, categorical=within)
 
@@ -124,8 +124,8 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _listed(name: str, listed: list[Any], possible: list[Any], seen: list[Any], known: KnownColumn) -> list[Any]:
-    """The user's own list, spelt as the data and the model spell it."""
-    vocabulary = Vocabulary(possible)
+    """Return the user's own list, spelt as the data and the model spell it."""
+    vocabulary = Spellings(possible)
     respelt = [value if value in vocabulary else vocabulary.respelt(value) for value in listed]
     allowed = dict.fromkeys(value if other is None else other for value, other in zip(listed, respelt))
     if stray := [value for value in seen if value not in allowed]:
@@ -136,7 +136,7 @@ def _listed(name: str, listed: list[Any], possible: list[Any], seen: list[Any], 
 
 
 def _dtype(cells: Any, categories: list[Any], known: KnownColumn) -> str:
-    """One that holds every category and the empty cells."""
+    """Return a dtype that holds every category and the empty cells."""
     if cells.dtype.name == "object":
         return "object"
     words = all(isinstance(value, str) for value in categories)
@@ -144,4 +144,5 @@ def _dtype(cells: Any, categories: list[Any], known: KnownColumn) -> str:
         return str(cells.dtype.name)
     if known.dtype == "object" and not words:
         return "object"
-    return str(require("pandas", "tables").Series(categories + [math.nan] * int(cells.hasnans)).dtype.name)
+    values = [*categories, math.nan] if cells.hasnans else categories
+    return str(require("pandas", "tables").Series(values).dtype.name)

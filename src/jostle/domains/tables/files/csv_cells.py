@@ -1,4 +1,4 @@
-"""The columns of a CSV file as packed text, and the numbers in them as spreadsheets write those."""
+"""Read the columns of a CSV file as packed text, and then as numbers in the styles that spreadsheets write."""
 
 from array import array
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jostle.data.delimited import CSV_SUFFIXES, find, find_layout, unescaped
-from jostle.domains.tables.columns.known import Vocabulary, known_by_name, unboxed
+from jostle.domains.tables.columns.known import Spellings, known_by_name, unboxed
 from jostle.domains.tables.files.csv_cells import (
     EMPTY,
     Cells,
@@ -87,7 +87,7 @@ def lines_of(table: Any) -> Sequence[int] | None:
 def _meaning(cells: Cells, known: KnownColumn) -> Callable[[str], Any]:
     """Return how to read a cell of a column that is not all numbers, or that the model knows as words."""
     if known.holds_words:
-        vocabulary = Vocabulary(known.categories)
+        vocabulary = Spellings(known.categories)
         return lambda spelling: _category(spelling, vocabulary)
     if known.holds == "numbers" or known.categories:
         if _are_truths(cells, str.strip):
@@ -111,7 +111,7 @@ def _text(spelling: str) -> str | None:
     return None if spelling in EMPTY else unescaped(spelling)
 
 
-def _category(spelling: str, vocabulary: Vocabulary) -> Any:
+def _category(spelling: str, vocabulary: Spellings) -> Any:
     for text in (unescaped(spelling), spelling):
         if text in vocabulary and (text or not vocabulary.knows_empty_cells):
             return text

@@ -1,1 +1,1 @@
-"""The constraints that tie the columns of a table together."""
+"""Constraints tie the columns of a table together."""

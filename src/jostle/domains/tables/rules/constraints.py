@@ -1,4 +1,4 @@
-"""What ties a table's columns together: a cap on changes, one-hot groups, formulas and rules."""
+"""A cap on changes, one-hot groups, formulas and rules tie a table's columns together."""
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -8,17 +8,17 @@ import numpy as np
 from jostle.domains.tables.rules.terms import Array, Term, number
 
 LARGEST_COMPUTED = 1e15
-_STORED_ROUNDING = 1e-4  # how far a file's value may be from its formula, as a share
+_STORED_ROUNDING = 1e-4  # A file's value may differ from its formula by this share.
 
 
 @dataclass(frozen=True)
 class Room:
-    """The limits of single columns, with a row for each point. NaN is an empty cell."""
+    """These are the limits of single columns, with a row for each point. NaN is an empty cell."""
 
     clean: Array
     low: Array
     high: Array
-    whole: Array  # whether only whole numbers are allowed
+    whole: Array  # It is true where only whole numbers are allowed.
 
     def __getitem__(self, rows: Array | slice | int | tuple[Array | slice, None]) -> "Room":
         return Room(*(getattr(self, part.name)[rows] for part in fields(self)))
@@ -37,7 +37,7 @@ class Rule:
 class Formula:
     column: int
     term: Term
-    whole: bool  # its result is rounded
+    whole: bool  # If true, the result is rounded.
     bounds: tuple[float, float]
     text: str = field(compare=False)
 
@@ -48,7 +48,7 @@ class Formula:
         return Rule(condition, f"the bounds of {self.text}")
 
     def result(self, cells: Array) -> Array:
-        """Infinite, and so out of bounds, where there is none. Beside an empty cell, the column stays as it is."""
+        """An undefined result is infinite, and so out of bounds. Beside an empty cell, the column stays as it is."""
         values = self.term.value(cells)
         values = np.where(np.isnan(values), np.inf, values.round() if self.whole else values)
         has_gap = np.isnan(cells[..., [self.column, *self.term.columns]]).any(-1)
@@ -64,7 +64,7 @@ class Constraints:
 
     max_changed: int | None = None
     one_hot: tuple[tuple[int, ...], ...] = ()
-    formulas: tuple[Formula, ...] = ()  # each after those that it reads
+    formulas: tuple[Formula, ...] = ()  # Each comes after those that it reads.
     rules: tuple[Rule, ...] = ()
 
     def __bool__(self) -> bool:
@@ -72,14 +72,18 @@ class Constraints:
 
     @cached_property
     def conditions(self) -> list[Term]:
-        return [rule.condition for rule in (*self.rules, *(formula.in_bounds for formula in self.formulas))]
+        return [rule.condition for rule in self._rules_and_bounds]
+
+    @property
+    def _rules_and_bounds(self) -> tuple[Rule, ...]:
+        return (*self.rules, *(formula.in_bounds for formula in self.formulas))
 
     @property
     def computed(self) -> list[int]:
         return [formula.column for formula in self.formulas]
 
     def sources(self, term: Term) -> list[int]:
-        """The columns that an attacker can move to change a term."""
+        """Return the columns that an attacker can move to change a term."""
         columns = set(term.columns)
         for formula in reversed(self.formulas):
             if formula.column in columns:
@@ -87,7 +91,7 @@ class Constraints:
         return sorted(columns)
 
     def units(self, width: int) -> Array:
-        """For each column, the first of those that change as one with it. -1 if it is computed."""
+        """Return, for each column, the first of those that change as one with it, or -1 if it is computed."""
         units = np.arange(width)
         for group in self.one_hot:
             units[list(group)] = min(group)
@@ -119,7 +123,7 @@ class Constraints:
         return cells
 
     def allow(self, room: Room, cells: Array) -> Array:
-        """The limits of single columns are not looked at."""
+        """Return which rows obey the constraints. The limits of single columns are not checked."""
         allowed = self.within_cap(room, cells)
         for group in self.one_hot:
             allowed &= is_one_hot(cells[..., group])
@@ -130,12 +134,11 @@ class Constraints:
         return allowed
 
     def broken_by(self, clean: Array) -> list[tuple[Rule | Formula | tuple[int, ...], Array]]:
-        """Each constraint, with whether each of the data's own rows breaks it."""
-        rules = (*self.rules, *(formula.in_bounds for formula in self.formulas))
+        """Return each constraint, with whether each of the data's own rows breaks it."""
         return [
             *((group, ~is_one_hot(clean[:, group])) for group in self.one_hot),
             *((one, one.differs(one.result(clean), clean[:, one.column])) for one in self.formulas),
-            *((rule, ~rule.condition.holds(clean)) for rule in rules),
+            *((rule, ~rule.condition.holds(clean)) for rule in self._rules_and_bounds),
         ]
 
 

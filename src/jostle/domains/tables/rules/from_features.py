@@ -1,4 +1,4 @@
-"""The constraints that the features name, checked against the table."""
+"""Build the constraints that the features name, and check the table against them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -89,7 +89,7 @@ def _formulas(columns: list[Column], features: Features, position: Callable[[str
 
 
 def broken_rows(frame: Any, codec: TableCodec, constraints: Constraints) -> dict[str, list[int]]:
-    """By the words for each constraint that some of the data breaks, the positions of those rows."""
+    """Return the positions of the rows that break each constraint, keyed by that constraint in words."""
     found: dict[str, list[int]] = {}
     for start in range(0, len(frame) if constraints else 0, _ROWS_AT_ONCE):
         matrix = codec.encode(frame.iloc[start : start + _ROWS_AT_ONCE])

@@ -1,4 +1,4 @@
-"""The text of a rule or a formula, as a `Term`. Python's parser reads it, and nothing runs it."""
+"""Turn the text of a rule or a formula into a `Term`. Python's parser reads it, and nothing runs it."""
 
 import ast
 import math
@@ -20,7 +20,7 @@ _NEGATED: dict[type, type] = {one: other for pair in _OPPOSITES for one, other i
 _COMPARISONS: dict[type, str] = {ast.Lt: "<", ast.Gt: "<", ast.LtE: "<=", ast.GtE: "<=", ast.Eq: "==", ast.NotEq: "!="}
 _LANGUAGE = "Use columns, numbers, + - * / // % **, comparisons, in, and, or, not, if-else, abs, min, max, round, log."
 
-Finder = Callable[[str, str], int]  # from a name, and what names it, to the column's position
+Finder = Callable[[str, str], int]  # It takes a name and the rule that uses it, and returns the column's position.
 
 
 def parse_rule(text: str, columns: list[Column], find: Finder) -> Term:
@@ -43,7 +43,7 @@ def _is_not(node: ast.expr) -> bool:
 class _Parser:
     def __init__(self, subject: str, columns: list[Column], find: Finder) -> None:
         self._subject, self._columns, self._find = subject, columns, find
-        self._quoted: dict[str, str] = {}  # the names in backticks, by their stand-ins
+        self._quoted: dict[str, str] = {}  # This maps each stand-in to the name in backticks that it replaced.
         self._parts = 0
 
     def refusal(self, fault: str) -> InputError:
@@ -70,7 +70,7 @@ class _Parser:
 
     def _stand_in(self, match: re.Match[str]) -> str:
         if match[2] is None:
-            return match[1] or " "  # for any kind of space
+            return match[1] or " "  # Any kind of space becomes a plain one.
         name = f"_backticks_{len(self._quoted)}_"
         self._quoted[name] = match[2]
         return f" {name} "
@@ -119,7 +119,7 @@ class _Parser:
         return any(isinstance(value, str) for value in values)
 
     def _texts(self, left: ast.expr, right: ast.expr) -> tuple[Term, Term]:
-        """Two sides that are equal where the texts are."""
+        """Return two terms that are equal wherever the two texts are."""
         left, right = (right, left) if isinstance(left, ast.Constant) else (left, right)
         known, others = self._categories(left), self._categories(right)
         if isinstance(left, ast.Name) and known is not None:
@@ -170,7 +170,7 @@ class _Parser:
         return tuple(self.value(node, depth) for node in nodes)
 
     def _sum(self, node: ast.expr, depth: int) -> Term:
-        """Flat, so that a long one is not deep."""
+        """Keep the sum flat, so that a long one does not nest deeply."""
         parts = []
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
             part = self.value(node.right, depth)

@@ -1,4 +1,4 @@
-"""A table's constraints, written as limits in a prover's mixed-integer program.
+"""Write a table's constraints as limits in a prover's mixed-integer program.
 
 What is not linear is left out, so the program allows at least what the threat does.
 """

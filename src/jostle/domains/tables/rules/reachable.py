@@ -1,4 +1,4 @@
-"""Every row that an attacker can make of one, where there are few."""
+"""List every row that an attacker can reach from one, where there are few."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from jostle.domains.tables.rules.terms import Array
 
 
 def reachable_rows(constraints: Constraints, room: Room, most: int) -> Array | None:
-    """For a single row's room: all allowed rows but the clean one, those of fewest changes first.
+    """Return all allowed rows but the clean one, with the fewest changes first. `room` belongs to a single row.
 
-    None if a column is continuous, or if there are more than `most` before the rules are applied.
+    Return None if a column is continuous, or if there are more than `most` before the rules are applied.
     """
     movable = room.low < room.high
     if (movable & ~room.whole).any() or (room.high - room.low)[movable].max(initial=0) > most:
@@ -17,7 +17,7 @@ def reachable_rows(constraints: Constraints, room: Room, most: int) -> Array | N
     if (moves := _moves(constraints, room, most)) is None:
         return None
     cap = min(constraints.max_changed or len(moves), len(moves))
-    counts = [1] + [0] * cap  # of rows, by the number of changes
+    counts = [1] + [0] * cap  # This counts the rows by their number of changes.
     for _, values in moves:
         counts = [1, *(same + fewer * len(values) for same, fewer in zip(counts[1:], counts))]
         if sum(counts) > most:
@@ -35,9 +35,9 @@ def reachable_rows(constraints: Constraints, room: Room, most: int) -> Array | N
 
 
 def _moves(constraints: Constraints, room: Room, most: int) -> list[tuple[Array, Array]] | None:
-    """For each column or group that can change: its columns, and each other setting of them.
+    """Return the columns and the other settings of each column or group that can change.
 
-    None if a group has more than `most` settings, which would take memory by the square of its size.
+    Return None if a group has more than `most` settings, which would take memory by the square of its size.
     """
     units, moves = constraints.units(len(room.clean)), []
     for unit in np.unique(units[room.low < room.high]).tolist():

@@ -5,10 +5,10 @@ import numpy as np
 from jostle.domains.tables.rules.constraints import Constraints, Room
 from jostle.domains.tables.rules.terms import Array, Term
 
-_ROUNDS = 4  # through all the rules, since mending one may break another
+_ROUNDS = 4  # The rules are gone through so often, since mending one may break another.
 _VALUES_AT_ONCE = 2**21
-_SECANT = 0.05  # of a column's room
-_INSIDE = 1e-7  # of a column's room: how far past a rule's edge a value is put
+_SECANT = 0.05  # A slope is measured over this share of a column's room.
+_INSIDE = 1e-7  # A value is put this share of its column's room past a rule's edge.
 
 
 def repaired(constraints: Constraints, room: Room, cells: Array, worth: Array, pliancy: Array | None) -> Array:
@@ -39,7 +39,7 @@ def _rows_of(values: Array | None, rows: Array) -> Array | None:
 
 
 def _regrouped(constraints: Constraints, room: Room, cells: Array) -> Array:
-    """One member of each group is hot. A newly raised one wins over the clean row's."""
+    """Make one member of each group hot. A newly raised one wins over the clean row's."""
     cells = cells.copy()
     for group in constraints.one_hot:
         low, high = room.low[..., group], room.high[..., group]
@@ -65,7 +65,7 @@ def _capped(constraints: Constraints, room: Room, cells: Array, worth: Array) ->
 
 
 def _mended(constraints: Constraints, condition: Term, room: Room, cells: Array, pliancy: Array | None) -> Array:
-    """By the best change to one column: to where one of the comparisons just holds, or else back to its clean value."""
+    """Change the best single column, to where a comparison just holds or else back to its clean value."""
     sources = np.array(constraints.sources(condition))
     edges = [_edges(constraints, comparison, room, cells) for comparison in condition.comparisons]
     columns = np.concatenate([*(columns for columns, _ in edges), sources])
@@ -89,7 +89,7 @@ def _mended(constraints: Constraints, condition: Term, room: Room, cells: Array,
 
 
 def _with(constraints: Constraints, room: Room, cells: Array, column: Array, value: Array) -> Array:
-    """Each row with one value set, and all that follows from it."""
+    """Return each row with one value set, and all that follows from it."""
     for group in constraints.one_hot:
         raised = np.flatnonzero(np.isin(column, group) & (value == 1))
         cells[raised[:, None], group] = 0
@@ -98,7 +98,7 @@ def _with(constraints: Constraints, room: Room, cells: Array, column: Array, val
 
 
 def _edges(constraints: Constraints, comparison: Term, room: Room, cells: Array) -> tuple[Array, Array]:
-    """For each column that bears on a comparison, the value at which it holds if it is linear in that column."""
+    """Return the columns that bear on a comparison, and the value of each at which it would hold if linear."""
     columns = np.array(constraints.sources(comparison), int)
     now, low, high, whole = (part[:, columns] for part in (cells, room.low, room.high, room.whole))
     step = np.where(whole, 1, _SECANT * (high - low))

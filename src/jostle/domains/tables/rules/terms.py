@@ -1,4 +1,4 @@
-"""Arithmetic and conditions on columns, as data. In `cells`, columns run along the last axis and NaN is empty."""
+"""A term holds arithmetic or a condition as data. In `cells`, columns run along the last axis and NaN is empty."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-ROUNDING = 2.0**-46  # of what is added up on the two sides of a comparison, so that 0.1 + 0.2 == 0.3
+ROUNDING = 2.0**-46  # A comparison may be off by this share of what its sides add up, so that 0.1 + 0.2 == 0.3.
 COMPARISONS = ("<=", "<", "==", "!=")
 ARITHMETIC: dict[str, Callable[..., Array]] = {
     "+": lambda *parts: reduce(np.add, parts),
@@ -36,9 +36,9 @@ class Term:
     """
 
     op: str
-    parts: "tuple[Term, ...]" = ()  # Python 3.10 does not resolve a quoted name inside `tuple[...]`
+    parts: "tuple[Term, ...]" = ()  # Python 3.10 does not resolve a quoted name inside `tuple[...]`.
     column: int = -1
-    values: tuple[float, ...] = ()  # the number, or what each of a column's categories stands for
+    values: tuple[float, ...] = ()  # This holds the number, or what each of a column's categories stands for.
 
     @cached_property
     def columns(self) -> list[int]:
@@ -54,7 +54,7 @@ class Term:
         return [self] if self.op in COMPARISONS else [one for part in self.parts for one in part.comparisons]
 
     def value(self, cells: Array) -> Array:
-        """NaN where a cell is empty or a step has no finite result. A condition counts as 1 or 0."""
+        """The value is NaN where a cell is empty or a step has no finite result. A condition counts as 1 or 0."""
         if self.op == "number":
             return np.full(cells.shape[:-1], self.values[0])
         if self.op == "column":
@@ -71,7 +71,7 @@ class Term:
         return np.where(np.isinf(result), np.nan, result)
 
     def gap(self, cells: Array) -> tuple[Array, Array]:
-        """For a comparison: its left side less its right, and how much of that may be rounding."""
+        """Return a comparison's left side minus its right, and how much of that may be rounding."""
         left, right = ([one.value(cells) for one in (side.parts if side.op == "+" else [side])] for side in self.parts)
         with np.errstate(all="ignore"):
             return reduce(np.add, left) - reduce(np.add, right), ROUNDING * reduce(np.add, map(np.abs, left + right))
@@ -80,7 +80,7 @@ class Term:
         return np.asarray(self.shortfall(cells) == 0)
 
     def shortfall(self, cells: Array) -> Array:
-        """How far a condition is from holding. A comparison holds on an empty cell, and never on a division by zero."""
+        """Return how far a condition is from holding. It holds on an empty cell, and never on a division by zero."""
         if self.op in ("and", "or"):
             return reduce(np.add if self.op == "and" else np.minimum, (part.shortfall(cells) for part in self.parts))
         gap, rounding = self.gap(cells)
@@ -92,7 +92,7 @@ class Term:
         return np.where(np.isnan(cells[..., self.columns]).any(-1), 0, shortfall)
 
     def span(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Bounds on its value over boxes. They are infinite where this simple interval arithmetic does not know."""
+        """Return bounds on the value over boxes. They are infinite where simple interval arithmetic cannot tell."""
         least, most = self._span_of_moving_parts(low, high)
         value = self.value(low)
         is_fixed = (low[..., self.columns] == high[..., self.columns]).all(-1) & np.isfinite(value)
@@ -108,7 +108,7 @@ class Term:
         spans = [part.span(low, high) for part in self.parts]
         lows, highs = zip(*spans)
         with np.errstate(all="ignore"):
-            if self.op in ("+", "min", "max", "log", "round"):  # they rise with each part
+            if self.op in ("+", "min", "max", "log", "round"):  # These rise with each part.
                 ends = [ARITHMETIC[self.op](*lows), ARITHMETIC[self.op](*highs)]
             elif self.op in ("negative", "abs"):
                 ends = [ARITHMETIC[self.op](end) for end in (lows[0], highs[0], np.clip(0, lows[0], highs[0]))]
