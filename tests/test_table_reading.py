@@ -28,7 +28,7 @@ from jostle.data import delimited
 from jostle.domains.tables.files import csv_cells
 from jostle.domains.tables.files.csv_cells import EMPTY
 from jostle.domains.tables.files.reading import lines_of, read_table
-from jostle.models.adapters.estimator import load_estimator
+from jostle.models.adapters.estimators.estimator import load_estimator
 from jostle.runs.store.folder import RunFolder
 
 SPELLINGS = {

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from jostle.models.adapters.estimator import Estimator
+from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.card import Wrapper
-from jostle.models.input_adapter import _InputAdapter
+from jostle.models.input_adapter import InputAdapter
 from jostle.proofs.claims import NoProof
 
 Array = NDArray[Any]
@@ -48,7 +48,7 @@ def as_matrix(points: Tensor) -> Array:
 
 
 def is_estimator(model: Any) -> bool:
-    return (isinstance(model, ColumnWrapper) or type(model) is _InputAdapter) and type(model.inner) is Estimator
+    return (isinstance(model, ColumnWrapper) or type(model) is InputAdapter) and type(model.inner) is Estimator
 
 
 def inputs_of(model: Any) -> Inputs:
@@ -59,7 +59,7 @@ def inputs_of(model: Any) -> Inputs:
     return model.estimator_inputs() if isinstance(model, ColumnWrapper) else _of_array(model)
 
 
-def _of_array(model: _InputAdapter) -> Inputs:
+def _of_array(model: InputAdapter) -> Inputs:
     if model.dtype not in _DTYPES:
         raise NoProof(f"inputs of type {model.dtype} are not covered")
     if not (width := getattr(model.inner.fitted, "n_features_in_", 0)):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jostle.models.adapters.boosters import Booster
+from jostle.models.adapters.estimators.boosters import Booster
 from jostle.proofs.claims import NoProof
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
