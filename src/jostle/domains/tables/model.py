@@ -1,4 +1,4 @@
-"""A model of data frames, behind a matrix of numbers."""
+"""Let a model of data frames be called with a matrix of numbers."""
 
 import math
 from dataclasses import replace
@@ -12,10 +12,11 @@ from torch import nn
 from jostle.domains.tables.codec import TableCodec
 from jostle.domains.tables.columns.known import columns_taken, known_by_name
 from jostle.errors import InputError, ModelError
-from jostle.models.card import Card, KnownColumn, Wrapper, card_of
+from jostle.models.card import Card, KnownColumn, card_of
+from jostle.proofs.estimators.inputs import ColumnWrapper, Inputs
 
 
-class TableModel(Wrapper):
+class TableModel(ColumnWrapper):
     """Functions, and models that know their columns by name, get a data frame. The rest get an array."""
 
     def __init__(self, model: Any, codec: TableCodec) -> None:
@@ -37,15 +38,17 @@ class TableModel(Wrapper):
             if not card.known or not _may_take_text(known[name]):
                 raise InputError(f"Column {name!r} holds text, and the model takes only numbers. Drop or encode it.")
 
-    @property
-    def codec(self) -> TableCodec:
-        return self._codec
-
-    @property
-    def positions(self) -> list[int]:
-        """In the matrix, of each column that the model takes."""
-        names = [column.name for column in self._codec.columns]
-        return [names.index(name) for name in (self._taken if self.card.columns else names)]
+    def estimator_inputs(self) -> Inputs:
+        columns = self._codec.columns
+        names = [column.name for column in columns]
+        return Inputs(
+            estimator=self.inner.fitted,
+            prepared=lambda matrix: self.inner.prepared(self.prepared(matrix)),
+            names=list(map(repr, names)),
+            positions=[names.index(name) for name in self._taken],
+            categories=np.array([0 if one.categories is None else max(1, len(one.categories)) for one in columns]),
+            empty=self._codec.empty_cells,
+        )
 
     def __call__(self, matrix: Any) -> Any:
         try:
@@ -76,13 +79,13 @@ class TableModel(Wrapper):
         return isinstance(self.inner, nn.Module) and not (self._frames or self._objects)
 
     def with_gradients(self, matrix: torch.Tensor) -> Any:
-        """The same reply, joined to `matrix` for autograd. A category's code has a slope only if it is its value."""
+        """Return the reply, joined to `matrix` for autograd. A category's code has a slope only if it is its value."""
         numbers = self.prepared(matrix.detach().numpy())
         sloped = matrix.new_tensor([column.categories in (None, [0, 1]) for column in self._codec.columns])
         return self.inner(numbers + ((matrix - matrix.detach()) * sloped).to(numbers).reshape(numbers.shape))
 
     def prepared(self, matrix: Any) -> Any:
-        """What the model is handed."""
+        """Return the rows as the model takes them."""
         frame = self._codec.decode(matrix)
         if self.card.columns:
             return frame[self._taken].set_axis(list(self.card.columns), axis=1)
