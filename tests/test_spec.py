@@ -14,7 +14,7 @@ from jostle.spec.keywords import KEYWORDS
 from jostle.spec.option import options_of
 
 
-@pytest.mark.parametrize("name", ["attack", "evaluate", "verify"])
+@pytest.mark.parametrize("name", ["attack", "evaluate", "scan", "verify"])
 def test_the_signature_and_the_docstring_follow_the_declarations(name):
     function, declared = getattr(jostle, name), options_of(name, KEYWORDS)
     keywords = [one for one in inspect.signature(function).parameters.values() if one.kind is one.KEYWORD_ONLY]
@@ -49,9 +49,9 @@ def test_a_new_option_is_one_declaration_and_one_line_of_the_signature(tmp_path)
         assert text.count(before) == 1
         (copy / file).write_text(text.replace(before, f"{line}\n    {before}"), "utf-8")
 
-    declaration = 'option("none", "Lists words.", Flag("FILE", paths=paths.file), commands=EVALUATIONS)'
+    declaration = 'option("none", "Lists words.", Flag("FILE", paths=paths.file), commands=EVALUATE)'
     add_line("spec/keywords.py", "limit: int | None = option(", f"glossary: str = {declaration}")
-    add_line("api.py", "limit: int | None = None,", 'glossary: str = "none",')
+    add_line("api.py", "candidates: Any = None,", 'glossary: str = "none",')
 
     (tmp_path / "ci").mkdir()
     (tmp_path / "ci/jostle.toml").write_text('glossary = "file.txt"')

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from jostle.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from jostle.api import attack, dry_run, evaluate, load, verify
+    from jostle.api import attack, dry_run, evaluate, load, scan, verify
     from jostle.attacks import method
     from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply
-    from jostle.comparison import Comparison, compare
+    from jostle.comparison import Comparison, ScanComparison, compare
     from jostle.compat import APGD, APGDT, BIM, FGSM, PGD, PGDL2, SPSA, Attack, MarginalLoss, MultiAttack, Square
     from jostle.evaluation.findings import Finding
     from jostle.models.adapters.served.endpoint import Endpoint
     from jostle.models.replies.labels import Decided
     from jostle.report import Report
+    from jostle.report.scan import Scan
     from jostle.runs.cost import Cost
     from jostle.runs.progress import Progress
     from jostle.runs.single_attack import Result
@@ -46,6 +47,8 @@ __all__ = [
     "Reply",
     "Report",
     "Result",
+    "Scan",
+    "ScanComparison",
     "Square",
     "attack",
     "compare",
@@ -53,15 +56,16 @@ __all__ = [
     "evaluate",
     "load",
     "method",
+    "scan",
     "verify",
 ]
 
 # Imported on first use, so that `jostle --help` need not wait for torch.
 _HOMES = {
-    "api": ("attack", "dry_run", "evaluate", "load", "verify"),
+    "api": ("attack", "dry_run", "evaluate", "load", "scan", "verify"),
     "attacks": ("method",),
     "attacks.protocol": ("Candidate", "Cohort", "Method", "Probe", "Reply"),
-    "comparison": ("Comparison", "compare"),
+    "comparison": ("Comparison", "ScanComparison", "compare"),
     "compat": ("Attack", "MarginalLoss", "MultiAttack", "SPSA"),
     "compat.fixed_steps": ("BIM", "FGSM", "PGD", "PGDL2"),
     "compat.searches": ("APGD", "APGDT", "Square"),
@@ -69,6 +73,7 @@ _HOMES = {
     "models.adapters.served.endpoint": ("Endpoint",),
     "models.replies.labels": ("Decided",),
     "report": ("Report",),
+    "report.scan": ("Scan",),
     "runs.cost": ("Cost",),
     "runs.progress": ("Progress",),
     "runs.single_attack": ("Result",),

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from jostle import attacks as known_attacks
 from jostle.arrays import like
 from jostle.attacks.protocol import Method
-from jostle.domains.build import build_problem, checked_in_memory
+from jostle.domains.build import ProblemBuilder, build_problem, checked_in_memory
 from jostle.errors import InputError, one_of, whole_number
 from jostle.evaluation.schedule import EFFORTS
 from jostle.evaluation.tally import OWN_NAMES
@@ -23,13 +23,15 @@ from jostle.problem.options import load_options_from, options_from, radii_by_nor
 from jostle.problem.problem import Problem
 from jostle.problem.sample import sampled
 from jostle.report import Report
+from jostle.report.scan import Scan
 from jostle.runs.cost import Cost, cost_of
 from jostle.runs.evaluation import SearchOptions, demand_of, plan_evaluation, run_evaluation
 from jostle.runs.funding import Demand, fund
 from jostle.runs.progress import Progress
 from jostle.runs.recount import Recount
+from jostle.runs.scan import ScanRequest, is_scan, load_scan, run_folders, run_scan
 from jostle.runs.single_attack import Result, run_attack
-from jostle.runs.stored import load_report, verify_examples
+from jostle.runs.stored import load_report, verify_examples, with_runs_opened
 from jostle.runs.union import run_in_turn
 from jostle.spec.keywords import KEYWORDS
 from jostle.spec.option import options_of
@@ -180,15 +182,12 @@ def evaluate(
     """
     keywords = dict(locals())
     by_norm = radii_by_norm(norm, eps, radii)
-    effort, methods = one_of("effort", effort, EFFORTS), _further_attacks(attacks)
     budget = None if budget is None else whole_number("budget", budget, len(by_norm)) // len(by_norm)
-    seed = whole_number("seed", seed, 0)
-
     folder = None if out is None else Path(out)
 
     def demand(norm: str) -> Demand:
         options = options_from(keywords, norm, by_norm[norm])
-        problem = sampled(build_problem(model, x, y, options), options.limit, seed)
+        problem = sampled(build_problem(model, x, y, options), options.limit, search.seed)
         plan, _ = plan_evaluation(problem, search, budget)
         if len(by_norm) == 1:
             refuse_ambiguous_list(eps, problem.source.read(0, 1).shape)
@@ -196,7 +195,8 @@ def evaluate(
 
     began = time.monotonic()
     with own_autograd():
-        search = SearchOptions(effort=effort, seed=seed, attacks=methods, surrogates=as_models(surrogate), prove=prove)
+        search = _search_options(keywords)
+        keywords["candidates"] = with_runs_opened(candidates)
         funded = fund([partial(demand, one) for one in by_norm], model, max_queries)
         runs = {
             one: partial(run_evaluation, funds, search, name=name, ray=ray, progress=progress)
@@ -206,27 +206,98 @@ def evaluate(
     return replace(report, _seconds=time.monotonic() - began)
 
 
+@_with_keywords_documented
+def scan(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    bounds: Any = None,
+    mask: Any = None,
+    target: Any = None,
+    reject: int | str | None = None,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    multi_label: bool = False,
+    goal: Goal | None = None,
+    effort: str = "survey",
+    budget: int | None = None,
+    max_queries: int | None = None,
+    attacks: Sequence[Any] = (),
+    prove: bool | float | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    mean: Any = None,
+    std: Any = None,
+    levels: int | str | None = None,
+    output: str | None = None,
+    output_name: str | None = None,
+    keep_mode: bool = False,
+    surrogate: Any = None,
+    features: Any = None,
+    label: str | None = None,
+    class_names: Any = None,
+    weights: Any = None,
+    model_args: Mapping[str, Any] | None = None,
+    device: Any = None,
+    preprocess: str | None = None,
+    resize: int | Sequence[int] | None = None,
+    crop: int | Sequence[int] | None = None,
+    interpolation: str | None = None,
+    channel_order: str | None = None,
+    extra_inputs: Any = None,
+    limit: int | None = None,
+    name: str | None = None,
+    ray: str | bool | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Scan:
+    """Run each threat that suits the data, find each input's smallest change under it, and rank the threats.
+
+    `model`, `x` and `y` are as for `jostle.attack`.
+
+    Raises:
+        InputError: An argument cannot be used.
+        ModelError: The model raised. With `out`, the same call goes on from where this one stopped.
+    """
+    keywords = dict(locals())
+    request = ScanRequest(
+        model=model,
+        budget=None if budget is None else whole_number("budget", budget, 1),
+        max_queries=max_queries,
+        limit=limit,
+        out=None if out is None else Path(out),
+        name=name,
+        ray=ray,
+        progress=progress,
+    )
+    with own_autograd():
+        return run_scan(
+            ProblemBuilder(model, x, y, options_from(keywords, "linf", [None])), _search_options(keywords), request
+        )
+
+
 def dry_run(
-    function: Callable[_Arguments, Report | Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    function: Callable[_Arguments, Report | Result | Scan], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> Cost:
     """Return the most that `function(*args, **kwargs)` can cost. The model is asked nothing, and no file is written.
 
     Args:
-        function: `jostle.evaluate` or `jostle.attack`.
+        function: `jostle.evaluate`, `jostle.scan` or `jostle.attack`.
 
     Raises:
         InputError: An argument cannot be used, as far as that shows without a query.
     """
     run = partial(function, *args, **kwargs)
-    if function not in (evaluate, attack):
-        raise InputError("dry_run takes jostle.evaluate or jostle.attack first, and then that function's arguments.")
+    if function not in (evaluate, scan, attack):
+        raise InputError("dry_run takes jostle.evaluate, scan or attack first, and then that function's arguments.")
     return cost_of(run)
 
 
-def load(folder: str | Path) -> Report:
-    """Return the report of the run in a folder, with its examples."""
+def load(folder: str | Path) -> Any:
+    """Return the `Report` of the run in a folder, with its examples, or the `Scan` in a scan's folder."""
     with own_autograd():
-        return load_report(Path(folder))
+        return load_scan(Path(folder)) if is_scan(Path(folder)) else load_report(Path(folder))
 
 
 @_with_keywords_documented
@@ -248,7 +319,20 @@ def verify(
     """
     loading = load_options_from(locals())
     with own_autograd():
-        return verify_examples(Path(folder), model, batch_size, output_name, loading, goal)
+        runs = run_folders(Path(folder)).values() if is_scan(Path(folder)) else [Path(folder)]
+        return sum(
+            (verify_examples(run, model, batch_size, output_name, loading, goal) for run in runs), Recount([], [], [])
+        )
+
+
+def _search_options(keywords: Mapping[str, Any]) -> SearchOptions:
+    return SearchOptions(
+        effort=one_of("effort", keywords["effort"], EFFORTS),
+        seed=whole_number("seed", keywords["seed"], 0),
+        attacks=_further_attacks(keywords["attacks"]),
+        surrogates=as_models(keywords["surrogate"]),
+        prove=keywords["prove"],
+    )
 
 
 def _further_attacks(given: Any) -> list[Method]:

@@ -1,6 +1,9 @@
 """Write a file so that it is either whole or absent."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 

@@ -7,11 +7,12 @@ change. That is near the best points while they are promising, and in the widest
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Candidate, Cohort, Method, Search
+from jostle.attacks.protocol import Candidate, Cohort, Method, Search, State
 
 _COVERING_SHARE = 0.2  # This share of the budget covers the box evenly.
 _MOST_COVERING, _MOST_REMEMBERED = 256, 2048
@@ -23,18 +24,25 @@ _STEEPNESS = (0.5, 2.0, 1.0, 0.25)  # By turns, the margin is taken to change by
 _HOPELESS = 3.0  # An input stops if its best margin is this many standard deviations of its margins short of a success.
 
 
+@dataclass
+class _Tried(State):
+    places: Tensor  # They lie in the unit cube, and are shaped (inputs, remembered, parameters).
+    margins: Tensor
+
+
 def cover(cohort: Cohort) -> Search:
-    state, (parameters,) = cohort.state, cohort.shape
+    (parameters,) = cohort.shape
     even = evenly_spread(covering_points(cohort.budget), parameters).to(cohort.region.clean)
     remembered = min(cohort.budget + 1, _MOST_REMEMBERED)
-    state.places = even.new_zeros(len(cohort), remembered, parameters)
-    state.margins = even.new_zeros(len(cohort), remembered)
+    state = cohort.track(
+        _Tried(even.new_zeros(len(cohort), remembered, parameters), even.new_zeros(len(cohort), remembered))
+    )
     for step in cohort.steps():
         known = min(step, remembered)
-        place = even[step].expand(len(cohort), -1) if step < len(even) else _most_promising(cohort, known, step)
+        place = even[step].expand(len(cohort), -1) if step < len(even) else _most_promising(cohort, state, known, step)
         reply = yield Candidate(torch.lerp(cohort.region.low, cohort.region.high, place))
         state.places[:, step % remembered] = place
-        state.margins[:, step % remembered] = torch.where(reply.valid, reply.margin, state.margins.amin(1))
+        state.margins[:, step % remembered] = torch.where(reply.valid, reply.margin, state.margins.amin(1)).to(place)
         if step >= len(even) and step % 8 == 0 and not cohort.noisy:
             spread, best = state.margins[:, :known].std(1), state.margins[:, :known].amax(1)
             cohort.give_up((spread > 0) & (best + _HOPELESS * (1 - step / cohort.budget) * spread < 0))
@@ -62,8 +70,8 @@ def _toward_the_sides(places: Tensor) -> Tensor:
     return ((places - 0.5) * _OVERSHOOT + 0.5).clamp(0, 1)
 
 
-def _most_promising(cohort: Cohort, known: int, step: int) -> Tensor:
-    places, margins = cohort.state.places[:, :known], cohort.state.margins[:, :known]
+def _most_promising(cohort: Cohort, state: _Tried, known: int, step: int) -> Tensor:
+    places, margins = state.places[:, :known], state.margins[:, :known]
     random, parameters = cohort.random, places.shape[2]
     ranked = margins.topk(min(_PARENTS, known), 1).indices
     parents = ranked.gather(1, (random.uniform(_NEAR) ** 2 * ranked.shape[1]).long())

@@ -7,20 +7,31 @@ looks for a smaller one between the rungs.
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from jostle.attacks.cover import evenly_spread
-from jostle.attacks.protocol import Candidate, Cohort, Search
+from jostle.attacks.protocol import Candidate, Cohort, Search, State
 
 _LEAST_RUNGS = 8
 _QUERIES_FOR_A_RUNG, _QUERIES_FOR_A_LOOK = 10, 5  # There is one rung, and one look between them, for so many queries.
 _COARSEST = 0.08  # A bisection goes on until its ends lie within at most this share of each other.
 
 
+@dataclass
+class _Progress(State):
+    example: Tensor  # This is the smallest success so far, and `size` is its size, or infinite if there is none.
+    size: Tensor
+    safe_size: Tensor  # In the example's direction, the model is taken to be right at this size.
+    climbed: Tensor  # These count the points of the ladder, and the looks between its rungs, that were tried.
+    looked: Tensor
+
+
 def outward(cohort: Cohort, queries: int) -> Search:
     """`queries` says how finely to search. Most inputs take fewer, and some take up to three times as many."""
-    state, clean = cohort.state, cohort.region.clean
+    clean = cohort.region.clean
     low, high = cohort.region.low[0], cohort.region.high[0]
     ways = itertools.product(*({float(end) for end in ends} | {0.0} for ends in zip(low, high)))
     directions = clean.new_tensor(sorted((way for way in ways if any(way)), key=lambda way: (way.count(0), way)))
@@ -30,9 +41,8 @@ def outward(cohort: Cohort, queries: int) -> Search:
     looks = torch.cat([directions, torch.lerp(low, high, inside)])
     precision = min(_COARSEST, 2 / queries)
 
-    state.example = torch.zeros_like(clean)
-    state.size, state.safe_size = torch.full_like(clean[:, 0], math.inf), torch.zeros_like(clean[:, 0])
-    state.climbed, state.looked = torch.zeros_like(cohort.rows), torch.zeros_like(cohort.rows)
+    no_size, none_tried = torch.zeros_like(clean[:, 0]), torch.zeros_like(cohort.rows)
+    state = cohort.track(_Progress(clean, no_size + math.inf, no_size, none_tried, none_tried))
     for _ in cohort.steps():
         is_found = state.size.isfinite()
         bisects = is_found & (state.safe_size < (1 - precision) * state.size) & (state.size > precision * rungs[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jostle.cli.gate_flags import HighestByClass, HighestShare, class_share
 from jostle.spec import paths, values
 from jostle.spec.flags import Flag, Positional, Switch
-from jostle.spec.keywords import EVALUATIONS, KEYWORDS, MODEL_CALLERS
+from jostle.spec.keywords import EVALUATE, EVALUATIONS, KEYWORDS, MODEL_CALLERS
 from jostle.spec.option import Option, OptionGroup, option, options_of
 
 DONE, BELOW_GATE, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
@@ -15,7 +15,8 @@ STATUSES = {"passed": DONE, "failed": BELOW_GATE, "inconclusive": INCONCLUSIVE}
 COMMANDS = {
     "demo": "Break a model that plain PGD calls robust.",
     "evaluate": "Measure robust accuracy, and check it.",
-    "compare": "Test whether a run is worse than another.",
+    "scan": "Run every threat that suits the data, and rank them on one page.",
+    "compare": "Test whether a run or a scan is worse than another.",
     "verify": "Recount the examples in a run folder, with no attack.",
     "features": "Write a starting features.toml for a table.",
 }
@@ -56,7 +57,7 @@ class CommandArguments(OptionGroup):
 
 @dataclass(frozen=True, kw_only=True)
 class GateArguments(OptionGroup):
-    commands = EVALUATIONS
+    commands = EVALUATE
     heading = "gates"
 
     min_robust_accuracy: float | None = option(
@@ -80,13 +81,24 @@ class ResultFiles(OptionGroup):
     heading = "the results"
 
     junit: str | None = option(
-        None, "Write the verdict and the gates as JUnit XML.", Flag("FILE", paths=paths.file), commands=EVALUATIONS
+        None, "Write the verdict and the gates as JUnit XML.", Flag("FILE", paths=paths.file), commands=EVALUATE
     )
     markdown: str | None = option(
-        None, "Write a summary for a pull request.", Flag("FILE", paths=paths.file), commands=(*EVALUATIONS, "compare")
+        None, "Write a summary for a pull request.", Flag("FILE", paths=paths.file), commands=(*EVALUATE, "compare")
     )
     latex: str | None = option(None, "Write a table for a paper.", Flag("FILE"))
     html: str | None = option(None, "Write one page, with the curves together.", Flag("FILE"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurveFiles(OptionGroup):
+    """Each file is written by the method of the same name, of a `Report`. A scan's folder always has both."""
+
+    commands = EVALUATE
+    heading = "the results"
+
+    svg: str | None = option(None, "Write the curves of accuracy as a picture.", Flag("FILE", paths=paths.file))
+    csv: str | None = option(None, "Write the accuracy at each radius as a table.", Flag("FILE", paths=paths.file))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +117,9 @@ class RequestLimits(OptionGroup):
 class CompareArguments(OptionGroup):
     commands = ("compare",)
 
-    runs: tuple[str, ...] = option((), "Two run folders or more, the old one first.", Positional("RUN", nargs="+"))
+    runs: tuple[str, ...] = option(
+        (), "Two run folders or more, or two scans, the old one first.", Positional("RUN", nargs="+")
+    )
     names: list[str] | None = option(
         None, "What to call the runs, as in a,b. By default they go by their folders.", Flag("NAMES", values.names)
     )
@@ -126,6 +140,7 @@ _GROUPS = (
     FeaturesArguments,
     GateArguments,
     ResultFiles,
+    CurveFiles,
     *KEYWORDS,
     InputArguments,
     RequestLimits,

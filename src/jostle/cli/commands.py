@@ -1,7 +1,7 @@
 """Each command takes the values of the options that were given, and returns the exit status."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from jostle.errors import InputError
 from jostle.models.adapters.served.address import is_address
 from jostle.models.loading import find_in_python, output_name_left
 from jostle.report.results import NO_GATE_WITHOUT_EPS
-from jostle.runs.cost import Cost, telling
+from jostle.runs.cost import telling
 from jostle.spec.keywords import KEYWORDS
 from jostle.spec.option import options_of
 from jostle.toml_text import read_text
@@ -50,11 +50,23 @@ def evaluate(given: dict[str, Any]) -> int:
         return _dry_run(given)
     with gating.reporting(given):
         keywords = _evaluate_keywords(given)
-        stating_cost = telling(_print_cost) if is_address(given["model"]) else nullcontext()
-        with progress_bar(arguments.verbose) as progress, stating_cost:
+        with progress_bar(arguments.verbose) as progress, _stating_cost(given):
             report = jostle.evaluate(**keywords, progress=progress)
     _show(report, given.get("out"))
     return gating.conclude(report, given)
+
+
+def scan(given: dict[str, Any]) -> int:
+    arguments, keywords = CommandArguments.of(given), _run_keywords("scan", given)
+    if arguments.dry_run:
+        print(jostle.dry_run(jostle.scan, **keywords))
+        return DONE
+    with progress_bar(arguments.verbose) as progress, _stating_cost(given):
+        found = jostle.scan(**keywords, progress=progress)
+    print(found)
+    if "out" in given:
+        print(f"\nReport: {Path(given['out'], 'report.html')}")
+    return INCONCLUSIVE if found.verdict == "inconclusive" else DONE
 
 
 def compare(given: dict[str, Any]) -> int:
@@ -93,25 +105,31 @@ def _dry_run(given: dict[str, Any]) -> int:
 
 
 def _evaluate_keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """Return all the arguments of `jostle.evaluate`. Only those that need more than parsing are named here."""
-    inputs, gates = InputArguments.of(given), GateArguments.of(given)
+    gates = GateArguments.of(given)
     has_radius = "eps" in given or "features" in given or isinstance(given.get("threat"), dict)
     if gates.given and not has_radius:
         raise InputError(NO_GATE_WITHOUT_EPS)
-    if not Path(inputs.data).exists():
-        raise InputError(f"There is no file or folder {inputs.data}.")
-    keywords = _model_and_keywords("evaluate", given)
-    keywords |= {"x": inputs.data, "y": inputs.labels, "name": _short_name(inputs.model, given.get("weights"))}
+    keywords = _run_keywords("evaluate", given)
     if "," not in given.get("norm", ""):  # With one norm, the list that --eps gives can only mean radii.
         keywords["radii"] = keywords.pop("eps", None)
-    if "class_names" in given:
-        keywords["class_names"] = _class_names(given["class_names"])
-    if "attacks" in given:
-        keywords["attacks"] = [find_in_python(*one.rsplit(":", 1)) if ":" in one else one for one in given["attacks"]]
     if gates.min_proved_accuracy is not None:
         if given.get("prove") is False:
             raise InputError("--min-proved-accuracy needs proofs. Leave out --no-prove.")
         keywords.setdefault("prove", True)
+    return keywords
+
+
+def _run_keywords(function: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return all the arguments of `evaluate` or `scan`. Only those that need more than parsing are named here."""
+    inputs = InputArguments.of(given)
+    if not Path(inputs.data).exists():
+        raise InputError(f"There is no file or folder {inputs.data}.")
+    keywords = _model_and_keywords(function, given)
+    keywords |= {"x": inputs.data, "y": inputs.labels, "name": _short_name(inputs.model, given.get("weights"))}
+    if "class_names" in given:
+        keywords["class_names"] = _class_names(given["class_names"])
+    if "attacks" in given:
+        keywords["attacks"] = [find_in_python(*one.rsplit(":", 1)) if ":" in one else one for one in given["attacks"]]
     return keywords
 
 
@@ -143,8 +161,8 @@ def _class_names(names_or_file: str) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _print_cost(cost: Cost) -> None:
-    print(cost, file=sys.stderr)
+def _stating_cost(given: dict[str, Any]) -> AbstractContextManager[None]:
+    return telling(lambda cost: print(cost, file=sys.stderr)) if is_address(given["model"]) else nullcontext()
 
 
 def _show(report: jostle.Report, out: str | None) -> None:

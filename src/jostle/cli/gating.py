@@ -7,7 +7,7 @@ from typing import Any
 
 from jostle.atomic import write_atomically
 from jostle.cli import outputs
-from jostle.cli.arguments import STATUSES, GateArguments, ResultFiles
+from jostle.cli.arguments import STATUSES, CurveFiles, GateArguments, ResultFiles
 from jostle.errors import ModelError, as_text
 from jostle.report import Report, gates
 
@@ -15,7 +15,7 @@ from jostle.report import Report, gates
 @contextmanager
 def reporting(given: dict[str, Any]) -> Iterator[None]:
     """Reserve the result files before a run starts, and write them if the model fails during it."""
-    files = ResultFiles.of(given).given
+    files = ResultFiles.of(given).given | CurveFiles.of(given).given
     others = [value for name, value in given.items() if name not in files]
     named = [one for value in others for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
     before_colon = [one.rpartition(":")[0] for one in named if ":" in one]  # This finds the file in nets.py:model.
@@ -41,5 +41,7 @@ def _write(report: Report, given: dict[str, Any]) -> None:
     limits = GateArguments.of(given).given
     for form, path in ResultFiles.of(given).given.items():
         outputs.write(path, getattr(report, form)(**limits))
+    for form, path in CurveFiles.of(given).given.items():
+        outputs.write(path, getattr(report, form)())
     if "out" in given and limits:
         write_atomically(Path(given["out"], "report.html"), report.html(**limits).encode(errors="replace"))

@@ -11,7 +11,7 @@ from jostle.cli.parsing import paths_named
 _MARKS = {
     "junit": '<testsuite name="jostle',
     "markdown": "### Robustness ",
-    "latex": "% Changes are in points, from the first row",
+    "latex": "% Changes are in ",
     "html": '<span class="badge">Comparison ',
 }
 _MOST_CHARACTERS = 2**20

@@ -8,7 +8,9 @@ from contextlib import contextmanager, nullcontext
 
 import rich.console
 import rich.progress
+from rich.markup import escape
 
+from jostle.errors import as_text
 from jostle.runs.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 60.0
@@ -17,7 +19,7 @@ _SECONDS_BETWEEN_LINES = 60.0
 @contextmanager
 def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
     console = rich.console.Console(stderr=True)
-    columns = "{task.description:<14}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
+    columns = "{task.description:<14.14}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn()
     clock = "{task.fields[queries]:,} queries", rich.progress.TimeElapsedColumn(), "{task.fields[left]}"
     with rich.progress.Progress(
         *columns, *clock, console=console, transient=True, disable=not console.is_terminal
@@ -32,7 +34,7 @@ def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
             if not console.is_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 print(f"jostle: {counts}, {left}" if left else f"jostle: {counts}", file=sys.stderr)
-            bars.update(bar, description=progress.stage, completed=progress.done, total=progress.total)
+            bars.update(bar, description=escape(as_text(progress.stage)), completed=progress.done, total=progress.total)
             bars.update(bar, queries=progress.queries, left=left)
 
         with _logging() if verbose else nullcontext():

@@ -1,5 +1,31 @@
 """Put runs side by side, to see whether the model got worse."""
 
-from jostle.comparison.comparison import Comparison, compare
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-__all__ = ["Comparison", "compare"]
+from jostle.comparison.comparison import Comparison, compare_runs
+from jostle.comparison.reading import read_runs
+from jostle.comparison.scans import ScanComparison, are_scans, compare_scans
+from jostle.models.torch_settings import own_settings
+from jostle.report import Report
+from jostle.report.scan import Scan
+
+__all__ = ["Comparison", "ScanComparison", "compare"]
+
+
+def compare(*runs: Any, names: Sequence[str] | None = None) -> Any:
+    """Compare runs on the same inputs, and test whether the last is worse than the first. No model is called.
+
+    Args:
+        runs: Two or more run folders or reports, the old one first; or two scans.
+        names: What to call them. By default, the names of their folders or models.
+
+    Returns:
+        A `Comparison`, or for two scans a `ScanComparison`.
+
+    Raises:
+        InputError: A run cannot be read, or the runs differ in their data, labels, goal or threat.
+    """
+    with own_settings():
+        return compare_scans(runs, names) if are_scans(runs) else compare_runs(read_runs(runs, names))

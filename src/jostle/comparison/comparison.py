@@ -1,8 +1,5 @@
 """Compare runs, and decide whether the last is worse than the first."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from jostle.comparison import formats
 from jostle.comparison.difference import (
     CLEAN,
@@ -14,12 +11,9 @@ from jostle.comparison.difference import (
     significant_losses,
     steps_by_figure,
 )
-from jostle.comparison.reading import read_runs
 from jostle.comparison.run import Run, require_comparable
 from jostle.comparison.statistics import ALPHA, sign_test
 from jostle.evaluation.schedule import EFFORTS
-from jostle.models.torch_settings import own_settings
-from jostle.report import Report
 from jostle.report.page import in_a_frame
 from jostle.report.text import TO_SETTLE
 
@@ -57,20 +51,6 @@ class Comparison(ComparedRuns):
 
     def _repr_html_(self) -> str:
         return in_a_frame(self.html())
-
-
-def compare(*runs: str | Path | Report, names: Sequence[str] | None = None) -> Comparison:
-    """Compare runs on the same inputs, and test whether the last is worse than the first. No model is called.
-
-    Args:
-        runs: Two or more run folders or reports, the old one first.
-        names: What to call them. By default, the names of their folders or models.
-
-    Raises:
-        InputError: A run cannot be read, or the runs differ in their data, labels, goal or threat.
-    """
-    with own_settings():
-        return compare_runs(read_runs(runs, names))
 
 
 def compare_runs(runs: list[Run]) -> Comparison:

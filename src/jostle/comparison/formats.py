@@ -35,8 +35,8 @@ def evidence(one: Difference) -> str:
 
 
 def as_plain_text(comparison: ComparedRuns) -> str:
-    lines = [tables.title(comparison), "", *_aligned(tables.of_runs(comparison))]
-    lines += ["", *_aligned(tables.of_differences(comparison)), ""]
+    lines = [tables.title(comparison), "", *aligned(tables.of_runs(comparison))]
+    lines += ["", *aligned(tables.of_differences(comparison)), ""]
     for heading, indices in tables.changed_inputs(comparison).items():
         titles = ", ".join(comparison.runs[0].titles[index] for index in indices[:_MOST_IN_A_TERMINAL])
         listed = f"{heading}: {titles}, ..." if len(indices) > _MOST_IN_A_TERMINAL else f"{heading}: {titles}"
@@ -46,7 +46,7 @@ def as_plain_text(comparison: ComparedRuns) -> str:
     lines += textwrap.wrap(f"Comparison: {comparison.outcome}. {comparison.conclusion}", 100)
     for note in comparison.notes:
         lines += textwrap.wrap(note, 100, initial_indent="  - ", subsequent_indent="    ")
-    return "\n".join(map(_one_line, lines))
+    return "\n".join(map(one_line, lines))
 
 
 def as_markdown(comparison: ComparedRuns) -> str:
@@ -74,10 +74,10 @@ def as_latex(comparison: ComparedRuns) -> str:
     change = "Change" if runs[0].distances is None else "Farther less nearer (%)"
     figures = [name.removeprefix("Robust, ") for name in tables.figures(runs[0], counted)]  # Short headings fit a page.
     headings = ["Run", *figures, change, "95% interval"]
-    rows = [[*map(_in_latex, headings), "$p$"]]
+    rows = [[*map(in_latex, headings), "$p$"]]
     for run in runs:
         name = f"{run.name} (inconclusive)" if run.verdict == "inconclusive" else run.name
-        row = [_in_latex(cell) for cell in (name, *tables.figures(run, counted).values())]
+        row = [in_latex(cell) for cell in (name, *tables.figures(run, counted).values())]
         if (one := deciding.get(run.name)) is None:
             rows.append([*row, "", "", ""])
         else:
@@ -85,7 +85,7 @@ def as_latex(comparison: ComparedRuns) -> str:
             rows.append([*row, f"${tables.points(one.change)}$", f"$[{low}, {high}]$", f"${tables.p_value(one)}$"])
     top, *body = (" & ".join(row) + r" \\" for row in rows)
     lines = [
-        f"% {_one_line(tables.title(comparison))}. A radius heads its robust accuracy.",
+        f"% {one_line(tables.title(comparison))}. A radius heads its robust accuracy.",
         "% Changes are in points, from the first row, in the last figure.",
         r"% Needs \usepackage{booktabs}.",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
@@ -95,26 +95,33 @@ def as_latex(comparison: ComparedRuns) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _one_line(words: str) -> str:
+def one_line(words: str) -> str:
     return as_text(words).replace("\n", " ")
 
 
-def _in_latex(words: str) -> str:
-    return _one_line(words).translate(_LATEX)
+def in_latex(words: str) -> str:
+    return one_line(words).translate(_LATEX)
 
 
-def _aligned(table: tables.Table) -> list[str]:
+def aligned(table: tables.Table) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table)]
     return [("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip() for row in table]
 
 
-def as_html(comparison: ComparedRuns) -> str:
+def templates() -> jinja2.Environment:
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader("jostle.comparison"), jinja2.PackageLoader("jostle.report")])
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return templates.get_template("comparison.html").render(
-        comparison=comparison,
-        tables=tables,
-        layout=charts,
-        charts=curves.charts(comparison.runs, comparison.counted),
-        most=_MOST_ON_A_PAGE,
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+
+
+def as_html(comparison: ComparedRuns) -> str:
+    return (
+        templates()
+        .get_template("comparison.html")
+        .render(
+            comparison=comparison,
+            tables=tables,
+            layout=charts,
+            charts=curves.charts(comparison.runs, comparison.counted),
+            most=_MOST_ON_A_PAGE,
+        )
     )

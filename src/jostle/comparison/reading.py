@@ -32,10 +32,10 @@ def read_runs(given: Sequence[str | Path | Report], names: Sequence[str] | None)
     if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == len(given)):
         raise InputError(f"The names are {names!r}. Give a list of {len(given)} that differ, one for each run.")
     reports = [one if isinstance(one, Report) else load_report(Path(one)) for one in given]
-    return [read_run(report, str(name)) for report, name in zip(reports, names or _names(given))]
+    return [read_run(report, str(name)) for report, name in zip(reports, names or default_names(given))]
 
 
-def _names(given: Sequence[str | Path | Report]) -> list[str]:
+def default_names(given: Sequence[str | Path | Report]) -> list[str]:
     """Name a report by its model, and a folder by as little of the end of its path as tells it from the others."""
     parts = [(one.settings["model"],) if isinstance(one, Report) else Path(os.path.abspath(one)).parts for one in given]
     for length in range(1, max(map(len, parts)) + 1):

@@ -1,7 +1,8 @@
 """Work out what the user's model and data are, and bring them together."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,15 @@ from jostle.domains.tables.files.reading import TABLE_SUFFIXES
 from jostle.errors import InputError, one_of
 from jostle.goals import Goal
 from jostle.models.card import Card, card_of, with_names
-from jostle.models.loading import is_booster, knowing_classes, load_model, output_name_left, with_class_values
+from jostle.models.loading import Loaded, is_booster, knowing_classes, load_model, output_name_left, with_class_values
 from jostle.models.output_kinds import KINDS
 from jostle.models.session import layers_in_training_mode
+from jostle.problem.earlier import EarlierExamples
 from jostle.problem.goal import build_goal, targets_for, truth_for
 from jostle.problem.options import Options
 from jostle.problem.problem import Labelling, Problem
 from jostle.problem.single_output import with_output_settled
+from jostle.problem.trials import TrialTally, is_rehearsal, may_try
 
 
 class ProblemBuilder:
@@ -146,7 +149,9 @@ def _sets_in(given: Any, problem: Problem) -> Sequence[Tensor]:
         return problem.domain.candidates(given.points, problem)
     if max(given.sample) >= problem.source.count:
         raise InputError("The candidates are from a run on a sample of more inputs than these. Give it the same data.")
-    (points,) = problem.domain.candidates(given.points, replace(problem, source=replace(problem.source, count=len(given.sample))))
+    (points,) = problem.domain.candidates(
+        given.points, replace(problem, source=replace(problem.source, count=len(given.sample)))
+    )
     whole = points.new_full((problem.source.count, *points.shape[1:]), torch.nan)
     return [whole.index_copy(0, torch.tensor(given.sample), points)]
 

@@ -1,6 +1,6 @@
 """How much each attack gets. The numbers were tuned on the zoo, for the lowest figure in the least time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jostle.attacks.gradient import descent
 from jostle.attacks.gradient.targeted_pgd import Start
@@ -146,4 +146,6 @@ EFFORTS = {
 
 
 # A scan makes some fifteen runs, so each gets only what it takes to draw a fair curve.
-EFFORTS["survey"] = replace(EFFORTS["quick"], audit_queries=20, audited_share=0.1, cover_queries=21, descent_rounds=descent.SURVEY)
+EFFORTS["survey"] = replace(
+    EFFORTS["quick"], audit_queries=20, audited_share=0.1, cover_queries=21, descent_rounds=descent.SURVEY
+)

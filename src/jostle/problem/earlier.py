@@ -1,6 +1,7 @@
 """The examples of an earlier run, as candidates for another."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)

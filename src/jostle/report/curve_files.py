@@ -1,6 +1,13 @@
 """Save curves of accuracy as SVG and as CSV."""
 
+import math
+from collections.abc import Mapping, Sequence
+
+from jostle.data.delimited import as_csv
 from jostle.report import charts
+from jostle.report.charts import Chart
+from jostle.report.page import templates
+from jostle.report.results import Results
 
 _WIDTH, _HEIGHT, _MOST_COLUMNS = 420, 260, 3
 _COLUMNS = "threat", "eps", "robust_accuracy", "interval_low", "interval_high", "estimated_floor", "proved_accuracy"

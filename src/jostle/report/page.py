@@ -1,12 +1,13 @@
 """Render report.html."""
 
 import html
-from functools import cache
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import jinja2
 
+from jostle.errors import as_text
 from jostle.evaluation.figures import ClassFigures
 from jostle.problem.problem import Panel
 from jostle.report import charts, distance_text, gates, text
@@ -36,21 +37,25 @@ def render(report: Results, gallery: list[Example], checked: list[gates.Gate]) -
     if len(classes) > _MOST_ROWS:
         classes = sorted(classes, key=_weakness)[:_MOST_ROWS]
     columns = sorted((report.changed_columns or {}).items(), key=lambda pair: -pair[1])
-    return templates().get_template("page.html").render(
-        report=report,
-        text=text,
-        gates=gates,
-        checked=checked,
-        wording=report._wording,
-        changes=text.first_changes(report, _MOST_ROWS),
-        layout=charts,
-        charts=charts.charts_of(report),
-        distances=distance_text,
-        classes=classes,
-        columns=columns,
-        gallery=gallery,
-        count=report.counted_inputs,
-        broken=sum(report.broken_by.values()),
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            report=report,
+            text=text,
+            gates=gates,
+            checked=checked,
+            wording=report._wording,
+            changes=text.first_changes(report, _MOST_ROWS),
+            layout=charts,
+            charts=charts.charts_of(report),
+            distances=distance_text,
+            classes=classes,
+            columns=columns,
+            gallery=gallery,
+            count=report.counted_inputs,
+            broken=sum(report.broken_by.values()),
+        )
     )
 
 

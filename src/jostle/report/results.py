@@ -1,9 +1,11 @@
 """A run's figures with the questions that can be asked of them. Renderers take this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, SupportsFloat
+
+from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.problem.wording import Wording

@@ -1,7 +1,16 @@
 """What a scan found, and the rows in which it is shown."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jostle.evaluation.findings import verdict
+from jostle.models.torch_settings import own_settings
 from jostle.report import curve_files, scan_page
+from jostle.report.contents import FORMAT_VERSION
+from jostle.report.page import in_a_frame
+from jostle.report.report import Report
+from jostle.report.scan_rows import ScanRow
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -1,7 +1,18 @@
 """Show a scan in a terminal, and as one page."""
 
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, islice, zip_longest
+
+from jostle.evaluation.findings import Finding
+from jostle.problem.wording import Section
 from jostle.report import charts, text
+from jostle.report.charts import Chart
+from jostle.report.page import Example, templates
+from jostle.report.results import Results
+from jostle.report.scan_rows import ScanRow, weakest_classes
 
 _MOST_CLASSES, _MOST_CURVES, _MOST_EXAMPLES = 8, 18, 6
 
@@ -19,7 +30,9 @@ def headline(rows: Sequence[ScanRow]) -> str:
         return f"{worst.title} does most harm: alone, it can turn {worst.lost:.0%} of the right answers wrong."
     median = worst.report.median_distance or math.inf
     half = f" Half of them fail by {worst.median_in_words}." if math.isfinite(median) else ""
-    return f"{worst.title} does most harm: at {worst.mild_in_words}, {worst.lost:.0%} of the right answers go wrong.{half}"
+    return (
+        f"{worst.title} does most harm: at {worst.mild_in_words}, {worst.lost:.0%} of the right answers go wrong.{half}"
+    )
 
 
 def caveat(row: ScanRow) -> str:
@@ -46,7 +59,8 @@ def _findings(rows: Sequence[ScanRow]) -> list[tuple[Finding, list[str]]]:
 def _subtitle(first: Results) -> str:
     goal = f"; {first.settings['goal']}" if "goal" in first.settings else ""
     targeted = ", targeted" if first.settings["targeted"] else ""
-    return f"{first.settings['model']} gets {first.clean_accuracy:.1%} of {first.counted_inputs:,} clean inputs right{targeted}{goal}"
+    right = f"{first.clean_accuracy:.1%} of {first.counted_inputs:,} clean inputs right"
+    return f"{first.settings['model']} gets {right}{targeted}{goal}"
 
 
 def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str) -> str:
@@ -62,22 +76,35 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
 
 
-def as_html(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str, galleries: Mapping[str, list[Example]]) -> str:
+def as_html(
+    rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str, galleries: Mapping[str, list[Example]]
+) -> str:
     groups = grouped(rows)
-    in_turns = (row for rank in zip_longest(*groups.values()) for row in rank if row is not None and galleries[row.name])
-    return templates().get_template("scan.html").render(
-        first=rows[0].report,
-        subtitle=_subtitle(rows[0].report),
-        verdict=verdict,
-        text=text,
-        groups=groups,
-        headline=headline,
-        caveat=caveat,
-        layout=charts,
-        charts=charts_of(rows),
-        classes=weakest_classes(next(iter(groups.values())), _MOST_CLASSES),
-        examples=[(row, galleries[row.name][0]) for row in islice(in_turns, _MOST_EXAMPLES)],
-        changes=[(row.title, *change) for row in rows if not galleries[row.name] for change in islice(row.report.changes.items(), 1)],
-        findings=_findings(rows),
-        left_out=left_out,
+    in_turns = (
+        row for rank in zip_longest(*groups.values()) for row in rank if row is not None and galleries[row.name]
+    )
+    return (
+        templates()
+        .get_template("scan.html")
+        .render(
+            first=rows[0].report,
+            subtitle=_subtitle(rows[0].report),
+            verdict=verdict,
+            text=text,
+            groups=groups,
+            headline=headline,
+            caveat=caveat,
+            layout=charts,
+            charts=charts_of(rows),
+            classes=weakest_classes(next(iter(groups.values())), _MOST_CLASSES),
+            examples=[(row, galleries[row.name][0]) for row in islice(in_turns, _MOST_EXAMPLES)],
+            changes=[
+                (row.title, *change)
+                for row in rows
+                if not galleries[row.name]
+                for change in islice(row.report.changes.items(), 1)
+            ],
+            findings=_findings(rows),
+            left_out=left_out,
+        )
     )

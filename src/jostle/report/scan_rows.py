@@ -1,6 +1,17 @@
 """The figures by which a scan ranks its threats."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from jostle.arrays import as_tensor
+from jostle.evaluation.distances import finite
+from jostle.report.results import Results
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,12 @@ class ScanRow:
     def figures(self) -> dict[str, Any]:
         median = self.report.median_distance
         names = {"name": self.name, "title": self.title, "group": self.group, "verdict": self.report.verdict}
-        return names | {"mild": self.mild, "accuracy": self.accuracy, "lost": self.lost, "median_distance": median and finite(median)}
+        return names | {
+            "mild": self.mild,
+            "accuracy": self.accuracy,
+            "lost": self.lost,
+            "median_distance": median and finite(median),
+        }
 
 
 def ranked(rows: Sequence[ScanRow]) -> list[ScanRow]:
@@ -78,6 +94,8 @@ def weakest_classes(rows: Sequence[ScanRow], most: int) -> list[WeakClass]:
         if entry["clean_accuracy"]:
             by_threat = stands[:, members[:, entry["index"]]].sum(1) / entry["inputs"]
             worst = rows[int(by_threat.argmin())].title
-            classes.append(WeakClass(entry["name"], entry["inputs"], entry["clean_accuracy"], float(by_threat.mean()), worst))
+            classes.append(
+                WeakClass(entry["name"], entry["inputs"], entry["clean_accuracy"], float(by_threat.mean()), worst)
+            )
     losing = [one for one in classes if one.accuracy < one.clean_accuracy]
     return sorted(losing, key=lambda one: (one.accuracy / one.clean_accuracy, -one.inputs))[:most]

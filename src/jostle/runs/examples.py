@@ -1,8 +1,8 @@
 """Write the successes as files. Each is read back, and kept only if it still fools the model."""
 
-from collections.abc import Sequence
-
 from itertools import compress
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,12 +10,12 @@ from torch import Tensor
 from jostle.atomic import write_atomically
 from jostle.data.delimited import as_csv
 from jostle.engine.meter import QueryMeter
+from jostle.evaluation.plan import Plan
 from jostle.evaluation.shard import Shard
 from jostle.problem.example_files import ExampleFiles, Row
 from jostle.report.contents import Written
 from jostle.runs.recount import recount
 from jostle.runs.store.schema import RunSpec
-from jostle.threats import Threat
 
 
 class ExampleWriter:

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from jostle.atomic import write_atomically

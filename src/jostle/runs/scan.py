@@ -1,9 +1,48 @@
 """Run each threat that suits the data, and keep the runs in one folder."""
 
+import re
 import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from jostle.atomic import write_atomically
+from jostle.domains.build import ProblemBuilder
+from jostle.errors import InputError
+from jostle.problem.problem import Problem
+from jostle.problem.sample import sampled
+from jostle.problem.trials import TrialTally
+from jostle.report import Report
+from jostle.report.contents import FORMAT_VERSION
+from jostle.report.scan import Scan
+from jostle.report.scan_rows import ScanRow, ranked
+from jostle.runs.evaluation import SearchOptions, demand_of, plan_evaluation, run_evaluation
+from jostle.runs.funding import Demand, fund
+from jostle.runs.progress import Progress
+from jostle.runs.store.files import damaged, decoded, read_versioned
+from jostle.runs.store.folder import RUN_NAMES
+from jostle.runs.stored import load_report
 
 SCAN_INDEX = "scan.json"
 _OUTPUTS = "report.html", "report.json", "curves.svg", "curves.csv"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanRequest:
+    """These are the user's keywords that neither a problem nor a search holds."""
+
+    model: Any
+    budget: int | None
+    max_queries: int | None
+    limit: int | None
+    out: Path | None
+    name: str | None
+    ray: str | bool | None
+    progress: Callable[[Progress], None] | None
 
 
 @dataclass(frozen=True)
@@ -31,7 +70,7 @@ class _Run:
     search: SearchOptions
 
 
-def run_scan(build: ProblemBuilder, search: SearchOptions, request: RunRequest) -> Scan:
+def run_scan(build: ProblemBuilder, search: SearchOptions, request: ScanRequest) -> Scan:
     runs, left_out = _applicable(build, search, request)
     out = request.out
 
@@ -44,11 +83,14 @@ def run_scan(build: ProblemBuilder, search: SearchOptions, request: RunRequest) 
     index = _Index([run.entry for run in runs], left_out)
     if out is not None:
         _claim(out, index)
-    reports, progress = {}, _ScanProgress(len(runs), request.progress)
+    reports: dict[str, Report] = {}
+    progress = _ScanProgress(len(runs), request.progress)
     for run, funds in zip(runs, funded):
         listener = partial(progress.tell, len(reports), run.entry.title) if request.progress else None
         folder = out and out / run.entry.folder
-        reports[run.entry.name] = run_evaluation(funds, run.search, folder, name=request.name, ray=request.ray, progress=listener)
+        reports[run.entry.name] = run_evaluation(
+            funds, run.search, folder, name=request.name, ray=request.ray, progress=listener
+        )
     scan = _as_scan(index, reports)
     if out is not None:
         for name, content in zip(_OUTPUTS, (scan.html(), scan.json(), scan.svg(), scan.csv())):
@@ -56,7 +98,9 @@ def run_scan(build: ProblemBuilder, search: SearchOptions, request: RunRequest) 
     return scan
 
 
-def _applicable(build: ProblemBuilder, search: SearchOptions, request: RunRequest) -> tuple[list[_Run], dict[str, str]]:
+def _applicable(
+    build: ProblemBuilder, search: SearchOptions, request: ScanRequest
+) -> tuple[list[_Run], dict[str, str]]:
     """Rehearse each threat, which asks the model nothing. Return those that can run, and why the others cannot."""
     runs, left_out = list[_Run](), {}
     with TrialTally(is_rehearsal=True).counting():
@@ -79,7 +123,11 @@ def _applicable(build: ProblemBuilder, search: SearchOptions, request: RunReques
 
 def _usable_part(search: SearchOptions, problem: Problem) -> SearchOptions:
     """Surrogates, proofs and further attacks serve the threats that can use them, and the others go without."""
-    attacks = [method for method in search.attacks if _can_plan(problem, replace(search, attacks=[method], surrogates=[], prove=None))]
+    attacks = [
+        method
+        for method in search.attacks
+        if _can_plan(problem, replace(search, attacks=[method], surrogates=[], prove=None))
+    ]
     search = replace(search, attacks=attacks)
     return search if _can_plan(problem, search) else replace(search, surrogates=[], prove=search.prove and None)
 
@@ -98,7 +146,9 @@ def _claim(out: Path, index: _Index) -> None:
     if is_scan(out):
         if [entry.folder for entry in _read_index(out).threats] != [entry.folder for entry in index.threats]:
             raise InputError(f"{out} holds a scan of other threats. Restore its settings, or choose another folder.")
-    elif taken := [name for name in (*RUN_NAMES, *_OUTPUTS, *(one.folder for one in index.threats)) if (out / name).exists()]:
+    elif taken := [
+        name for name in (*RUN_NAMES, *_OUTPUTS, *(one.folder for one in index.threats)) if (out / name).exists()
+    ]:
         raise InputError(f"{out} holds {taken[0]}, which is not from a jostle scan. Choose another folder.")
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / SCAN_INDEX, msgspec.json.encode(index))

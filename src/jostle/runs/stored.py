@@ -11,9 +11,10 @@ from jostle.models.loading import knowing_classes, load_model, output_name_left,
 from jostle.models.options import LoadOptions
 from jostle.models.oracle import ModelState, Oracle
 from jostle.models.session import session
+from jostle.problem.earlier import EarlierExamples
 from jostle.runs.recount import Recount, recount
 from jostle.runs.store.extra_inputs import stored_extra_inputs
-from jostle.runs.store.folder import RunFolder
+from jostle.runs.store.folder import MANIFEST, RunFolder
 from jostle.runs.store.schema import RunSpec
 from jostle.runs.stored_report import StoredReport, as_report
 from jostle.runs.union import folders_by_threat, worst_case
@@ -86,8 +87,14 @@ def with_runs_opened(candidates: Any) -> Any:
         return [with_runs_opened(one) for one in candidates]
     if isinstance(candidates, str | Path) and Path(candidates).is_dir():
         folder = Path(candidates)
-        candidates = load_report(folder.parent if (folder.parent / MANIFEST).is_file() and folder.name == "examples" else folder)
+        candidates = load_report(
+            folder.parent if (folder.parent / MANIFEST).is_file() and folder.name == "examples" else folder
+        )
     if not isinstance(candidates, StoredReport):
         return candidates
-    are_amounts = any(shard.applied is not None for shard in islice(candidates._store.all(candidates._store.spec().shards), 1))
-    return EarlierExamples(candidates.parameters if are_amounts else candidates.adversarial, candidates.settings.get("sample"))
+    are_amounts = any(
+        shard.applied is not None for shard in islice(candidates._store.all(candidates._store.spec().shards), 1)
+    )
+    return EarlierExamples(
+        candidates.parameters if are_amounts else candidates.adversarial, candidates.settings.get("sample")
+    )

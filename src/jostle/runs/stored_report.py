@@ -1,17 +1,17 @@
 """A report that reads its examples from the run's store when they are asked for."""
 
 import math
-
-import numpy as np
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from jostle.errors import InputError
+from jostle.evaluation.figures import members_of
 from jostle.report import Report
 from jostle.report.contents import Contents
 from jostle.report.page import Example

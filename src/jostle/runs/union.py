@@ -13,7 +13,7 @@ from jostle.arrays import as_tensor, like
 from jostle.atomic import write_atomically
 from jostle.engine.outcomes import Outcomes
 from jostle.errors import InputError
-from jostle.evaluation.figures import RadiusFigures, by_class, members_of
+from jostle.evaluation.figures import RadiusFigures, by_class
 from jostle.evaluation.findings import gravest_first, verdict
 from jostle.evaluation.statistics import wilson_interval
 from jostle.report.contents import FORMAT_VERSION

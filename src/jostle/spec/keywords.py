@@ -16,14 +16,17 @@ from jostle.spec.option import OptionGroup, option
 if TYPE_CHECKING:
     from jostle.goals import Goal
 
-EVALUATIONS = ("evaluate",)
+EVALUATE = ("evaluate",)
+EVALUATIONS = (*EVALUATE, "scan")
+UNDER_ONE_THREAT = ("attack", *EVALUATE)
 SEARCHES = ("attack", *EVALUATIONS)
+_EFFORT = choice("survey", "quick", "standard", "thorough")
 MODEL_CALLERS = (*SEARCHES, "verify")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RadiusOptions(OptionGroup):
-    commands = SEARCHES
+    commands = UNDER_ONE_THREAT
     heading = "the threat"
 
     eps: Any = option(
@@ -33,7 +36,7 @@ class RadiusOptions(OptionGroup):
         Flag("EPS", values.radii),
         in_python="It may be anything that broadcasts against x. With several norms, it is a dict by their names.",
     )
-    radii: Any = option(None, "Several values of eps. The main figure is for the largest.", commands=EVALUATIONS)
+    radii: Any = option(None, "Several values of eps. The main figure is for the largest.", commands=EVALUATE)
     norm: str | Sequence[str] = option(
         "linf",
         "One of linf, l2, l1 and l0, which counts values or pixels. An evaluation takes several, with an eps for each, "
@@ -53,9 +56,11 @@ class ThreatOptions(OptionGroup):
 
     threat: Mapping[str, Any] | str | None = option(
         None,
-        "A change to pictures, in place of eps and norm: rotate=30, or rotate alone to find the smallest angle.",
+        "A threat in place of eps and norm, such as rotate=15,shift=5%. One kind alone finds its smallest amount. For "
+        "pictures there are rotate, shift, zoom, brightness, contrast, saturation, hue, blur, noise, jpeg and patch.",
         TextOrTable("KIND[=AMOUNT]", values.threat),
         in_python='Amounts go in a dict, as in {"rotate": 30}.',
+        commands=UNDER_ONE_THREAT,
     )
     bounds: Any = option(
         None,
@@ -131,9 +136,9 @@ class DataOptions(OptionGroup):
     )
     candidates: Any = option(
         None,
-        "Points that another tool found, one for each input. Several such sets may be given.",
+        "Points that another tool found, one for each input, or the folder of a run. Several may be given.",
         Repeated("FILE", paths=paths.file),
-        commands=EVALUATIONS,
+        commands=EVALUATE,
     )
     limit: int | None = option(
         None,
@@ -180,9 +185,11 @@ class RunOptions(OptionGroup):
     commands = EVALUATIONS
     heading = "the search"
 
-    effort: str = option("standard", "How hard to search.", choice("quick", "standard", "thorough"))
+    effort: str = option("standard", "How hard to search.", _EFFORT, commands=EVALUATE)
     budget: int | None = option(
-        None, "The most model rows for one input, over all radii. By default it follows the effort.", Flag("N", int)
+        None,
+        "The most model rows for one input, over all radii, or for each threat of a scan. The effort sets the default.",
+        Flag("N", int),
     )
     max_queries: int | None = option(
         None,
@@ -226,6 +233,14 @@ class RunOptions(OptionGroup):
         in_python="Pass True if Ray is already connected.",
     )
     progress: Callable[[Any], None] | None = option(None, "A function that is called now and then with a `Progress`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(OptionGroup):
+    commands = ("scan",)
+    heading = "the search"
+
+    effort: str = option("survey", "How hard to search under each threat.", _EFFORT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,6 +300,7 @@ KEYWORDS = (
     DataOptions,
     PictureOptions,
     AttackOptions,
+    ScanOptions,
     RunOptions,
     LoadKeywords,
     CallKeywords,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from jostle.data.source import Source, in_memory
 from jostle.domains.arrays.candidates import fitted_candidates, read_candidates
 from jostle.domains.arrays.datasets import open_dataset
+from jostle.domains.arrays.example_files import NpzFile
 from jostle.domains.arrays.extra_inputs import by_name
 from jostle.domains.arrays.files import ARRAY_SUFFIXES, open_arrays
 from jostle.domains.arrays.problem import ball_problem, begin_draft, settle_form
@@ -24,15 +26,23 @@ from jostle.evaluation.strategies.options import StrategyOptions
 from jostle.models.card import Card, card_of
 from jostle.models.input_adapter import adapted
 from jostle.models.options import ModelOptions
+from jostle.problem.example_files import ExampleFiles
 from jostle.problem.options import Options
-from jostle.problem.problem import Domain, Labelling, Panel, Problem
+from jostle.problem.problem import BuildProblem, Domain, Labelling, Panel, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
+from jostle.spaces import NORMS
+from jostle.spaces.linf import LinfBall
 from jostle.threats import BallThreat, Threat
 from jostle.threats.count import CountThreat
 from jostle.threats.from_keywords import require_fitting_statistics
 
 ATTACKS = "Deliberate attacks"
-_NORM_TITLES = {"linf": "Every value a little (Linf)", "l2": "A short change (L2)", "l1": "A small sum of changes (L1)", "l0": "A few values a lot (L0)"}
+_NORM_TITLES = {
+    "linf": "Every value a little (Linf)",
+    "l2": "A short change (L2)",
+    "l1": "A small sum of changes (L1)",
+    "l0": "A few values a lot (L0)",
+}
 _MILD_SHARE = 4 / 255 / LinfBall.usual_share  # This share of a ball's usual radius is mild. In Linf, that is 4/255.
 _MOST_POINTS = 200  # A line in the gallery has at most so many.
 

@@ -3,8 +3,15 @@
 import shutil
 import tempfile
 import zipfile
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from jostle.atomic import replaced_atomically
+from jostle.problem.example_files import ExampleFiles, Row
 
 
 class NpzFile(ExampleFiles):

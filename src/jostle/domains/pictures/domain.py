@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fit
 from jostle.domains.pictures.files import as_picture, as_png, is_picture, lists_images, open_folder, open_listed
 from jostle.domains.pictures.preprocessing import for_reading
 from jostle.domains.pictures.problem import prepare_pictures
+from jostle.domains.pictures.transforms.catalogue import TRANSFORMS
 from jostle.domains.pictures.transforms.problem import refuse_options_of_a_ball, with_transforms
 from jostle.domains.pictures.transforms.threat import TransformThreat, canvas_of
 from jostle.domains.pictures.transforms.wording import TransformWording
@@ -30,7 +32,7 @@ from jostle.evaluation.strategies.parameters import parameter_strategy
 from jostle.models.card import Card
 from jostle.problem.example_files import ExampleFiles
 from jostle.problem.options import Options
-from jostle.problem.problem import Labelling, Panel, Problem
+from jostle.problem.problem import BuildProblem, Labelling, Panel, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
 from jostle.spaces import NORMS
 from jostle.threats import BallThreat, Threat
@@ -101,7 +103,10 @@ class Pictures(Arrays):
         def under(name: str) -> Problem:
             return with_transforms(build(threat="rotate"), name)  # All transforms share one problem's pictures.
 
-        accidents = [ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name)) for name, kind in TRANSFORMS.items()]
+        accidents = [
+            ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name))
+            for name, kind in TRANSFORMS.items()
+        ]
         return [*accidents, *attacks]
 
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:

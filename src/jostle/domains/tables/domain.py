@@ -16,6 +16,7 @@ from jostle.domains.tables.columns.known import conformed, known_by_name
 from jostle.domains.tables.files.reading import TABLE_SUFFIXES, read_table
 from jostle.domains.tables.model import TableModel
 from jostle.domains.tables.problem import is_frame, table_problem
+from jostle.domains.tables.scan import scanned_columns
 from jostle.domains.tables.strategy import TABLE_ADDITIONS
 from jostle.domains.tables.threat import TableThreat
 from jostle.domains.tables.wording import TableWording, change_in_words
@@ -27,7 +28,7 @@ from jostle.models.card import Card, card_of
 from jostle.models.options import ModelOptions
 from jostle.problem.example_files import ExampleFiles, Row
 from jostle.problem.options import Options
-from jostle.problem.problem import Domain, Labelling, Problem
+from jostle.problem.problem import BuildProblem, Domain, Labelling, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
 from jostle.threats import Threat
 

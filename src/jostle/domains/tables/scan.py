@@ -1,6 +1,14 @@
 """A table's scan has a row for each column, in which that column alone may change."""
 
+from dataclasses import replace
 from functools import partial
+
+import torch
+
+from jostle.domains.tables.threat import TableThreat
+from jostle.engine.objectives import Smallest, WithinRadius
+from jostle.errors import InputError
+from jostle.problem.problem import BuildProblem, Problem, ScannedThreat
 
 _GROUP = "Each column alone"
 _HELD = {"fixed": True, "radius_from": "held while another column is scanned"}

@@ -30,6 +30,10 @@ def _exploring(steps: int, within: float | None = None, softness: float = 0) -> 
 
 _OPENING = DescentRound(start=DescentStart.CLEAN, steps=3, rivals=9)
 
+SURVEY = (
+    DescentRound(start=DescentStart.CLEAN, steps=3, rivals=3),
+    DescentRound(start=DescentStart.BEST, steps=20, within=1.15, last=True),
+)
 QUICK = (
     _OPENING,
     _exploring(25, softness=0.3),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jostle.domains.pictures.transforms.transform import Filter
 from jostle.errors import InputError
-from jostle.models.content import fingerprint_of
+from jostle.models.identity.content import fingerprint_of
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class TransformThreat(Threat):
         return torch.tensor([ends for transform in self.transforms.values() for ends in transform.ranges])
 
     def _amounts(self, points: Tensor) -> Sequence[Tensor]:
-        return points.split([len(transform.ranges) for transform in self.transforms.values()], 1)
+        return torch.split(points, [len(transform.ranges) for transform in self.transforms.values()], 1)
 
     def around(self, clean: Tensor, index: Tensor, radii: Tensor | None = None) -> Ball:
         low, high = self._ends.to(clean).T[:, None].expand(2, *clean.shape)
