@@ -137,7 +137,7 @@ def test_a_budget_too_small_to_cover_the_range_is_inconclusive():
         ({"bounds": (0, math.inf)}, "black and white"),
         ({"threat": {"rotate": 200}}, "up to 180"),
         ({"threat": {"rotate": math.nan}}, "up to 180"),
-        ({"threat": {"twirl": 2}}, "Choose one of: rotate"),
+        ({"threat": {"twirl": 2}}, "Choose one of: rotate, zoom"),
         ({"threat": 30}, "Pass a dict"),
         ({"x": X.flatten(1)}, "threat is for pictures"),
     ],

@@ -39,7 +39,12 @@ def cover(cohort: Cohort) -> Search:
     )
     for step in cohort.steps():
         known = min(step, remembered)
-        place = even[step].expand(len(cohort), -1) if step < len(even) else _most_promising(cohort, state, known, step)
+        if step < len(even):
+            place = even[step].expand(len(cohort), -1)
+        elif parameters > 1 and step < len(even) + 2 * parameters:
+            place = _one_alone(cohort, *divmod(step - len(even), 2))
+        else:
+            place = _most_promising(cohort, state, known, step)
         reply = yield Candidate(torch.lerp(cohort.region.low, cohort.region.high, place))
         state.places[:, step % remembered] = place
         state.margins[:, step % remembered] = torch.where(reply.valid, reply.margin, state.margins.amin(1)).to(place)
@@ -68,6 +73,14 @@ def evenly_spread(count: int, parameters: int) -> Tensor:
 
 def _toward_the_sides(places: Tensor) -> Tensor:
     return ((places - 0.5) * _OVERSHOOT + 0.5).clamp(0, 1)
+
+
+def _one_alone(cohort: Cohort, parameter: int, end: int) -> Tensor:
+    """Put one parameter at an end of its range, and leave the others at rest. Together, changes may cancel."""
+    region = cohort.region
+    place = ((region.clean - region.low) / (region.high - region.low)).nan_to_num().clamp(0, 1)
+    place[:, parameter] = end
+    return place
 
 
 def _most_promising(cohort: Cohort, state: _Tried, known: int, step: int) -> Tensor:

@@ -14,7 +14,7 @@ from jostle.report.scan import Scan
 __all__ = ["Comparison", "ScanComparison", "compare"]
 
 
-def compare(*runs: Any, names: Sequence[str] | None = None) -> Any:
+def compare(*runs: str | Path | Report | Scan, names: Sequence[str] | None = None) -> Any:
     """Compare runs on the same inputs, and test whether the last is worse than the first. No model is called.
 
     Args:
@@ -28,4 +28,6 @@ def compare(*runs: Any, names: Sequence[str] | None = None) -> Any:
         InputError: A run cannot be read, or the runs differ in their data, labels, goal or threat.
     """
     with own_settings():
-        return compare_scans(runs, names) if are_scans(runs) else compare_runs(read_runs(runs, names))
+        if are_scans(runs):
+            return compare_scans(runs, names)
+        return compare_runs(read_runs([run for run in runs if not isinstance(run, Scan)], names))

@@ -76,13 +76,22 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
 
 
+def _worst_examples(
+    groups: Mapping[str, list[ScanRow]], galleries: Mapping[str, list[Example]]
+) -> list[tuple[ScanRow, Example]]:
+    """Take the groups' worst threats in turn. One doubtful input falls first to all of them, so it is shown once."""
+    in_turns = (row for rank in zip_longest(*groups.values()) for row in rank if row and galleries[row.name])
+    shown: list[tuple[ScanRow, Example]] = []
+    for row in islice(in_turns, _MOST_EXAMPLES):
+        titles = {example.title for _, example in shown}
+        shown.append((row, min(galleries[row.name], key=lambda example: example.title in titles)))
+    return shown
+
+
 def as_html(
     rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str, galleries: Mapping[str, list[Example]]
 ) -> str:
     groups = grouped(rows)
-    in_turns = (
-        row for rank in zip_longest(*groups.values()) for row in rank if row is not None and galleries[row.name]
-    )
     return (
         templates()
         .get_template("scan.html")
@@ -97,7 +106,7 @@ def as_html(
             layout=charts,
             charts=charts_of(rows),
             classes=weakest_classes(next(iter(groups.values())), _MOST_CLASSES),
-            examples=[(row, galleries[row.name][0]) for row in islice(in_turns, _MOST_EXAMPLES)],
+            examples=_worst_examples(groups, galleries),
             changes=[
                 (row.title, *change)
                 for row in rows

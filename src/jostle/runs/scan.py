@@ -114,7 +114,8 @@ def _applicable(
                 continue
             is_plain = re.fullmatch(r"[a-z][a-z0-9]{0,30}", threat.name)
             folder = threat.name if is_plain else f"{number:03}-{re.sub(r'[^a-z0-9]+', '-', threat.name.lower())[:30]}"
-            entry = _Entry(threat.name, threat.title, threat.group, problem.domain.mild_change(problem), folder)
+            mild = problem.domain.mild_change(problem)
+            entry = _Entry(threat.name, threat.title, threat.group, mild and float(mild), folder)
             runs.append(_Run(entry, threat.build, _usable_part(search, problem)))
     if not runs:
         raise InputError(f"No threat applies. {' '.join(f'{name}: {why}' for name, why in list(left_out.items())[:5])}")
