@@ -114,4 +114,5 @@ def rotation():
 
 _IN_BOTH_FORMATS = (images, table, random, stopped)
 _IN_FORMAT_2 = (no_eps, no_eps_8_bit, several_norms, top_k, table_rules, proved_tree, proved_linear)
+IN_FORMAT_3 = ("images", "no_eps", "table_rules", "rotation")
 CASES = {case.__name__: case for case in (*_IN_BOTH_FORMATS, *_IN_FORMAT_2, rotation)}

@@ -26,10 +26,13 @@ def rechecks(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("name", stored_cases.CASES)
-def test_a_released_folder_resumes_with_its_work(name, tmp_path, rechecks):
+@pytest.mark.parametrize(
+    "released", sorted(stored_cases.STORED.glob("format-[23]/*")), ids=lambda path: "/".join(path.parts[-2:])
+)
+def test_a_released_folder_resumes_with_its_work(released, tmp_path, rechecks):
+    name = released.name
     model, arguments, keywords = stored_cases.CASES[name]()
-    folder = shutil.copytree(stored_cases.STORED / "format-2" / name, tmp_path / "run")
+    folder = shutil.copytree(released, tmp_path / "run")
     stored = jostle.load(folder)
     first_shard = min(folder.rglob("000000.safetensors"))
     work = first_shard.read_bytes()

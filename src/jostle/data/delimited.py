@@ -72,11 +72,6 @@ def _opened(path: Path, most: int) -> Iterator[TextIO]:
         raise InputError(f"{path} is not UTF-8 text (at {near!r}). Save it as UTF-8.") from None
 
 
-def read_text(path: Path, most: int) -> str:
-    with _opened(path, most) as file:
-        return file.read()
-
-
 def read_sheet(path: Path, most_rows: int | None = None) -> Sheet:
     """Empty rows, columns without a name, and titles above the header are dropped."""
     layout = find_layout(path)
