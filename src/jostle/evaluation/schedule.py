@@ -35,6 +35,8 @@ class Schedule:
     audited_share: float
     cover_queries: int  # An input gets so many queries in a box of a few parameters.
 
+    sets_far_inputs_aside: bool = True  # It does so only where the model is found to be nearly linear.
+    rounds_where_linear: int = 3  # There, only so many of `restarts` run.
     pgd_steps: int = 10
     pgd_share: float = 1 / 3  # Plain PGD may take this share of the queries left.
     first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=1, starts=(Start.CLEAN,))
@@ -136,6 +138,7 @@ EFFORTS = {
             *[_window_resets(margin_left=0.25, rivals=2, runs=4, softness=0.1)] * 4,
             *[_window_resets(margin_left=0.05, rivals=1, runs=6)] * 20,
         ),
+        sets_far_inputs_aside=False,
         wide_rounds=15,
         audit_queries=600,
         audited_share=0.5,

@@ -46,9 +46,9 @@ class StageRun:
 class SearchNotes:
     """Stages leave these for later ones. No result depends on them, so a run can go on without them."""
 
-    restart_leaps: dict[str, set[int]] = field(
-        default_factory=dict
-    )  # In these wide rounds of a family, an input leapt closer.
+    is_nearly_linear: bool = False  # If true, a stronger run added little to what plain PGD had gained.
+    # In these wide rounds of a family, an input leapt closer.
+    restart_leaps: dict[str, set[int]] = field(default_factory=dict)
     score_budget: int = 0  # Each input gets so many queries in the search by scores.
     score_halfway: int = 0  # An input has had so many queries when half of those are spent.
 

@@ -1,10 +1,12 @@
 """Apply the caller's autocast, default dtype and default device to the model, and not to jostle's arithmetic."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -106,3 +108,10 @@ def _switched(present: _Settings, wanted: _Settings, set_aside: _Settings | None
         if wanted.device != present.device:
             stack.enter_context(wanted.device)
         yield
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Run compiled functions as plain Python. If the compiler is not loaded there are none, and loading it is slow."""
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return nullcontext()

@@ -1,10 +1,17 @@
 """Short searches without gradients, on some survivors, which check that the attacks before them did the job."""
 
+import itertools
+import math
+from dataclasses import replace
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from jostle.attacks import BY_LABELS
+from jostle.attacks.protocol import Cohort, Search
 from jostle.attacks.scores import memory
+from jostle.engine.objectives import WithinRadius
 from jostle.engine.outcomes import Outcomes
 from jostle.engine.rounding import LUCKY_ROUNDING
 from jostle.evaluation import launch
@@ -19,13 +26,19 @@ from jostle.evaluation.reach.estimates import Reach
 from jostle.evaluation.tally import Family
 
 _BY_SCORES = memory.method()
+_LAP = 16  # After every so many queries, an audit is compared with the gradient.
+_SLACK = 1.0  # A search's gain grows about as the root of its queries. It may do so many times as well as that.
 _LEAST_AUDITED = 4  # Each half of an audit has at least so many inputs.
 
 
 def audited_rows(context: StageContext, least: int = _LEAST_AUDITED, record: Outcomes | None = None) -> Tensor:
-    """Half are the survivors that came closest. Half are spread over the rest, since margins may mislead."""
+    count = max(least, round(context.schedule.audited_share * len(context.survivors) / 2))
+    return closest_and_spread(context, count, record)
+
+
+def closest_and_spread(context: StageContext, count: int, record: Outcomes | None = None) -> Tensor:
+    """Return so many of the closest survivors, and as many spread over the rest, since margins may mislead."""
     rows = context.survivors
-    count = max(least, round(context.schedule.audited_share * len(rows) / 2))
     ranked = rows[(record or context.outcomes).margin[rows].argsort(descending=True, stable=True)]
     stride = max(1, len(rows) // count - 1)
     return torch.cat([ranked[:count], ranked[count::stride][:count]]).sort().values
@@ -43,12 +56,32 @@ def audit_scores(context: StageContext) -> None:
     unguided = context.survivors[torch.isin(index[context.survivors], failing)]
     guided = audited[~torch.isin(audited, unguided)]
     close_calls = _close_calls(context)
-    for rows, times in ((guided, 1), (unguided, schedule.longer_audit)):
-        won = launch.attack(
-            context, Family.SCORES, _BY_SCORES, rows, min(times * schedule.audit_queries, context.spare)
-        )
+    racing = replace(_BY_SCORES, search=partial(_race_the_gradient, context))
+    has_radius = isinstance(context.plan.objective, WithinRadius)
+    for method, rows, times in (
+        (racing if has_radius else _BY_SCORES, guided, 1),
+        (_BY_SCORES, unguided, schedule.longer_audit),
+    ):
+        won = launch.attack(context, Family.SCORES, method, rows, min(times * schedule.audit_queries, context.spare))
         measured[Audits].scores_audited += len(rows)
         measured[Audits].scores_audit_wins |= context.outcomes.indices(won) - close_calls
+
+
+def _race_the_gradient(context: StageContext, cohort: Cohort) -> Search:
+    """Search by scores, and stop for an input once the search is too far behind the gradient to overtake it."""
+    everyone = torch.arange(len(context.clean), device=cohort.rows.device)
+    by_gradient = context.meter.gained(everyone)
+    clean, gained = context.outcomes.margin - by_gradient, torch.zeros_like(by_gradient)
+    search, reply = _BY_SCORES.search(cohort), None
+    for step in itertools.count(1):
+        try:
+            reply = yield next(search) if reply is None else search.send(reply)
+        except StopIteration:
+            return
+        rows, margins = cohort.rows, reply.margin.reshape(len(cohort), -1).amax(1)
+        gained[rows] = torch.maximum(gained[rows], margins - clean[rows])
+        if step % _LAP == 0 and not cohort.noisy:
+            cohort.give_up(_SLACK * math.sqrt(cohort.budget / step) * gained[rows] < by_gradient[rows])
 
 
 def _close_calls(context: StageContext) -> set[int]:

@@ -125,9 +125,12 @@ def _score_stages(schedule: Schedule, is_needed: Reason) -> Iterator[Stage]:
 
 def _gradient_stages(schedule: Schedule) -> Iterator[Stage]:
     """These stages follow the model's own gradient."""
-    yield Stage("gradient 0", partial(_round, schedule.first_round, by_clean_scores=True), _gradient_is_of_use)
-    for number, rules in enumerate(schedule.restarts, 1):
-        yield Stage(f"gradient {number}", partial(_round, rules), _gradient_is_of_use)
+    yield Stage("soft gradient", restarts.soft_round, _gradient_is_of_use)
+    yield Stage("each rival", restarts.step_toward_each_rival, _gradient_is_of_use)
+    for number, rules in enumerate(schedule.restarts[1:], 1):
+        is_for_all = number < schedule.rounds_where_linear
+        when = _gradient_is_of_use if is_for_all else both(_gradient_is_of_use, _is_curved)
+        yield Stage(f"close calls {number}", partial(_round, rules), when)
     for number in range(1 + schedule.wide_rounds):
         helped = partial(restarts.restarts_helped, family=Family.GRADIENT, number=number)
         yield Stage(f"gradient wide {number}", partial(_wide_round, number), both(_gradient_is_the_best, helped))
@@ -148,8 +151,8 @@ def _calls_for_restarts(context: StageContext) -> str | None:
     return None if launch.is_by_descent(context) else "the ball has a radius"
 
 
-def _round(rules: RestartRound, context: StageContext, by_clean_scores: bool = False) -> None:
-    restarts.restart_round(context, Guidance(Family.GRADIENT), rules, by_clean_scores)
+def _round(rules: RestartRound, context: StageContext) -> None:
+    restarts.restart_round(context, Guidance(Family.GRADIENT), rules)
 
 
 def _wide_round(number: int, context: StageContext) -> None:
@@ -158,6 +161,10 @@ def _wide_round(number: int, context: StageContext) -> None:
 
 def _count_survivors(context: StageContext) -> None:
     context.measured[Tally].outlasted_gradient += len(context.survivors)
+
+
+def _is_curved(context: StageContext) -> str | None:
+    return None if context.notes.is_nearly_linear else "the model may have local peaks"
 
 
 def _has_gradient(context: StageContext) -> str | None:

@@ -16,7 +16,8 @@ from jostle.evaluation import launch
 from jostle.evaluation.context import StageContext
 from jostle.evaluation.launch import Guidance
 from jostle.evaluation.schedule import RestartRound
-from jostle.evaluation.strategies.audits import audited_rows
+from jostle.evaluation.strategies import triage
+from jostle.evaluation.strategies.audits import audited_rows, closest_and_spread
 from jostle.evaluation.tally import Family
 from jostle.goals import Aim
 from jostle.goals.aim import leads, rival_scores
@@ -39,6 +40,30 @@ def descend(context: StageContext, guidance: Guidance, rounds: tuple[descent.Des
     """Follow the gradient in to the boundary. With no radius and in sparse balls, this takes the place of restarts."""
     method = descent.method(rounds or context.schedule.descent_rounds)
     launch.attack(context, replace(guidance, record=None), method, context.survivors, _allowance(context))
+
+
+def soft_round(context: StageContext) -> None:
+    """Give the survivors a run against all rivals. Far ones get it only if the model turns out to be curved."""
+    guidance, rules, rows = Guidance(Family.GRADIENT), context.schedule.restarts[0], context.survivors
+    margins, usual, tried = (
+        context.outcomes.margin[rows],
+        triage.usual_gains(context, rows),
+        triage.rows_to_try(context),
+    )
+    run_against_all_rivals(context, guidance, rules, tried)
+    triage.note_the_trial(context, margins, usual, rows)
+    if not context.notes.is_nearly_linear:
+        run_against_all_rivals(context, guidance, rules, rows[~torch.isin(rows, tried)])
+
+
+def step_toward_each_rival(context: StageContext) -> None:
+    rules, rows, outcomes = context.schedule.first_round, context.survivors, context.outcomes
+    listed, rivals = _near_pairs(context, outcomes, rules, by_clean_scores=True)
+    clean_leads = _clean_leads(context, outcomes, rows)
+    in_reach = triage.rivals_in_reach(context, rows, clean_leads)[torch.searchsorted(rows, listed), rivals]
+    listed, rivals = listed[in_reach], rivals[in_reach]
+    starts = torch.full_like(listed, Start.CLEAN)
+    _run(context, Guidance(Family.GRADIENT), steps=rules.steps, softness=0, rows=listed, rivals=rivals, starts=starts)
 
 
 def restart_round(
@@ -99,7 +124,7 @@ def wide_round(context: StageContext, guidance: Guidance, number: int) -> None:
     The first round is a trial on some survivors. Later ones take all survivors, and go through the rivals in turn.
     """
     outcomes, schedule = guidance.record or context.outcomes, context.schedule
-    rows = context.survivors if number else audited_rows(context, _LEAST_IN_A_TRIAL, outcomes)
+    rows = context.survivors if number else _rows_for_the_trial(context, outcomes)
     ranked = rival_scores(outcomes.clean_scores[rows], outcomes.labels[rows]).argsort(dim=1, descending=True)
     first, nearest = schedule.wide_rivals * (number - 1), min(_NEAREST, ranked.shape[1] - 1)
     places = [(first + run) % nearest for run in range(schedule.wide_rivals)] if number else [0]
@@ -124,6 +149,13 @@ def wide_round(context: StageContext, guidance: Guidance, number: int) -> None:
     leap = (schedule.later_leap if number else schedule.first_leap) * (before - clean).clamp(min=_LEAST_GAIN * -clean)
     if (context.outcomes.fooled[rows] | (outcomes.margin[rows] - before > leap)).any():
         context.notes.restart_leaps.setdefault(guidance.family.value, set()).add(number)
+
+
+def _rows_for_the_trial(context: StageContext, outcomes: Outcomes) -> Tensor:
+    """Where the soft round has already spoken against plateaus, a few inputs are enough."""
+    if context.notes.is_nearly_linear:
+        return closest_and_spread(context, _LEAST_IN_A_TRIAL // 2, outcomes)
+    return audited_rows(context, _LEAST_IN_A_TRIAL, outcomes)
 
 
 def restarts_helped(context: StageContext, family: Family, number: int) -> str | None:
@@ -157,6 +189,14 @@ def _run(
     return launch.attack(context, guidance, method, rows, _allowance(context), rival=rivals, start=starts)
 
 
+def _clean_leads(context: StageContext, outcomes: Outcomes, rows: Tensor) -> Tensor:
+    """Return each rival's lead at the clean inputs. With a target, that is the only rival."""
+    scores, labels = outcomes.clean_scores[rows], outcomes.labels[rows]
+    if context.plan.goal.aim is Aim.REACH:
+        return context.meter.margins(rows, scores)[:, None]
+    return rival_scores(leads(scores, labels), labels)
+
+
 def _near_pairs(
     context: StageContext, outcomes: Outcomes, rules: RestartRound, by_clean_scores: bool
 ) -> tuple[Tensor, Tensor]:
@@ -164,12 +204,8 @@ def _near_pairs(
     rows = context.survivors
     if not rules.rivals:
         return rows, torch.full_like(rows, ANY)
-    labels = outcomes.labels[rows]
-    if context.plan.goal.aim is Aim.REACH:
-        first, best = context.meter.margins(rows, outcomes.clean_scores[rows])[:, None], outcomes.margin[rows, None]
-    else:
-        first = rival_scores(leads(outcomes.clean_scores[rows], labels), labels)
-        best = rival_scores(outcomes.lead[rows], labels)
+    first, is_targeted = _clean_leads(context, outcomes, rows), context.plan.goal.aim is Aim.REACH
+    best = outcomes.margin[rows, None] if is_targeted else rival_scores(outcomes.lead[rows], outcomes.labels[rows])
     count = min(rules.rivals, max(1, best.shape[1] - 1))
     nearest = (first if by_clean_scores else best).topk(count, 1).indices
     left, gained = -best.gather(1, nearest), (best - first).gather(1, nearest)

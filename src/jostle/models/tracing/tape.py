@@ -5,7 +5,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
-from jostle.models.torch_settings import current_autocast
+from jostle.models.torch_settings import current_autocast, uncompiled
 from jostle.models.tracing import steps
 from jostle.models.tracing.node import Kind, TapeNode, leaves, mapped
 
@@ -55,8 +55,7 @@ class Tape(TorchFunctionMode):
                 dispatch: Callable[..., None] = torch.overrides.handle_torch_function
                 dispatch(_scripted, (), module, output, *args)
 
-        eager = getattr(torch.compiler, "set_stance", nullcontext)("force_eager")
-        with warnings.catch_warnings(), eager, register_module_forward_hook(note), self:
+        with warnings.catch_warnings(), uncompiled(), register_module_forward_hook(note), self:
             warnings.filterwarnings("ignore", ".*global hooks")
             yield
 

@@ -1,6 +1,5 @@
 """Read a model as a `Network`, from complete records of its forward pass."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from jostle.errors import ModelError
 from jostle.models.oracle import Oracle
+from jostle.models.torch_settings import uncompiled
 from jostle.proofs.claims import NoProof
 from jostle.proofs.networks.builder import RowNetwork
 from jostle.proofs.networks.exits import exits_watched
@@ -65,6 +65,5 @@ def _uncompiled() -> Iterator[None]:
     """Fused kernels would fill tensors unseen. Nothing is compiled unless the compiler has been imported."""
     with ExitStack() as stack:
         stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(uncompiled())
         yield
