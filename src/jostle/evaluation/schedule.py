@@ -91,7 +91,7 @@ _FRESH = Start.ODI, Start.RANDOM
 _EARLY = (
     RestartRound(margin_left=None, rivals=0, steps=18, starts=(Start.CLEAN,), softness=0.35),
     RestartRound(margin_left=1, rivals=3, steps=8),
-    RestartRound(margin_left=0.6, rivals=3, steps=20, starts=(Start.BEST, Start.RANDOM), softness=0.25),
+    RestartRound(margin_left=0.3, rivals=2, steps=20, starts=(Start.BEST, Start.RANDOM), softness=0.25),
 )
 
 
@@ -118,10 +118,9 @@ EFFORTS = {
         budget=20_000,
         restarts=(
             *_EARLY,
-            _window_resets(margin_left=0.25, rivals=2, runs=3, softness=0.1),
-            _window_resets(margin_left=0.06, rivals=1, runs=8, softness=0.05),
-            _window_resets(margin_left=0.03, rivals=1, runs=8),
-            _window_resets(margin_left=0.03, rivals=1, runs=8, softness=0.05),
+            _window_resets(margin_left=0.1, rivals=1, runs=3, softness=0.1),
+            RestartRound(margin_left=0.025, rivals=1, steps=100, starts=(Start.RANDOM,) * 4, softness=0.5),
+            RestartRound(margin_left=0.01, rivals=1, steps=100, starts=(Start.RANDOM,) * 4),
         ),
         wide_rounds=6,
         audit_queries=80,
