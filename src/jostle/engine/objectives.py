@@ -14,6 +14,7 @@ from jostle.engine.keepers import REAL_GAIN, NearestKeeper, clearly_nearer
 from jostle.engine.outcomes import Outcomes, Status
 from jostle.engine.verifiers import Verifier
 from jostle.spaces import Ball, Box
+from jostle.spaces.box import SparseBox
 from jostle.threats.threat import NEARLY_ALL
 
 MOST_BISECTIONS = 26
@@ -84,8 +85,7 @@ class Smallest(Objective):
     def pursue(self, task: Task, judge: Judge, run: RunTask, spare: int) -> Tensor:
         outcomes = judge.meter.outcomes
         before = outcomes.distance.clone()
-        # An attack closes in by looking past the edge of its space, which a box does not allow.
-        if task.around or (task.method.finds_nearest and not issubclass(judge.threat.space, Box)):
+        if task.around or (task.method.finds_nearest and _can_close_in(judge.threat.space)):
             keeper = partial(NearestKeeper, near_enough=judge.threat.nearest_possible(outcomes.safe_distance))
             run(replace(task, around=task.around or partial(self.contested_space, judge), keeper=keeper))
         else:
@@ -111,6 +111,11 @@ def next_radii(judge: Judge, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tens
 def within(judge: Judge, radii: Tensor) -> Callable[[Tensor], Ball]:
     """Return a function that gives the space of some rows. `radii` has one for every row of the outcomes."""
     return lambda rows: judge.space(rows, radii[rows])
+
+
+def _can_close_in(space: type[Ball]) -> bool:
+    """An attack closes in by resizing its space or looking past the edge, which most boxes do not allow."""
+    return issubclass(space, SparseBox) or not issubclass(space, Box)
 
 
 def _largest_radius(judge: Judge) -> float:

@@ -12,3 +12,13 @@ class Box(LinfBall):
 
 class ParameterBox(Box):
     """This box holds the few numbers that say how an input is changed, such as an angle."""
+
+
+class SparseBox(Box):
+    """In this box, one part of the input may change without limit. The radius says how large that part is.
+
+    An attack closes in by resizing the part. Such changes are far from linear, so slopes cannot foretell their effect.
+    """
+
+    order = 0.0
+    sparse = True

@@ -57,7 +57,7 @@ def probe_the_boundary(context: StageContext) -> None:
         return
     measure_gaps(context, usable)
     paths = _Paths(context, context.outcomes.clean_scores[usable])
-    if not issubclass(context.threat.space, Box) and context.spare > _LEAST_SPARE:
+    if not issubclass(context.threat.for_probes().space, Box) and context.spare > _LEAST_SPARE:
         rows = usable[torch.linspace(0, len(usable) - 1, min(_PATHS, len(usable))).long()]
         guidance = Guidance(Family.SCORES, probing=True)
         launch.probe(context, guidance, Method(paths.follow), rows, context.plan.budget, early_stop=False)

@@ -14,6 +14,7 @@ from jostle.evaluation.reach.estimates import Reach
 from jostle.evaluation.reach.leads import Estimate, Probing
 from jostle.evaluation.symptoms import symptoms_of
 from jostle.evaluation.tally import Family
+from jostle.spaces.box import SparseBox
 from jostle.spaces.l2 import L2Ball
 from jostle.spaces.linf import LinfBall
 
@@ -129,8 +130,8 @@ class LabelGauge(Gauge):
 
 
 def score_gauge(context: StageContext) -> Gauge | None:
-    """Return None if the scores say nothing, or the budget cannot pay for the probes."""
-    if symptoms_of(context).scores_hide_progress():
+    """Return None if the scores say nothing, slopes foretell nothing, or the budget cannot pay for the probes."""
+    if symptoms_of(context).scores_hide_progress() or issubclass(context.threat.space, SparseBox):
         return None
     gauge = ScoreGauge(context) if _can_be_sampled(context) else EveryValueGauge(context)
     return gauge if gauge.is_affordable else None

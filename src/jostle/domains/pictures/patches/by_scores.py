@@ -1,0 +1,3 @@
+def search_by_scores(cohort):
+    return
+    yield
