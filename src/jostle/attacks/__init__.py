@@ -15,11 +15,14 @@ from jostle.attacks.protocol import Cohort, Method, Search
 from jostle.attacks.scores import memory, spsa
 from jostle.attacks.scores.square import square_for
 from jostle.errors import InputError, one_of
+from jostle.spaces.box import SparseBox
 from jostle.spaces.l2 import L2Ball
 from jostle.spaces.linf import LinfBall
 
 
 def _by_labels(cohort: Cohort) -> Search:
+    if isinstance(cohort.region, SparseBox):  # A walk would have to start outside it, so it has one search for both.
+        return METHODS["auto"].search(cohort)
     return sparse_walk(cohort) if cohort.region.sparse else walk(cohort)
 
 

@@ -17,6 +17,10 @@ from jostle.domains.arrays.problem import ball_problem, begin_draft
 from jostle.domains.pictures import wrong_preprocessing
 from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fits_png
 from jostle.domains.pictures.files import as_picture, as_png, is_picture, lists_images, open_folder, open_listed
+from jostle.domains.pictures.patches.problem import asks_for_a_patch, refuse_what_a_patch_excludes, with_a_patch
+from jostle.domains.pictures.patches.strategy import patch_strategy
+from jostle.domains.pictures.patches.threat import PATCH, PatchThreat
+from jostle.domains.pictures.patches.wording import PatchWording, places_in_words
 from jostle.domains.pictures.preprocessing import for_reading
 from jostle.domains.pictures.problem import prepare_pictures
 from jostle.domains.pictures.transform_problem import TransformWording, refuse_options_of_a_ball, with_transforms
@@ -41,7 +45,7 @@ class Pictures(Arrays):
     off_the_grid: bool = False  # The data has 8 bits, and the search goes between its levels.
 
     name = "pictures"
-    threats = *Arrays.threats, TransformThreat
+    threats = *Arrays.threats, TransformThreat, PatchThreat
 
     @classmethod
     def read(cls, x: Any, card: Card, options: Options) -> Source | None:
@@ -67,11 +71,14 @@ class Pictures(Arrays):
     @classmethod
     def problem(cls, model: Any, data: Any, x: Any, options: Options, labelling: Labelling) -> Problem:
         draft, transforms = begin_draft(model, data, x, options), options.threat.threat
+        is_a_patch = asks_for_a_patch(transforms)
         if transforms is not None:
-            refuse_options_of_a_ball(options)
+            (refuse_what_a_patch_excludes if is_a_patch else refuse_options_of_a_ball)(options)
             draft.asked = replace(draft.asked, radii=[0])
         off_the_grid = prepare_pictures(draft, options.pictures, labelling)
         problem = ball_problem(draft, Pictures(draft.byte_scale, off_the_grid))
+        if is_a_patch:
+            return with_a_patch(problem, transforms)
         return problem if transforms is None else with_transforms(problem, transforms)
 
     def value_limits(self, threat: Threat) -> BallThreat:
@@ -80,7 +87,8 @@ class Pictures(Arrays):
     def strategy(self, threat: Threat, options: StrategyOptions) -> Strategy:
         if isinstance(threat, TransformThreat):
             return parameter_strategy(options, (wrong_preprocessing.DIAGNOSTIC,))
-        return ball_strategy(options, Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics)))
+        additions = Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics))
+        return (patch_strategy if isinstance(threat, PatchThreat) else ball_strategy)(options, additions)
 
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:
         # Leaving the grid also turns uint8 data into floats.
@@ -89,9 +97,13 @@ class Pictures(Arrays):
         return None
 
     def wording(self, name: str) -> type[Wording]:
+        if name == PATCH:
+            return PatchWording
         return super().wording(name) if name in NORMS else TransformWording
 
     def changes_in_words(self, threat: Threat, searched: SearchedThreat, clean: Tensor, points: Tensor) -> list[str]:
+        if isinstance(threat, PatchThreat):
+            return places_in_words(points, clean)
         return [threat.in_words(point) for point in points] if isinstance(threat, TransformThreat) else []
 
     def panels(self, threat: Threat, clean: Tensor, example: Tensor) -> list[Panel]:

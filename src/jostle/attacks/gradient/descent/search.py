@@ -1,7 +1,7 @@
 """Keep an estimate of the distance to each rival class, and give further runs to those that seem nearest."""
 
 import math
-from functools import partial
+from functools import partial, singledispatch
 
 import torch
 from torch import Tensor
@@ -11,12 +11,21 @@ from jostle.attacks.gradient.descent.run import BestPoint, DescentRun, DescentSt
 from jostle.attacks.protocol import Candidate, Cohort, Method, Search
 from jostle.goals import Aim
 from jostle.goals.aim import leads, nearest_rivals
+from jostle.spaces import Space
 
 _RIVALS = 9
 
 
 def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Search:
-    """If there is a radius, the search stops at it, and leaves out inputs that are far beyond it."""
+    return descent_for_space(cohort.region, cohort, _rounds)
+
+
+@singledispatch
+def descent_for_space(space: Space, cohort: Cohort, rounds: tuple[DescentRound, ...]) -> Search:
+    """This is the descent in a norm ball. A kind of space that needs its own registers it here.
+
+    If there is a radius, the search stops at it, and leaves out inputs that are far beyond it.
+    """
     clean = cohort.region.clean
     rivals = nearest_rivals(cohort.clean_scores, cohort.labels, _RIVALS if cohort.aim is Aim.LEAVE else 1)
     state = DescentState(
@@ -29,7 +38,7 @@ def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Sea
         clean_leads=leads(cohort.clean_scores, cohort.labels),
     )
     cohort.track(state)
-    for rules in fitted(_rounds, rivals.shape[1], cohort.budget):
+    for rules in fitted(rounds, rivals.shape[1], cohort.budget):
         state.ranking = state.estimates.argsort(dim=1, stable=True)
         for place in cohort.steps(min(rules.rivals, rivals.shape[1])):
             slots = state.ranking[:, place, None]

@@ -14,7 +14,7 @@ from jostle.domains.pictures.patches.threat import PATCH, PatchThreat, most_side
 from jostle.domains.pictures.patches.wording import pixels
 from jostle.engine.objectives import Smallest, WithinRadius
 from jostle.errors import InputError
-from jostle.problem.options import ThreatOptions
+from jostle.problem.options import Options
 from jostle.problem.problem import Problem
 from jostle.problem.wording import SearchedThreat
 from jostle.threats import BallThreat
@@ -28,7 +28,8 @@ def asks_for_a_patch(threat: Any) -> bool:
     return any(isinstance(kind, str) and kind.lower() == PATCH for kind in kinds)
 
 
-def refuse_what_a_patch_excludes(asked: ThreatOptions) -> None:
+def refuse_what_a_patch_excludes(options: Options) -> None:
+    asked = options.threat
     if isinstance(asked.threat, Mapping) and len(asked.threat) > 1:
         raise InputError(
             f"threat has {' and '.join(map(str, asked.threat))}, but a patch does not combine with other kinds. "

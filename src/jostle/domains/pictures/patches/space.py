@@ -55,6 +55,11 @@ class PatchBox(SparseBox):
         """Return the allowed place that is highest in a map."""
         return highest_pixel(merit.masked_fill(~self.places, -math.inf))
 
+    def nearest_place(self, wanted: Tensor) -> Tensor:
+        rows, columns = (torch.arange(length, device=wanted.device) for length in self.places.shape[1:])
+        distance = (rows - wanted[:, :1]).abs()[:, :, None] + (columns - wanted[:, 1:]).abs()[:, None]
+        return self.best_place(-distance.float())
+
     def random_place(self, random: Streams) -> Tensor:
         totals = self.places.flatten(1).cumsum(1)
         drawn = (random.uniform(1) * totals[:, -1:]).long()

@@ -15,7 +15,7 @@ from jostle.evaluation.strategies.ball import Additions, ball_strategy
 from jostle.evaluation.strategies.options import StrategyOptions
 
 # The search by gradients takes at most so many queries. An effort is known by the rounds that it gives a descent.
-_QUERIES, _USUAL_QUERIES = {QUICK: 200, THOROUGH: 8000}, 1500
+_QUERIES, _USUAL_QUERIES = {QUICK: 150, THOROUGH: 5000}, 800
 _QUICKLY_SMALLEST = 50  # With no size, every input takes all the queries, so a quick look gets fewer.
 
 
