@@ -21,7 +21,7 @@ def margin(scores, y):
 
 
 def location_optimised_pgd(model, x, y, side, steps=100, restarts=30):
-    """Rao, Stutz and Schiele 2020. Return which inputs fell, and the forward passes that each took.
+    """Rao, Stutz and Schiele 2020. Return which inputs fell, and the passes, forward or backward, that each took.
 
     Each signed step of 0.05 on cross-entropy is followed by a trial of a move of two pixels in each direction.
     """
@@ -36,7 +36,7 @@ def location_optimised_pgd(model, x, y, side, steps=100, restarts=30):
             scores = model(pasted(x[rows], content.requires_grad_(), place))
             loss = F.cross_entropy(scores, y[rows], reduction="none")
             content = (content + 0.05 * torch.autograd.grad(loss.sum(), content)[0].sign()).clamp(0, 1).detach()
-            passes[rows] += 1
+            passes[rows] += 2
             broken[rows] = margin(scores, y[rows]) > 0
             highest, origin = loss.detach(), place
             for move in NEIGHBOURS:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise
 
 from torch import Tensor
 
@@ -130,14 +129,14 @@ class Conclusion:
         """Return each parameter's value at each input's best point. It is 0 for an input that was never begun."""
         threat, source = self._plan.threats[0], self._problem.source
         first = threat.clean_points(source.read(0, 1))
-        found: dict[str, list[float]] = {name: [] for name in threat.parameters(first, first)}
+        found = {name: values.tolist() * source.count for name, values in threat.parameters(first, first).items()}
         if not found:
             return {}
-        for number, (start, stop) in enumerate(pairwise(self._spec.starts)):
-            clean, shard = threat.clean_points(source.read(start, stop)).cpu(), self._store.get(number)
-            points = clean if shard is None else shard.outcomes.best.cpu()
-            for name, values in threat.parameters(points, clean).items():
-                found[name] += values.tolist()
+        for shard in self._store.all(self._spec.shards):
+            start, stop = int(shard.outcomes.index[0]), int(shard.outcomes.index[-1]) + 1
+            clean = threat.clean_points(source.read(start, stop)).cpu()
+            for name, values in threat.parameters(shard.outcomes.best, clean).items():
+                found[name][start:stop] = values.tolist()
         return found
 
     def _notes(self, found: Figures, first: Shard, reading: str) -> list[str]:
