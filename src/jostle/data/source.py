@@ -20,6 +20,8 @@ class Source:
     identity: Callable[[list[str]], str] | None = None
     names: list[str] = field(default_factory=list)  # These name the inputs' files.
     is_best_read_whole: bool = False  # It is in memory already, and is slow to read one input at a time.
+    label_column: str | None = None  # A dataset's labels were looked for in this column.
+    class_names: tuple[str, ...] = ()  # The data has these names for its labels, which are indices.
     note: str = ""  # The report shows this.
 
     def mapped(self, change: Callable[[Tensor], Tensor], **facts: Any) -> "Source":

@@ -57,6 +57,9 @@ def build_problem(given_model: Any, x: Any, y: Any, options: Options) -> Problem
     if synsets := imagenet_classes(options.pictures, card, labels):
         card = replace(card, names=synsets, synsets=synsets)
         problem = replace(problem, options=replace(problem.options, class_names=synsets))
+    elif y is None and (names := problem.source.class_names) and not (card.names or card.classes):
+        card = replace(card, names=names)
+        problem = replace(problem, options=replace(problem.options, class_names=names))
     truth = _truth(goal, y, card, problem.source)
     notes = [problem.source.note, card_of(problem.model).note, loaded.note, *problem.notes]
     if options.loading.weights is None:  # A file of weights keeps no mode.

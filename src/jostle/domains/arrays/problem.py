@@ -49,8 +49,8 @@ class Draft:
 
 
 def begin_draft(model: Any, source: Source, x: Any, options: Options) -> Draft:
-    asked, is_from_a_file = options.threat, isinstance(x, str | Path)
-    if options.label is not None and not _lists_labels(x):
+    asked, is_from_a_file = options.threat, isinstance(x, str | Path) or bool(source.names)
+    if options.label is not None and source.label_column is None and not _lists_labels(x):
         raise InputError("label names a column, and this data has none. Leave it out.")
     calling = replace(options.model, extra_inputs=extra_inputs_for(model, x, source.count, options.extra_inputs))
     _require_array_options(asked, card_of(model))

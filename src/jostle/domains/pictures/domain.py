@@ -17,6 +17,7 @@ from jostle.domains.arrays.problem import ball_problem, begin_draft
 from jostle.domains.pictures import wrong_preprocessing
 from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fits_png
 from jostle.domains.pictures.files import as_picture, as_png, is_picture, lists_images, open_folder, open_listed
+from jostle.domains.pictures.held import open_held
 from jostle.domains.pictures.patches.problem import asks_for_a_patch, refuse_what_a_patch_excludes, with_a_patch
 from jostle.domains.pictures.patches.strategy import patch_strategy
 from jostle.domains.pictures.patches.threat import PATCH, PatchThreat
@@ -50,7 +51,7 @@ class Pictures(Arrays):
     @classmethod
     def read(cls, x: Any, card: Card, options: Options) -> Source | None:
         if not isinstance(x, str | Path):
-            return None
+            return open_held(x, card, options)
         path = Path(x)
         if path.is_dir():
             return open_folder(path, for_reading(card, options.pictures), options.label)

@@ -4,7 +4,8 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,27 @@ SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LISTING = "labels.csv"
 _FINAL = "jostle-preprocessed"  # This PNG text key says that the pixels are as the model takes them.
-_LABEL_COLUMNS = ("label", "class", "y", "target", "category", "synset")
+LABEL_COLUMNS = ("label", "class", "y", "target", "category", "synset")
 _RUN_MARKS, _RUN_EXAMPLES = {"run.json", ".jostle.lock"}, "examples"
 _WHITE_OF_12_BITS, _WHITE_OF_14_BITS = 16, 64  # They get these 8-bit levels when they are read as 16 bits.
 _FAR_DARKER = 2  # The darkest of the other files is so many times as bright as the brightest dark one.
 _MOST_NAMED = 5
+
+Content = Path | bytes | Image.Image
+
+
+@dataclass(frozen=True)
+class HeldImage:
+    """This stands for an image that a program holds, and fetches it when it is needed."""
+
+    name: str
+    content: Callable[[], Content]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ImageFile = Path | HeldImage
 
 
 def _is_image(name: str) -> bool:
@@ -48,7 +65,7 @@ def _column_of_names(sheet: Sheet) -> int | None:
 
 def _column_of_ids(sheet: Sheet, label: str | None = None) -> int | None:
     """Return the column in which most cells are an image's name without its suffix."""
-    files, labels = _FilesById(sheet.path.parent), [plain(label)] if label else _LABEL_COLUMNS
+    files, labels = _FilesById(sheet.path.parent), [plain(label)] if label else LABEL_COLUMNS
     # Repeats count once, since labels such as 0 and 1 may also be the names of files.
     found = {
         column: sum(bool(files.named(cell)) for cell in {row[column] for row in sheet.rows})
@@ -128,20 +145,37 @@ def open_listed(sheet: Sheet, card: Card, label: str | None) -> Source:
     if _FilesById(sheet.path.parent).named(sheet.header[files]):
         raise InputError(f"{sheet.path} has no header. Add a first line such as: file,label")
     others = {plain(name): n for n, name in enumerate(sheet.header) if n != files}
-    wanted = [plain(label)] if label else [*_LABEL_COLUMNS, *(others if len(others) == 1 else ())]
+    wanted = [plain(label)] if label else [*LABEL_COLUMNS, *(others if len(others) == 1 else ())]
     column = next((others[name] for name in wanted if name in others), None)
     if column is None:
         raise InputError(f"{sheet.path} has the columns {sheet.header}. Say which holds the labels, with --label.")
     return _source(sheet.path.parent, _file_names(sheet, files), [row[column] for row in sheet.rows], card)
 
 
+def _content(file: ImageFile) -> Content:
+    return file if isinstance(file, Path) else file.content()
+
+
+def _open(content: Content) -> AbstractContextManager[Image.Image]:
+    if isinstance(content, Image.Image):
+        return nullcontext(content)  # It is the caller's to close.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS)
+
+
+def _as_bytes(file: ImageFile) -> bytes:
+    """Return bytes that differ if the picture does."""
+    content = _content(file)
+    if isinstance(content, Image.Image):
+        return read_image(file, "RGB").numpy().tobytes() + repr(content.size).encode()
+    return content if isinstance(content, bytes) else content.read_bytes()
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: ImageFile) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            opened = Image.open(path, formats=_FORMATS)
-        with opened as image:
+        with _open(_content(path)) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError(f"it has {image.width} by {image.height} pixels")
             check_readable(image)
@@ -155,21 +189,25 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _source(root: Path, names: list[str], labels: list[str] | None, card: Card) -> Source:
+    return image_source(names, root.joinpath, labels, card)
+
+
+def image_source(names: list[str], file_of: Callable[[str], ImageFile], labels: list[str] | None, card: Card) -> Source:
     """Every header is read now, so that a bad file stops the run before it starts. Pixels wait for their shard."""
     grey, deep_files = True, []
     for name in names:
-        with _opened(root / name) as image:
+        with _opened(file_of(name)) as image:
             grey &= is_grey(image)
             if has_16_bits(image):
-                deep_files.append(root / name)
+                deep_files.append(file_of(name))
     note = _check_16_bits_are_used(deep_files)
     if card.shape is not None and len(card.shape) == 3:
         grey = 1 in (card.shape[0], card.shape[-1])
     mode = "L" if grey else "RGB"
-    first = read_image(root / names[0], mode, card.resize).shape
+    first = read_image(file_of(names[0]), mode, card.resize).shape
 
     def read(start: int, stop: int) -> Tensor:
-        images = [read_image(root / name, mode, card.resize) for name in names[start:stop]]
+        images = [read_image(file_of(name), mode, card.resize) for name in names[start:stop]]
         for name, pixels in zip(names[start:stop], images):
             if pixels.shape != first:
                 raise InputError(
@@ -181,13 +219,13 @@ def _source(root: Path, names: list[str], labels: list[str] | None, card: Card) 
     def identity(taken: list[str]) -> str:
         fingerprint = Fingerprint(taken)
         for name in taken:
-            fingerprint.add((root / name).read_bytes())
+            fingerprint.add(_as_bytes(file_of(name)))
         return str(fingerprint)
 
     return Source(len(names), read, labels, levels=256, identity=identity, names=names, note=note)
 
 
-def _check_16_bits_are_used(files: list[Path]) -> str:
+def _check_16_bits_are_used(files: list[ImageFile]) -> str:
     """Refuse files that seem to store 10, 12 or 14 bits in 16, as cameras and scanners do without saying so.
 
     Return a note that names the files which may do so, but may as well be dark pictures.
@@ -212,19 +250,20 @@ def _check_16_bits_are_used(files: list[Path]) -> str:
     return f"These dark images were read as 16 bits, which is wrong if they hold 12 or 14: {_some_of(doubtful)}."
 
 
-def _far_darker(peaks: dict[Path, int], white: int) -> list[Path]:
+def _far_darker(peaks: dict[ImageFile, int], white: int) -> list[ImageFile]:
     """Return the files that stay under `white`, if a clear gap parts them from all the others."""
     dark = {file: peak for file, peak in peaks.items() if peak <= white}
     rest = [peak for peak in peaks.values() if peak > white]
     return list(dark) if dark and rest and min(rest) >= _FAR_DARKER * max(dark.values()) else []
 
 
-def _some_of(files: list[Path]) -> str:
-    named = ", ".join(f"{file.parent.name}/{file.name}" for file in files[:_MOST_NAMED])
+def _some_of(files: list[ImageFile]) -> str:
+    names = [f"{file.parent.name}/{file.name}" if isinstance(file, Path) else file.name for file in files]
+    named = ", ".join(names[:_MOST_NAMED])
     return named if len(files) <= _MOST_NAMED else f"{named} and {len(files) - _MOST_NAMED} more"
 
 
-def read_image(path: Path, mode: str, resize: Callable[[Any], Any] | None = None) -> Tensor:
+def read_image(path: ImageFile, mode: str, resize: Callable[[Any], Any] | None = None) -> Tensor:
     """Return a picture as uint8, with its channels first."""
     with _opened(path) as opened:
         image = to_8_bits(opened, mode)

@@ -82,9 +82,13 @@ def imagenet_classes(asked: PictureOptions, card: Card, labels: Any) -> tuple[st
     """Return ImageNet's synsets, if the labels are synsets and nothing else says what the model's classes are."""
     if asked.preprocess is None or card.names or card.classes or labels is None or isinstance(labels, Tensor):
         return ()
-    if not all(re.match(r"n\d{8}", str(label)) for label in np.ravel(labels)):
+    if not all(map(is_synset, np.ravel(labels))):
         return ()
     return imagenet_synsets()
+
+
+def is_synset(label: Any) -> bool:
+    return re.match(r"n\d{8}", str(label)) is not None
 
 
 def _resize(asked: PictureOptions, card: Card) -> Resize | None:

@@ -7,11 +7,13 @@ from jostle.evaluation.context import StageContext
 from jostle.evaluation.diagnostics.batch_dependence import compare_batch_sizes
 from jostle.evaluation.diagnostics.random_outputs import repeat_the_batch, settle_clean_scores
 from jostle.evaluation.stage import Diagnostic
+from jostle.evaluation.strategies.embeddings import refuse_an_embedding
 
 _LEAST_TO_LOOK_AGAIN = 8  # A smaller budget leaves no queries for a second look.
 
 
 def clean_pass(diagnostics: Sequence[Diagnostic], context: StageContext) -> None:
+    refuse_an_embedding(context)
     look_again(context)
     settle_clean_scores(context)
     sort_out(context.meter)

@@ -45,7 +45,10 @@ def from_timm(name: str, weights: Weights | None, arguments: Mapping[str, Any]) 
     if weights is not None:
         weights.load_into(net)
     if not net.num_classes:
-        raise InputError(f"timm:{name} has no classifier head, so it returns features. Name a fine-tuned model.")
+        raise InputError(
+            f"timm:{name} has no classifier head, so it returns features. Name a fine-tuned model. To evaluate matching "
+            "by its features, see docs/how-to/embeddings.md."
+        )
     config = timm.data.resolve_model_data_config(net)
     steps = timm.data.create_transform(**config).transforms
     resize = require("torchvision.transforms", "timm").Compose(
@@ -125,7 +128,8 @@ def from_transformers(name: str) -> PixelModel:
     if missing := [key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")]:
         raise InputError(
             f"{name} has no weights for {missing[0]}, which would be random, so it is no trained image classifier. "
-            "Name one, or call this model in a function that returns class scores: file.py:name."
+            "Name one, or call this model in a function that returns class scores: file.py:name. For a model of "
+            "embeddings, see docs/how-to/embeddings.md."
         )
     channels = getattr(getattr(net.config, "vision_config", net.config), "num_channels", 3)
     split = split_processor(transformers.AutoImageProcessor.from_pretrained(name), channels, f"hf:{name}")
