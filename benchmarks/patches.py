@@ -44,16 +44,22 @@ def by_patch_rs(name, budget):
     return patch_peers.patch_rs(*inputs(name), CASES[name][1], budget)
 
 
+def with_passes_counted(model, *data, **keywords):
+    passes = []
+    model.register_forward_pre_hook(lambda _, given: passes.append(len(given[0]) * (1 + given[0].requires_grad)))
+    return jostle.evaluate(model, *data, **keywords), sum(passes)
+
+
 def gradients():
-    """Every query of jostle's counts as a forward and a backward pass, though many are only forward."""
+    """A row that asks for a gradient counts as two passes. jostle's include its checks for masked gradients."""
     title = "With gradients: inputs broken, and mean passes"
     table(title, *COLUMNS, "Peer", "Passes", "`evaluate`", "Passes", "Share", "Verdict")
     for name, (_, side) in CASES.items():
         model, x, y = inputs(name)
         broken, passes = by_location_optimised_pgd(name)
         effort = "quick" if is_of_photos(name) else "standard"
-        report = jostle.evaluate(model, x, y, threat={"patch": side}, effort=effort)
-        theirs, ours = int(passes.sum()), 2 * int(report.queries.sum())
+        report, ours = with_passes_counted(model, x, y, threat={"patch": side}, effort=effort)
+        theirs = int(passes.sum())
         figures = int(broken.sum()), theirs // len(x), int((~report.robust).sum()), ours // len(x), ours / theirs
         row(*described(name, len(x)), *figures, causes(report))
 

@@ -98,3 +98,13 @@ def test_what_a_step_of_the_default_attack_costs():
 
     operations, reads, doubles = (counts(120) - counts(20)) / 100
     assert 50 < operations <= 250 and reads <= 2 and doubles == 0
+
+
+@pytest.mark.parametrize("threat", [{"patch": 3}, "patch"])
+def test_patches(threat):
+    mask = torch.arange(8) > 1
+    with stand_in():
+        report = jostle.evaluate(Network(DEVICE), X, Y, threat=threat, mask=mask, effort="quick")
+        result = jostle.attack(Network(DEVICE), X, Y, threat=threat, mask=mask, budget=60)
+    assert not report.robust.all() and torch.equal(~report.robust, ON_THE_HOST(report.adversarial).argmax(1) != Y)
+    assert result.success.any() and torch.equal(result.success, ON_THE_HOST(result.adversarial).argmax(1) != Y)

@@ -61,5 +61,5 @@ def test_a_timm_network_needs_a_head_of_its_own_or_another():
     timm = pytest.importorskip("timm")
     body, x = timm.create_model("test_resnet", num_classes=0), F.interpolate(X, 32)
     with pytest.raises(jostle.InputError, match="no classification head"):
-        jostle.evaluate(body, x, **SETTINGS)
+        jostle.evaluate(nn.Sequential(body), x, **SETTINGS)
     assert jostle.evaluate(nn.Sequential(body, nn.Linear(body.num_features, 7)), x, **SETTINGS).clean_accuracy == 1

@@ -76,7 +76,7 @@ def test_a_dataset_gives_what_a_folder_gives(datasets, folder):
 def test_only_the_sampled_images_are_decoded(datasets, monkeypatch):
     decoded, to_8_bits = set(), files.to_8_bits
     monkeypatch.setattr(files, "to_8_bits", lambda image, mode: decoded.add(image.height) or to_8_bits(image, mode))
-    report = jostle.evaluate(mean_colour, dataset_of(datasets), limit=3, **SETTINGS)
+    report = jostle.evaluate(mean_colour, dataset_of(datasets), limit=3, bounds=(0, 1), **SETTINGS)
     assert decoded == {12, *(12 + row for row in report.settings["sample"])}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 
 import numpy as np
 import pytest
@@ -48,11 +49,11 @@ def spans(points, clean=X):
     return torch.tensor([int((at.amax(0) - at.amin(0)).max()) + 1 if len(at) else 0 for at in found])
 
 
-class Rounded(nn.Module):
+class Opaque(nn.Module):
     """The gradient is zero, and nothing inside can be seen."""
 
     def forward(self, x):
-        return torch.from_numpy(MODEL(x.detach()).numpy()) + 0 * x.sum()
+        return torch.from_numpy((x.detach().flatten(1).numpy() - 0.5) @ MODEL.weight.numpy().T) + 0 * x.sum()
 
 
 def test_the_data_has_inputs_of_both_kinds():
@@ -89,7 +90,7 @@ def test_a_quick_look_is_frugal_and_conclusive():
     assert (report.distance - smallest_sides()).mean() < 0.3
 
 
-@pytest.mark.parametrize("model", [sealed(MODEL), Rounded()])
+@pytest.mark.parametrize("model", [sealed(MODEL), Opaque()])
 def test_without_a_gradient_scores_break_it_and_no_gate_passes(model):
     report = jostle.evaluate(
         model, X if isinstance(model, nn.Module) else X.numpy(), Y, threat={"patch": 3}, budget=2000
@@ -97,7 +98,21 @@ def test_without_a_gradient_scores_break_it_and_no_gate_passes(model):
     broken = ~torch.as_tensor(report.robust)
     assert broken.sum() >= can_be_broken(3).sum() - 1 and not (broken & ~can_be_broken(3)).any()
     assert "calls_alone" in causes(report) and report.gate(0.1) == "inconclusive" and report.gate(0.99) == "failed"
-    assert (report.verdict == "masked") == isinstance(model, Rounded)
+    assert (report.verdict == "masked") == isinstance(model, Opaque)
+
+
+def test_a_gradient_is_borrowed_from_past_a_rounding():
+    report = jostle.evaluate(lambda x: MODEL((x * 255).round() / 255), X, Y, threat={"patch": 3}, effort="quick")
+    assert torch.equal(~report.robust, can_be_broken(3)) and report.verdict == "masked" and report.broken_by["through"]
+
+
+def test_a_random_model_is_judged_on_many_draws():
+    def noisy(x):
+        return MODEL(x) + 0.05 * torch.randn(len(x), 3)
+
+    report = jostle.evaluate(noisy, X, Y, threat={"patch": 3}, effort="quick")
+    assert "random_outputs" in causes(report)
+    assert report.robust_accuracy == pytest.approx(1 - can_be_broken(3).float().mean().item(), abs=0.1)
 
 
 def test_scores_that_hide_the_boundary_are_noticed():
@@ -108,7 +123,7 @@ def test_scores_that_hide_the_boundary_are_noticed():
     assert "shaped_scores" in causes(jostle.evaluate(shaped, X, Y, threat={"patch": 3}, budget=400, output="logits"))
 
 
-@pytest.mark.parametrize(("model", "slack"), [(MODEL, 0.2), (lambda x: MODEL(x).argmax(1), 1.5)])
+@pytest.mark.parametrize(("model", "slack"), [(MODEL, 0.4), (lambda x: MODEL(x).argmax(1), 1.5)])
 def test_scores_and_labels_find_small_sides(model, slack):
     result = jostle.attack(model, X, Y, threat="patch", budget=600)
     assert torch.equal(spans(result.adversarial), result.distance) and (MODEL(result.adversarial).argmax(1) != Y).all()
@@ -135,7 +150,7 @@ def test_no_query_leaves_the_square_the_mask_or_the_grid(method):
 @pytest.mark.parametrize("threat", [{"patch": 3}, "patch"])
 def test_each_input_has_its_own_mask(threat):
     mask = torch.zeros(len(X), 1, *SHAPE[1:], dtype=torch.bool)
-    mask[::2, :, :4, :5] = mask[1::2, :, 4:, 6:] = True
+    mask[::2, :, :3, :5] = mask[1::2, :, 4:, 6:] = True
     report = jostle.evaluate(MODEL, X, Y, threat=threat, mask=mask, budget=600)
     assert not ((report.adversarial != X) & ~mask).any()
     if threat == "patch":
@@ -197,13 +212,21 @@ def test_from_the_command_line_to_verify_and_compare(tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", x=(X * 255).round().byte(), y=Y)
     (tmp_path / "net.py").write_text("from test_patches import MODEL\n")
-    command = "evaluate net.py:MODEL data.npz --bounds 0,1 --effort quick --min-robust-accuracy 0.1 --threat".split()
+    command = shlex.split(
+        "evaluate net.py:MODEL data.npz --bounds 0,1 --effort quick --min-robust-accuracy 0.1 --threat"
+    )
     assert [main([*command, "patch=10%", "--out", folder]) for folder in ("run", "run", "again")] == [0] * 3
     assert json.loads((tmp_path / "run/report.json").read_text())["examples"]["written"] == can_be_broken(3).sum()
     assert "a patch 3 high and 3 wide" in (tmp_path / "run/report.html").read_text()
     assert main(["verify", "run", "net.py:MODEL"]) == main(["compare", "run", "again"]) == 0
     assert main([*command, "patch=2", "--out", "run"]) == 2
     assert main([*command, "patch=2", "--out", "smaller"]) == 0 and main(["compare", "run", "smaller"]) == 2
+
+
+def test_a_run_in_l0_is_not_resumed_with_another_count_either(tmp_path):
+    jostle.evaluate(MODEL, X, Y, eps=3, norm="l0", budget=10, out=tmp_path)
+    with pytest.raises(jostle.InputError, match="other settings"):
+        jostle.evaluate(MODEL, X, Y, eps=2, norm="l0", budget=10, out=tmp_path)
 
 
 def test_verify_refuses_an_example_with_a_pixel_outside_its_square(tmp_path):

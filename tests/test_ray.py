@@ -56,6 +56,12 @@ def test_proofs_are_made_on_the_workers(ray):
     assert there.proved.any() and torch.equal(there.proved, here.proved)
 
 
+def test_patches_are_found_on_the_workers_as_they_are_here(ray):
+    model, x, y = linear_case()
+    here, there = (jostle.evaluate(model, x, y, threat={"patch": 1}, effort="quick", ray=on) for on in (False, True))
+    assert torch.equal(here.adversarial, there.adversarial) and 0 < there.robust_accuracy < 1
+
+
 def test_a_lost_node_stops_a_run_that_resumes(ray, tmp_path):
     case, settings = linear_case(count=300), {"eps": 0.02, "effort": "quick"}
     ray.replies_left = 3  # two actors load the model, and one shard is finished

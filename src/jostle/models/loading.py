@@ -53,7 +53,10 @@ def load_model(given: Any, options: LoadOptions, output_name: str | None, extra_
     if isinstance(model, Mapping) and any(isinstance(value, Tensor) for value in model.values()):
         raise InputError("The model is a state dict: weights with no network. Pass the network, and this as weights.")
     if getattr(model, "num_classes", None) == 0:
-        raise InputError("The model has no head (num_classes is 0), so it returns features. Pass a classifier.")
+        raise InputError(
+            "The model has no head (num_classes is 0), so it returns features. Pass a classifier, or call it in a "
+            "function as docs/how-to/embeddings.md shows."
+        )
     model = Estimator(model) if is_estimator(model) else model
     if options.device is None:
         return Loaded(model, note=loaded.note)

@@ -34,3 +34,8 @@ class CountThreat(BallThreat):
 
     def radii_beyond(self, radii: Tensor, tried: Tensor) -> Tensor:
         return radii.floor().maximum(tried + 1)
+
+    def allows_the_same(self, other: BallThreat, x: Tensor, index: Tensor) -> bool:
+        """The limits of each value do not show how many may change."""
+        old, new = (rows_of(threat.eps, index, x.device) for threat in (self, other))
+        return bool((old == new).all()) and BallThreat.allows_the_same(self, other, x, index)

@@ -28,9 +28,9 @@ def refuse_an_embedding(context: StageContext) -> None:
         return
     if sign := _sign_in_the_model(model, reading.part or "", reading.columns) or _sign_in_the_values(scores):
         raise InputError(
-            f"The model's {reading.columns:,} outputs seem to be an embedding, and not class scores: {sign}. Call it in "
-            "a function that compares the embedding with a reference or with each class's, as docs/how-to/embeddings.md "
-            "shows. If they are class scores, pass --output logits (output='logits')."
+            f"The model's {reading.columns:,} outputs seem to be an embedding, and not class scores: {sign}. Call it "
+            "in a function that compares the embedding with a reference or with each class's, as "
+            "docs/how-to/embeddings.md shows. If they are class scores, pass --output logits (output='logits')."
         )
 
 

@@ -46,8 +46,8 @@ def from_timm(name: str, weights: Weights | None, arguments: Mapping[str, Any]) 
         weights.load_into(net)
     if not net.num_classes:
         raise InputError(
-            f"timm:{name} has no classifier head, so it returns features. Name a fine-tuned model. To evaluate matching "
-            "by its features, see docs/how-to/embeddings.md."
+            f"timm:{name} has no classifier head, so it returns features. Name a fine-tuned model. To evaluate "
+            "matching by its features, see docs/how-to/embeddings.md."
         )
     config = timm.data.resolve_model_data_config(net)
     steps = timm.data.create_transform(**config).transforms
