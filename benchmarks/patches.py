@@ -80,9 +80,9 @@ def scores():
 def quick_look():
     """This is the setting of a scan: the smallest patch in whole photos, at the least effort."""
     table("The smallest patch at `quick`", "Model", "Photos", "Median side", "Mean queries", "Verdict")
-    for name in ("imagenet_mobilenetv3", "imagenet_resnet18"):
+    for name in ("imagenet_mobilenetv3", "imagenet_convnext_atto"):
         model, x, y = case(name, 16)
-        report = jostle.evaluate(model, x, y, threat="patch", effort="quick")
+        report = jostle.evaluate(model, x, y, threat="patch", effort="quick", levels=256)
         row(f"`{name}`", len(x), report.median_distance, int(report.queries.sum()) // len(x), causes(report))
 
 

@@ -59,7 +59,7 @@ def test_proofs_are_made_on_the_workers(ray):
 def test_patches_are_found_on_the_workers_as_they_are_here(ray):
     model, x, y = linear_case()
     here, there = (jostle.evaluate(model, x, y, threat={"patch": 1}, effort="quick", ray=on) for on in (False, True))
-    assert torch.equal(here.adversarial, there.adversarial) and 0 < there.robust_accuracy < 1
+    assert torch.equal(here.adversarial, there.adversarial) and not there.robust.all()
 
 
 def test_a_lost_node_stops_a_run_that_resumes(ray, tmp_path):

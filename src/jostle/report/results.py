@@ -1,9 +1,11 @@
 """A run's figures with the questions that can be asked of them. Renderers take this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, SupportsFloat
+
+from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.problem.wording import Wording
@@ -17,6 +19,7 @@ class Results(Contents):
     by_norm: Mapping[str, "Results"] = field(default_factory=dict)
     _kind_of_wording: type[Wording]
     _model_classes: int | None  # The model can answer so many classes, if that is known.
+    _members: Callable[[], Tensor]  # It returns whether each input is of each class, shaped (inputs, classes).
     _seconds: float = 0.0  # The call to `evaluate` took so long. A run folder does not record it.
 
     @property

@@ -1,8 +1,9 @@
 """The domain of pictures. Other 8-bit data belongs to it too, since it has the same scales and grid."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,11 @@ from jostle.domains.pictures.patches.threat import PATCH, PatchThreat
 from jostle.domains.pictures.patches.wording import PatchWording, places_in_words
 from jostle.domains.pictures.preprocessing import for_reading
 from jostle.domains.pictures.problem import prepare_pictures
-from jostle.domains.pictures.transform_problem import TransformWording, refuse_options_of_a_ball, with_transforms
-from jostle.domains.pictures.transform_threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.catalogue import TRANSFORMS
+from jostle.domains.pictures.transforms.problem import refuse_options_of_a_ball, with_transforms
+from jostle.domains.pictures.transforms.threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.wording import TransformWording
+from jostle.errors import InputError
 from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.ball import Additions, ball_strategy
 from jostle.evaluation.strategies.options import StrategyOptions
@@ -33,11 +37,12 @@ from jostle.evaluation.strategies.parameters import parameter_strategy
 from jostle.models.card import Card
 from jostle.problem.example_files import ExampleFiles
 from jostle.problem.options import Options
-from jostle.problem.problem import Labelling, Panel, Problem
+from jostle.problem.problem import BuildProblem, Labelling, Panel, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
 from jostle.spaces import NORMS
 from jostle.threats import BallThreat, Threat
 
+_ACCIDENTS = "What can happen to a picture"
 _MOST_SIDE = 224  # A picture in the gallery is at most so many pixels wide or high.
 
 
@@ -82,6 +87,14 @@ class Pictures(Arrays):
             return with_a_patch(problem, transforms)
         return problem if transforms is None else with_transforms(problem, transforms)
 
+    def candidates(self, given: Any, problem: Problem) -> Sequence[Tensor]:
+        threat = problem.threats[0]
+        if not isinstance(threat, TransformThreat):
+            return super().candidates(given, problem)
+        if not isinstance(given, Mapping):
+            raise InputError("Under a transform, candidates are amounts. Pass a run's folder, or its `parameters`.")
+        return [threat.points_from(given, problem.source.count)]
+
     def value_limits(self, threat: Threat) -> BallThreat:
         return canvas_of(threat)
 
@@ -90,6 +103,20 @@ class Pictures(Arrays):
             return parameter_strategy(options, (wrong_preprocessing.DIAGNOSTIC,))
         additions = Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics))
         return (patch_strategy if isinstance(threat, PatchThreat) else ball_strategy)(options, additions)
+
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        attacks = super().scanned(problem, build)
+        if not is_picture(problem.source.read(0, 1).shape[1:]):
+            return attacks
+
+        def under(name: str) -> Problem:
+            return with_transforms(build(threat="rotate"), name)  # All transforms share one problem's pictures.
+
+        accidents = [
+            ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name))
+            for name, kind in TRANSFORMS.items()
+        ]
+        return [*accidents, *attacks]
 
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:
         # Leaving the grid also turns uint8 data into floats.
@@ -121,12 +148,13 @@ class Pictures(Arrays):
             role, png="data:image/png;base64," + base64.b64encode(as_png((picture * 255).round().byte())).decode()
         )
 
-    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles | None:
+    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles:
         grid, names = canvas_of(problem.threats[0]), problem.source.names
         if self.off_the_grid:
             grid = replace(grid, density=255 / (grid.upper - grid.lower))
-        if not fits_png(grid, problem.source.read(0, 1).shape[1:]):
-            return None
+        is_transformed_off_the_grid = self.off_the_grid and isinstance(problem.threats[0], TransformThreat)
+        if is_transformed_off_the_grid or not fits_png(grid, problem.source.read(0, 1).shape[1:]):
+            return super().example_files(folder, problem)
         return (
             RoundedPngFiles(folder, grid, names, problem.objective)
             if self.off_the_grid
