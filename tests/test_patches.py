@@ -1,5 +1,6 @@
 """`threat={"patch": …}`, against a linear model whose best patch at every place is known."""
 
+import csv
 import json
 import math
 import shlex
@@ -165,6 +166,7 @@ def test_each_input_has_its_own_mask(threat):
         (lambda x: (x * 255).round().byte(), lambda x: x / 255, {"bounds": (0, 255)}),
         (lambda x: x.permute(0, 2, 3, 1).contiguous(), lambda x: x.permute(0, 3, 1, 2), {}),
         (lambda x: (x - 0.5) / 0.25, lambda x: x * 0.25 + 0.5, {"mean": 0.5, "std": 0.25}),
+        (lambda x: x.half(), lambda x: x.float(), {}),
         (lambda x: x.double() * 2 - 1, lambda x: (x + 1) / 2, {"bounds": (-1, 1)}),
     ],
 )
@@ -221,6 +223,15 @@ def test_from_the_command_line_to_verify_and_compare(tmp_path, monkeypatch, caps
     assert main(["verify", "run", "net.py:MODEL"]) == main(["compare", "run", "again"]) == 0
     assert main([*command, "patch=2", "--out", "run"]) == 2
     assert main([*command, "patch=2", "--out", "smaller"]) == 0 and main(["compare", "run", "smaller"]) == 2
+
+
+def test_a_run_s_folder_lists_the_places_and_serves_as_candidates(tmp_path):
+    report = jostle.evaluate(MODEL, X, Y, threat={"patch": 3}, levels=256, effort="quick", out=tmp_path)
+    with (tmp_path / "examples/labels.csv").open() as file:
+        listed = {int(row["input"]): list(map(int, row["patch"].split())) for row in csv.DictReader(file)}
+    assert listed == {index: report.parameters["patch"][index].tolist() for index in report.changes}
+    again = jostle.evaluate(sealed(MODEL), X.numpy(), Y, threat={"patch": 3}, candidates=tmp_path, budget=12)
+    assert again.broken_by["candidates"] == len(listed) > 0
 
 
 def test_a_run_in_l0_is_not_resumed_with_another_count_either(tmp_path):

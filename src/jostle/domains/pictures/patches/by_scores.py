@@ -19,8 +19,8 @@ _SCREENING, _MOST_SCREENED = 0.3, 150  # A run opens with this share of its quer
 _FOR_THE_BEST = 0.15  # This share of the budget goes to the best patch of all runs.
 _COARSE_SHARE = 0.6  # This share of a climb repaints rectangles. The rest flips one value after another.
 _NARROWING_STEPS, _NARROWING_POWER = 10, 0.4  # These set how fast the rectangles shrink.
-_MOVE_EVERY, _MOVE_A_WIDE_ONE_EVERY = 4, 12  # steps
-_WIDE = 10  # pixels
+_MOVE_EVERY, _MOVE_A_WIDE_ONE_EVERY = 4, 12  # One step in so many moves the square.
+_WIDE = 10  # From this side on, a move seldom pays.
 _STRIDE = 7919  # This prime takes a sweep through all the pixels of a square, in a scattered order.
 
 

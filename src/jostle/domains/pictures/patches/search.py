@@ -15,7 +15,7 @@ from jostle.domains.pictures.patches.squares import rectangles, square_sums
 Asking = Generator[Candidate, Reply, Reply]
 
 _GROWTH, _SHRINKAGE = 1.3, 0.92  # With no size given, a side is multiplied by these.
-_GROW_EVERY = 2  # queries
+_GROW_EVERY = 2  # A square that has not fooled the model grows after so many queries.
 _LEAST_MERIT = 1e-6  # Every pixel of a square has this, so that a resized square stays over the old one.
 
 

@@ -18,7 +18,12 @@ def places_in_words(points: Tensor, clean: Tensor) -> list[str]:
 
 
 class PatchWording(Wording):
-    size_name = "side"
+    size_name = "patch side"
+
+    @property
+    def title(self) -> str:
+        """Headings say that a distance is "in" this."""
+        return "pixels"
 
     def headline(self) -> str:
         return f"a patch of {self.sizes[-1]}" if self.sizes else "smallest patch"
