@@ -151,7 +151,7 @@ def test_a_dataset_that_cannot_be_read_is_refused(datasets, make, keywords, word
     ("x", "keywords", "words"),
     [
         (IMAGES[0], {}, "Pass a list"),
-        ([IMAGES[0], "cat.png"], {}, "Image 1 cannot be read as an image: it is a str"),
+        ([IMAGES[0], {}], {}, "Image 1 cannot be read as an image: it is a dict"),
         ([Image.new("F", (8, 8))], {}, "Image 0 has floating-point pixels"),
         (IMAGES, {"resize": None, "crop": None}, "Bring the images to one size"),
         (IMAGES, {"label": "kind"}, "this data has none"),
