@@ -1,6 +1,7 @@
 import importlib
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow_process
@@ -8,6 +9,7 @@ import mlserver_process
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jostle import sizes
 from jostle.demo import defended_classifier
 
 settings.register_profile(
@@ -16,6 +18,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ZOO = Path(os.environ.get("JOSTLE_ZOO", Path(__file__).resolve().parents[2] / "shared" / "zoo"))
+
+# With these smaller shards, a test needs only 129 inputs to have several.
+USUAL_SIZES, sizes._CPU = sizes._CPU, replace(sizes._CPU, module_shard_inputs=128)
 
 
 def _from_zoo(name):

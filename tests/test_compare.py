@@ -50,7 +50,9 @@ def runs(tmp_path_factory):
 
     by = next(by for by in np.arange(0, 3, 0.002) if robust(by).sum() <= ROBUST.sum() - 50)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sizes, "_CPU", replace(sizes._CPU, shard_inputs=500))  # fewer shards are quicker
+        patch.setattr(
+            sizes, "_CPU", replace(sizes._CPU, shard_inputs=500, module_shard_inputs=500)
+        )  # fewer shards are quicker
         evaluate(count=1000, out=folder / "old")
         evaluate(count=1000, out=folder / "seed", seed=1)
         evaluate(shifted(by), count=1000, out=folder / "worse")

@@ -80,7 +80,7 @@ def test_they_follow_a_dataset_its_shards_and_a_sample(monkeypatch):
 
     names = ["lead", "mask"]
     assert (~jostle.attack(Model(), Items(), eps=0.125, extra_inputs=names, budget=60).success).tolist() == ROBUST
-    monkeypatch.setattr("jostle.runs.evaluation.shard_starts", lambda count, *_: [0, 2, count])
+    monkeypatch.setattr("jostle.runs.evaluation.shard_starts", lambda model, count, *_: [0, 2, count])
     report = jostle.evaluate(Model(), Items(), eps=0.125, extra_inputs=names, limit=7, budget=300, prove=True)
     assert report.robust.tolist() == [ROBUST[place] for place in report.settings["sample"]]
     assert report.proved_accuracy is None  # no prover covers them

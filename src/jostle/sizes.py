@@ -18,21 +18,39 @@ class Sizes:
     block_values: int  # A single attack keeps so many on the device at once.
     shard_values: int  # This is the same for an evaluation, whose shards are stored as they go.
     shard_inputs: int
+    module_shard_inputs: (
+        int  # A module's queries are cheap to repeat, so its shards may be larger and fill its batches.
+    )
 
 
 # On a CPU, work that fits the cache was measured to be the fastest. Those for a GPU are estimates.
-_CPU = Sizes(batch_values=2**18, cohort_values=2**20, block_values=2**23, shard_values=2**21, shard_inputs=128)
-_GPU = Sizes(batch_values=2**25, cohort_values=2**25, block_values=2**26, shard_values=2**26, shard_inputs=1024)
+_CPU = Sizes(
+    batch_values=2**18,
+    cohort_values=2**20,
+    block_values=2**23,
+    shard_values=2**21,
+    shard_inputs=128,
+    module_shard_inputs=256,
+)
+_GPU = Sizes(
+    batch_values=2**25,
+    cohort_values=2**25,
+    block_values=2**26,
+    shard_values=2**26,
+    shard_inputs=1024,
+    module_shard_inputs=1024,
+)
 
 
 def sizes_for(device: torch.device) -> Sizes:
     return _CPU if device.type == "cpu" else _GPU
 
 
-def shard_starts(count: int, values: int, device: torch.device) -> list[int]:
-    """Shards of equal size: large enough to fill batches and show a pattern, small enough to lose little."""
+def shard_starts(model: object, count: int, values: int, device: torch.device) -> list[int]:
+    """Split the inputs evenly, into shards that fill batches and show a pattern, but of which little can be lost."""
     sizes = sizes_for(device)
-    inputs = min(sizes.shard_inputs, max(_FEWEST_IN_A_SHARD, sizes.shard_values // values))
+    most = sizes.module_shard_inputs if isinstance(model, torch.nn.Module) else sizes.shard_inputs
+    inputs = min(most, max(_FEWEST_IN_A_SHARD, sizes.shard_values // values))
     shards = math.ceil(count / inputs)
     return [count * number // shards for number in range(shards + 1)]
 

@@ -7,7 +7,7 @@ from enum import Enum
 from torch import Tensor
 
 from jostle.engine.outcomes import Outcomes
-from jostle.evaluation.measurements import Measurements
+from jostle.evaluation.measurements import Measurements, pool
 from jostle.models.oracle import ModelState
 
 
@@ -61,6 +61,11 @@ class RadiusState:
     finished: bool = False
     notes: SearchNotes = field(default_factory=SearchNotes)
 
+    def copied(self) -> "RadiusState":
+        """A run copies this after every stage, which `deepcopy` would make slow."""
+        measured = pool([self.measured])
+        return RadiusState(measured, list(self.history), set(self.met), self.finished, copy.deepcopy(self.notes))
+
 
 @dataclass
 class Witnesses:
@@ -99,7 +104,7 @@ class Shard:
             outcomes=self.outcomes.mapped(moved),
             model=copy.deepcopy(self.model),
             broken_inputs=moved(self.broken_inputs),
-            radii=copy.deepcopy(self.radii),
+            radii=[state.copied() for state in self.radii],
             witnesses=replace(self.witnesses),
             retried=self.retried,
             applied=None if self.applied is None else moved(self.applied),

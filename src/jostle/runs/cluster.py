@@ -94,10 +94,10 @@ class Cluster:
 
     def shard_starts(self, model: Any, count: int, values: int) -> list[int]:
         """Size the shards for the workers' device, whatever the driver's is."""
-        on_cpus = shard_starts(count, values, torch.device("cpu"))
+        on_cpus = shard_starts(model, count, values, torch.device("cpu"))
         if self._resource == "CPU" or not isinstance(model, nn.Module):
             return on_cpus
-        fewest = len(shard_starts(count, values, torch.device("cuda"))) - 1
+        fewest = len(shard_starts(model, count, values, torch.device("cuda"))) - 1
         shards = max(fewest, min(self._places, len(on_cpus) - 1))  # Smaller shards are better than idle GPUs.
         return [count * number // shards for number in range(shards + 1)]
 

@@ -114,7 +114,7 @@ def run_evaluation(
         count, example = problem.source.count, problem.source.read(0, 1)
         cluster = None if ray is None or ray is False else stack.enter_context(connect(ray))
         if cluster is None:
-            starts = shard_starts(count, example.numel(), device_of(problem.model) or example.device)
+            starts = shard_starts(problem.model, count, example.numel(), device_of(problem.model) or example.device)
         else:
             starts = cluster.shard_starts(problem.model, count, example.numel())
         spec = manifest.describe(

@@ -100,7 +100,10 @@ class _Quote:
         source = self.demand.problem.source
         if self._fixed_rows == 1 or not source.count:
             return source.count
-        shards = len(shard_starts(source.count, source.read(0, 1).numel(), torch.device("cpu"))) - 1
+        shards = (
+            len(shard_starts(self.demand.problem.model, source.count, source.read(0, 1).numel(), torch.device("cpu")))
+            - 1
+        )
         return source.count + shards * (self._fixed_rows - 1)
 
 
