@@ -21,6 +21,8 @@ class DescentRound:
     within: float | None = None  # A rival gets a run only within so many times the least estimate of the distance.
     any_rival: bool = False  # The run follows whichever classes lead, and is credited to the one that it ends at.
     softness: float = 0.0  # The ReLUs' slopes are so soft at first.
+    is_trial: bool = False  # The model counts as curved unless this run agrees with those before it.
+    where_curved: bool = False  # The round is left out if the model does not count as curved.
     last: bool = False  # The run takes short steps, and ends just past the boundary.
 
 
@@ -42,17 +44,17 @@ QUICK = (
 )
 STANDARD = (
     _OPENING,
-    _exploring(25, softness=0.4),
-    _exploring(30, softness=0.15),
-    DescentRound(start=DescentStart.FAR, steps=15, rivals=9, softness=0.3),
+    replace(_exploring(25, softness=0.4), is_trial=True),
+    replace(_exploring(30, softness=0.15), where_curved=True),
+    DescentRound(start=DescentStart.FAR, steps=15, rivals=9, softness=0.3, where_curved=True),
     DescentRound(start=DescentStart.BEST, steps=12, rivals=4, within=1.4, softness=0.15),
-    DescentRound(start=DescentStart.FAR, steps=30, rivals=2, within=1.6, softness=0.25),
-    _exploring(30, within=1.6),
+    DescentRound(start=DescentStart.FAR, steps=30, rivals=2, within=1.6, softness=0.25, where_curved=True),
+    replace(_exploring(30, within=1.6), where_curved=True),
     DescentRound(start=DescentStart.BEST, steps=25, rivals=2, within=1.15),
     DescentRound(start=DescentStart.BEST, steps=30, within=1.15, last=True),
 )
 THOROUGH = (
-    *STANDARD[:-1],
+    *(replace(one, where_curved=False) for one in STANDARD[:-1]),
     *(DescentRound(start=DescentStart.FAR, steps=40, rivals=9, within=3, softness=soft) for soft in (0, 0.2)),
     *(_exploring(60, within=2, softness=soft) for soft in (0, 0.1, 0.3) * 2),
     *(DescentRound(start=DescentStart.FAR, steps=60, rivals=2, within=1.4, softness=soft) for soft in (0, 0.15) * 2),

@@ -13,6 +13,9 @@ from jostle.goals.aim import nearest_rivals
 from jostle.spaces import Space
 
 _RIVALS = 9
+_AGREEMENT = 1.15  # Two estimates of a distance agree if neither is more than so many times the other.
+_AGREEING_SHARE = 0.8
+_LEAST_TO_JUDGE = 3  # Fewer inputs than this cannot show that a model is nearly linear.
 
 
 def descent(cohort: Cohort, _rounds: tuple[DescentRound, ...] = STANDARD) -> Search:
@@ -27,17 +30,29 @@ def descent_for_space(space: Space, cohort: Cohort, rounds: tuple[DescentRound, 
     """
     rivals = nearest_rivals(cohort.clean_scores, cohort.labels, _RIVALS if cohort.aim is Aim.LEAVE else 1)
     state = cohort.track(DescentState(cohort, rivals))
+    is_curved = True
     for rules in fitted(rounds, rivals.shape[1], cohort.budget):
+        if rules.where_curved and not is_curved:
+            continue
         state.ranking = state.estimates.argsort(dim=1, stable=True)
         for place in cohort.steps(min(rules.rivals, rivals.shape[1])):
             slots = state.ranking[:, place, None]
             if (going := cohort.live & _is_near(cohort, state.estimates, rules, slots)).any():
                 run = DescentRun(cohort, state, rules, going, state.rivals.gather(1, slots)[:, 0])
                 best = yield from run.search(state.best_steps[run.rows, slots[run.rows, 0]])
+                if rules.is_trial:
+                    is_curved = _disagree(state.estimates[run.rows].amin(1), best.estimate)
                 _record(state, run.rows, best, replaces=rules.start is DescentStart.BEST)
     if not cohort.minimising:
         nearest = state.best_steps[torch.arange(len(cohort), device=rivals.device), state.estimates.argmin(1)]
         yield Candidate(cohort.region.moved(nearest))
+
+
+def _disagree(from_near: Tensor, from_far: Tensor) -> bool:
+    """Return true unless runs from the input and from noise came to about the same distances."""
+    ratios = from_far / from_near
+    agree = (ratios > 1 / _AGREEMENT) & (ratios < _AGREEMENT)
+    return len(ratios) < _LEAST_TO_JUDGE or float(agree.float().mean()) < _AGREEING_SHARE
 
 
 def _is_near(cohort: Cohort, estimates: Tensor, rules: DescentRound, slots: Tensor) -> Tensor:
