@@ -6,7 +6,7 @@ OLDEST_UV := $(OLDEST_VENV)/bin/uv pip install --quiet --python $(OLDEST_VENV)/b
 CORE_TESTS := checks ci cli compare distances engine evaluate limit lost_gates oldest_versions proofs run_folder \
 	table_rules toml_text
 
-.PHONY: demo test test-oldest lint benchmarks
+.PHONY: demo test test-oldest lint benchmarks benchmarks-long
 
 demo: .venv/core
 	$(BIN)/jostle demo
@@ -25,12 +25,12 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/test .venv-mlserver/ready
-	$(BIN)/pip install --quiet --editable '.[benchmarks]'
-	$(BIN)/pip install --quiet --no-deps adv-lib
-	set -e; for name in attacks drop_ins queries labels evaluation see_through floor distances table_rules proofs_trees \
-		proofs_networks adapters preprocessing scale steps rounding; \
-		do $(BIN)/python benchmarks/$$name.py; done
+# The first prints the README's figures, and the second prints every table. FLAGS=--list only names the downloads.
+benchmarks: .venv/benchmarks
+	$(BIN)/python benchmarks/run.py short $(FLAGS)
+
+benchmarks-long: .venv/benchmarks .venv-mlserver/ready
+	$(BIN)/python benchmarks/run.py long $(FLAGS)
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -41,6 +41,12 @@ benchmarks: .venv/test .venv-mlserver/ready
 .venv/test: .venv/core
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	$(BIN)/pip install --quiet --no-deps torchattacks
+	touch $@
+
+# adv-lib is a peer. It depends on a plotting server that the benchmarks do not use.
+.venv/benchmarks: .venv/test
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(BIN)/pip install --quiet --no-deps adv-lib
 	touch $@
 
 # The core dependencies get the oldest versions that pyproject.toml allows. The tests build their models and data with

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the zoo, a stopwatch for models, tables, and the choice of sections."""
+"""What the benchmarks share: the models, a stopwatch for them, tables, and the command line."""
 
 import argparse
 import functools
@@ -10,21 +10,17 @@ import time
 from pathlib import Path
 
 import torch
+from kit import defences, referee, zoo
+from kit.catalogue import CATALOGUE
+from kit.sources import Unavailable
 from torch import nn
 
-sys.path.insert(0, os.environ.get("JOSTLE_ZOO", str(Path(__file__).resolve().parents[2] / "shared" / "zoo")))
-try:
-    import defences
-    import modern
-    import referee
-    import zoo
-except ImportError as error:
-    sys.exit(f"The benchmarks need the model zoo ({error}). Set JOSTLE_ZOO to its folder.")
+__all__ = ["defences", "referee", "zoo"]
 
-__all__ = ["defences", "modern", "referee", "zoo"]
+# This is read before the other arguments, because a benchmark sets its sizes when it is imported.
+SMOKE = "--smoke" in sys.argv
 
-
-# A third of the zoo. No number in the default attack, the label attacks or the schedule was set with these in view.
+# No number in the default attack, the label attacks or the schedule was set with these in view.
 HELD_OUT = (
     "cifar10_cnn_a_adv4",
     "cifar10_cnn_a_mix4",
@@ -42,19 +38,18 @@ def named(name):
     return f"`{name}`" + " †" * (name in HELD_OUT)
 
 
-def load(name):
-    if name != "imagenet_resnet50":
-        return (modern if name in modern.EPS else zoo).load(name)
-    import timm
+def few(full, smoke=4):
+    """Return a size or a budget, which is cut down in a smoke run."""
+    return min(full, smoke) if SMOKE else full
 
-    net = timm.create_model("resnet50.a1_in1k", pretrained=True)
-    standardise = zoo.Standardise(net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
-    return nn.Sequential(standardise, net).eval().requires_grad_(False)
+
+def load(name):
+    return zoo.load(name)
 
 
 def case(name, count, data=None):
-    x, y = zoo.data(data or name.split("_")[0])
-    return load(name), x[:count].clone(), y[:count].clone()
+    """Return a model, and the first pictures and labels of its test set or of the data set named."""
+    return load(name), *zoo.data(data or name, few(count))
 
 
 def correct_only(model, x, y):
@@ -68,13 +63,13 @@ def remembered(function):
 
     @functools.wraps(function)
     def wrapper(*args):
-        if "BENCHMARK_CACHE" not in os.environ:
+        if SMOKE or "BENCHMARK_CACHE" not in os.environ:
             return function(*args)
         file = Path(os.environ["BENCHMARK_CACHE"], re.sub(r"\W+", "_", f"{function.__name__}{args}") + ".pt")
         if not file.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
             torch.save(function(*args), file)
-        return torch.load(file)
+        return torch.load(file, weights_only=True)
 
     return wrapper
 
@@ -142,12 +137,85 @@ def table(title, *columns):
     row(*["---"] * len(columns))
 
 
+def needs(*names):
+    """Declare the items of the catalogue that a section uses. A model's test set need not be named."""
+
+    def declare(section):
+        section.needs = zoo.with_data(names)
+        return section
+
+    return declare
+
+
+def argument_parser(description):
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    parser.add_argument("--list", action="store_true", help="name what has to be downloaded, and contact nothing")
+    parser.add_argument("--download", action="store_true", help="download what is needed, and measure nothing")
+    parser.add_argument("--smoke", action="store_true", help="run on a few inputs, only to see that it works")
+    return parser
+
+
+def _list(sections):
+    for title, section in sections.items():
+        verb = "needs" if hasattr(section, "needs") else "may need"
+        print(f"{title} {verb}: {', '.join(_needs_of(section)) or 'nothing'}")
+    names = dict.fromkeys(name for section in sections.values() for name in _needs_of(section))
+    for item in (CATALOGUE[name] for name in names):
+        print(f"\n{item.name}: {item.state()}", f"Credit: {item.credit}", *item.origins(), sep="\n    ")
+
+
+def _needs_of(section):
+    """A section that declares nothing may use anything."""
+    return getattr(section, "needs", tuple(CATALOGUE))
+
+
+@functools.cache
+def _failure_to_get(name):
+    try:
+        CATALOGUE[name].get()
+    except Unavailable as error:
+        return f"Could not get {name}. {error}"
+    return None
+
+
+def _attempt(section, only_download):
+    """Run a section, and return why it could not get what it needs. With no declaration, it gets items as it goes."""
+    beforehand = _needs_of(section) if only_download else getattr(section, "needs", ())
+    failures = list(filter(None, map(_failure_to_get, beforehand)))
+    if failures or only_download:
+        return failures
+    try:
+        with zoo.limited_to(_needs_of(section)):
+            section()
+    except Unavailable as error:
+        return [str(error)]
+    return []
+
+
+def run(arguments, sections):
+    """Run the sections, which are given by title. One that lacks an item is left out, and is named at the end."""
+    if arguments.list:
+        _list(sections)
+        return
+    if not arguments.download:
+        print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+        if SMOKE:
+            print("This is a smoke run on a few inputs, whatever the titles say. Its figures mean nothing.")
+    failures = {title: _attempt(section, arguments.download) for title, section in sections.items()}
+    if left_out := [title for title in sections if failures[title]]:
+        reasons = dict.fromkeys(reason for title in left_out for reason in failures[title])
+        sys.exit("\n".join(["", *reasons, f"These sections cannot run: {', '.join(left_out)}."]))
+    if arguments.download:
+        print("Everything that these sections need is here, and has passed its checks.")
+
+
 def main(description, *sections):
     """Run the sections named on the command line, or all of them."""
     by_name = {section.__name__: section for section in sections}
-    parser = argparse.ArgumentParser(description=description)
+    parser = argument_parser(description)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(by_name)}")
-    names = parser.parse_args().sections or by_name
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
-    for name in names:
-        by_name[name]()
+    arguments = parser.parse_intermixed_args()
+    for name in arguments.sections:
+        if name not in by_name:
+            parser.error(f"There is no section {name}. The sections are: {', '.join(by_name)}.")
+    run(arguments, {name: by_name[name] for name in arguments.sections or by_name})

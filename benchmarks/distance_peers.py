@@ -3,41 +3,44 @@
 import bisect
 import math
 import sys
-from functools import partial
 from unittest.mock import MagicMock
 
 import torch
-from common import case, correct_only, remembered
+from common import case, correct_only, few, remembered
 from torch import nn
 
 from jostle.goals import Aim
 
-sys.modules.setdefault("visdom", MagicMock())  # adv-lib imports it for plots that are not drawn here
-from adv_lib import attacks  # noqa: E402
-from adv_lib.attacks.auto_pgd import minimal_apgd  # noqa: E402
-
-STEPS, INPUTS = 1000, 40
+STEPS, INPUTS = few(1000, 100), 40
 ORDERS = {"linf": math.inf, "l2": 2, "l1": 1, "l0": 0}
 _BISECTIONS = 10
 _PEERS_SLACK = 1e-4  # they end on the boundary, and rounding may undo a success
+
+
+def _adv_lib():
+    """Only one section needs this package, so the others run without it."""
+    sys.modules.setdefault("visdom", MagicMock())  # adv-lib imports it for plots that are not drawn here
+    import adv_lib.attacks.auto_pgd
+
+    return adv_lib.attacks
 
 
 def _apgd(model, x, y, norm):
     values, order = x[0].numel(), ORDERS[norm]
     largest = {"linf": 0.6, "l2": 6, "l1": 100}[norm] / (1 if values < 1000 else 3)
     steps = {"binary_search_steps": _BISECTIONS, "n_iter": STEPS // _BISECTIONS}
-    return minimal_apgd(model, x, y, order, largest, use_large_reps=norm == "l1", **steps)
+    return _adv_lib().auto_pgd.minimal_apgd(model, x, y, order, largest, use_large_reps=norm == "l1", **steps)
 
 
 def _fmn(model, x, y, norm):
-    return attacks.fmn(model, x, y, ORDERS[norm], steps=STEPS, α_init=10 if norm == "linf" else 1)
+    return _adv_lib().fmn(model, x, y, ORDERS[norm], steps=STEPS, α_init=10 if norm == "linf" else 1)
 
 
 PEERS = {
     "FMN": (tuple(ORDERS), _fmn),
-    "DDN": (("l2",), lambda model, x, y, norm: attacks.ddn(model, x, y, steps=STEPS, levels=None)),
-    "PDPGD": (tuple(ORDERS), lambda model, x, y, norm: attacks.pdpgd(model, x, y, ORDERS[norm], num_steps=STEPS)),
-    "sigma-zero": (("l0",), lambda model, x, y, norm: partial(attacks.sigma_zero, num_steps=STEPS)(model, x, y)),
+    "DDN": (("l2",), lambda model, x, y, norm: _adv_lib().ddn(model, x, y, steps=STEPS, levels=None)),
+    "PDPGD": (tuple(ORDERS), lambda model, x, y, norm: _adv_lib().pdpgd(model, x, y, ORDERS[norm], num_steps=STEPS)),
+    "sigma-zero": (("l0",), lambda model, x, y, norm: _adv_lib().sigma_zero(model, x, y, num_steps=STEPS)),
     "APGD": (("linf", "l2", "l1"), _apgd),
 }
 

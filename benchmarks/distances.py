@@ -1,17 +1,34 @@
 """Smallest distances, and the sparse norms."""
 
-import math
-
 import torch
-from common import case, correct_only, main, named, remembered, row, sealed, table, timed
+from common import case, correct_only, few, main, named, needs, referee, remembered, row, sealed, table, timed
 from distance_peers import ORDERS, PEERS, Passes, distance_case, measured, optimality, peer_distances, sparse_rs
-from pyautoattack import AutoAttack
 
 import jostle
 
 MODELS = ("mnist_fc2", "mnist_fc4", "mnist_cnn_a_adv", "cifar10_cnn_a_adv", "cifar10_resnet2b", "cifar10_cnn_a_mix4")
+CURVES = (
+    ("cifar10_cnn_a_adv", "linf", (1 / 255, 2 / 255, 4 / 255)),
+    ("mnist_cnn_a_adv", "linf", (0.2, 0.3, 0.35)),
+    ("cifar10_resnet2b", "l2", (0.25, 0.5, 1.0)),
+    ("cifar10_cnn_a_mix4", "linf", (1 / 255, 2 / 255, 4 / 255)),
+    ("cifar10_cnn_a_mix4", "l1", (2.0, 4.0, 8.0)),
+    ("mnist_fc4", "l2", (0.5, 1.0, 1.5)),
+    ("mnist_fc4", "l0", (3, 6, 12)),
+)
+L1_RADII = {"cifar10_cnn_a_adv": 5.0, "mnist_cnn_a_adv": 5.0, "cifar10_cnn_a_mix4": 4.0}
+SPARSE_CASES = (
+    ("cifar10_cnn_a_adv", 5),
+    ("mnist_cnn_a_adv", 10),
+    ("mnist_fc2", 8),
+    ("cifar10_cnn_a_mix4", 4),
+    ("mnist_fc4", 8),
+)
+SPARSE_BUDGET = few(2000, 100)
+CALLED = "cifar10_cnn_a_adv", "mnist_fc4"
 
 
+@needs(*MODELS)
 def optimal():
     table(
         "AttackBench's optimality",
@@ -36,28 +53,23 @@ def optimal():
             row(named(name), norm, scores[0], round(counted.passes / len(x)), scores[1], ratio)
 
 
+@needs(*(name for name, _, _ in CURVES))
 def curve():
     table("Robust inputs of 100", "Model", "Norm", "Radii", "From the curve", "From `evaluate` at each radius")
-    cases = (
-        ("cifar10_cnn_a_adv", "linf", (1 / 255, 2 / 255, 4 / 255)),
-        ("mnist_cnn_a_adv", "linf", (0.2, 0.3, 0.35)),
-        ("cifar10_resnet2b", "l2", (0.25, 0.5, 1.0)),
-        ("cifar10_cnn_a_mix4", "linf", (1 / 255, 2 / 255, 4 / 255)),
-        ("cifar10_cnn_a_mix4", "l1", (2.0, 4.0, 8.0)),
-        ("mnist_fc4", "l2", (0.5, 1.0, 1.5)),
-        ("mnist_fc4", "l0", (3, 6, 12)),
-    )
-    for name, norm, radii in cases:
+    for name, norm, radii in CURVES:
         model, x, y = case(name, 100)
         whole = jostle.evaluate(model, x, y, norm=norm)
-        read = [round(100 * whole.accuracy_at(eps)) for eps in radii]
+        read = [round(len(x) * whole.accuracy_at(eps)) for eps in radii]
         fixed = [int(jostle.evaluate(model, x, y, eps=eps, norm=norm).robust.sum()) for eps in radii]
         row(named(name), norm, *(", ".join(f"{one:.3g}" for one in values) for values in (radii, read, fixed)))
 
 
+@needs(*L1_RADII)
 def l1():
+    from pyautoattack import AutoAttack
+
     table("L1, on 50 inputs", "Model", "eps", "Robust: jostle", "AutoAttack", "Its seconds", "Times faster")
-    for name, eps in (("cifar10_cnn_a_adv", 5.0), ("mnist_cnn_a_adv", 5.0), ("cifar10_cnn_a_mix4", 4.0)):
+    for name, eps in L1_RADII.items():
         model, x, y = case(name, 50)
         report, seconds = timed(jostle.evaluate, model, x, y, eps=eps, norm="l1")
         peer = AutoAttack(model, norm="L1", eps=eps, version="standard", device="cpu", seed=0)
@@ -67,66 +79,44 @@ def l1():
         row(named(name), eps, int(report.robust.sum()), robust, round(peer_seconds), peer_seconds / seconds)
 
 
-class SparseReferee:
-    """Charges each row to the input that it shares most values with."""
-
-    def __init__(self, model, x, y, pixels):
-        self.model, self.x, self.y, self.pixels = model, x, y, pixels
-        self.queries, self.first_success = torch.zeros(len(x)).long(), torch.full((len(x),), math.inf)
-        self.columns = x.flatten(1).var(0).topk(256).indices
-
-    def __call__(self, batch):
-        scores = self.model(batch)
-        owner = torch.cdist(batch.flatten(1)[:, self.columns], self.x.flatten(1)[:, self.columns], p=0).argmin(1)
-        inside = (batch != self.x[owner]).any(1).flatten(1).sum(1) <= self.pixels
-        winners = owner[inside & (scores.argmax(1) != self.y[owner])]
-        self.queries += torch.bincount(owner, minlength=len(self.x))
-        self.first_success.scatter_reduce_(0, winners, self.queries[winners].float(), "amin")
-        return scores
-
-
-SPARSE_BUDGET = 2000
+def sparse_referee(model, x, y, pixels):
+    return referee.Referee(model, x, y, pixels, "l0", compared_values=256)
 
 
 @remembered
 def sparse_rs_queries(name, pixels, seed):
     model, x, y = case(name, 100)
     x, y = correct_only(model, x, y)
-    referee = SparseReferee(model, x, y, pixels)
-    sparse_rs(referee, x, y, pixels, SPARSE_BUDGET, seed)
-    return referee.first_success
+    judge = sparse_referee(model, x, y, pixels)
+    sparse_rs(judge, x, y, pixels, SPARSE_BUDGET, seed)
+    return judge.first_success
 
 
+@needs(*(name for name, _ in SPARSE_CASES))
 def l0_by_scores():
     columns = "Model", "Pixels", "Broken: jostle", "Sparse-RS", "Mean queries: jostle", "Sparse-RS", "Ratio"
     table(f"L0 by scores, with {SPARSE_BUDGET:,} queries", *columns)
-    cases = (
-        ("cifar10_cnn_a_adv", 5),
-        ("mnist_cnn_a_adv", 10),
-        ("mnist_fc2", 8),
-        ("cifar10_cnn_a_mix4", 4),
-        ("mnist_fc4", 8),
-    )
-    for name, pixels in cases:
+    for name, pixels in SPARSE_CASES:
         model, x, y = case(name, 100)
         x, y = correct_only(model, x, y)
-        referee = SparseReferee(model, x, y, pixels)
-        jostle.attack(sealed(referee), x.numpy(), y.numpy(), eps=pixels, norm="l0", budget=SPARSE_BUDGET)
-        both = referee.first_success, sparse_rs_queries(name, pixels, 0)
-        breakable = both[0].isfinite() | both[1].isfinite()
-        costs = [float(queries[breakable].clamp(max=SPARSE_BUDGET).mean()) for queries in both]
-        broken = (int(queries.isfinite().sum()) for queries in both)
-        row(named(name), pixels, *broken, *map(round, costs), costs[1] / costs[0])
+        judge = sparse_referee(model, x, y, pixels)
+        jostle.attack(sealed(judge), x.numpy(), y.numpy(), eps=pixels, norm="l0", budget=SPARSE_BUDGET)
+        both = judge.first_success, sparse_rs_queries(name, pixels, 0)
+        breakable = torch.minimum(*both) < referee.NEVER
+        costs = [float(queries[breakable].clamp(max=SPARSE_BUDGET).float().mean()) for queries in both]
+        broken = (int((queries < referee.NEVER).sum()) for queries in both)
+        row(named(name), pixels, *broken, *(f"{cost:.0f}" for cost in costs), costs[1] / costs[0])
 
 
+@needs(*CALLED)
 def by_calls():
     table("Median distance over that from gradients, at 5,000 queries", "Model", "Replies", *ORDERS)
-    for name in ("cifar10_cnn_a_adv", "mnist_fc4"):
+    for name in CALLED:
         model, x, y = case(name, 20)
         x, y = correct_only(model, x, y)
         truth = {norm: jostle.evaluate(model, x, y, norm=norm).distance for norm in ORDERS}
         for replies, called in (("scores", model), ("labels", lambda batch, model=model: model(batch).argmax(1))):
-            found = {norm: jostle.attack(called, x, y, norm=norm, budget=5000).distance for norm in ORDERS}
+            found = {norm: jostle.attack(called, x, y, norm=norm, budget=few(5000, 200)).distance for norm in ORDERS}
             row(named(name), replies, *(float((found[norm] / truth[norm]).median()) for norm in ORDERS))
 
 

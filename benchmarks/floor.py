@@ -3,12 +3,13 @@
 import statistics
 from typing import NamedTuple
 
-from common import main, modern, remembered, row, sealed, table, zoo
+from common import SMOKE, case, few, main, needs, remembered, row, sealed, table
 
 import jostle
 
-INPUTS = 50
-LABEL_BUDGET = 3000  # Scores get the default budget.
+INPUTS = few(50, 2)
+LABEL_BUDGET = few(3000, 300)
+SCORE_BUDGET = 300 if SMOKE else None  # None is the default budget.
 
 # Each case is a model, a norm and an eps.
 TUNING = [
@@ -44,21 +45,15 @@ class Result(NamedTuple):
     queries: int  # This is the mean over the inputs.
 
 
-def loaded(name):
-    source = modern if name in modern.EPS else zoo
-    x, y = source.data(name)
-    return source.load(name), x[:INPUTS].clone(), y[:INPUTS].clone()
-
-
 @remembered
 def robust_by_gradients(name, norm, eps):
-    return int(jostle.evaluate(*loaded(name), eps=eps, norm=norm, prove=False).robust.sum())
+    return int(jostle.evaluate(*case(name, INPUTS), eps=eps, norm=norm, prove=False).robust.sum())
 
 
 def by_calls(name, norm, eps, replies):
-    model, x, y = loaded(name)
+    model, x, y = case(name, INPUTS)
     if replies == "scores":
-        report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps, norm=norm)
+        report = jostle.evaluate(sealed(model), x.numpy(), y, eps=eps, norm=norm, budget=SCORE_BUDGET)
     else:
         labels = sealed(lambda rows: model(rows).argmax(1))
         report = jostle.evaluate(labels, x.numpy(), y, eps=eps, norm=norm, budget=LABEL_BUDGET)
@@ -82,18 +77,22 @@ def ranges(title, cases, replies):
     )
 
 
+@needs(*(name for name, _, _ in TUNING))
 def scores():
     ranges("the cases that it was tuned on", TUNING, "scores")
 
 
+@needs(*(name for name, _, _ in TUNING))
 def labels():
     ranges("the cases that it was tuned on", TUNING, "labels")
 
 
+@needs(*(name for name, _, _ in HELD_OUT))
 def held_out_scores():
     ranges("held-out models", HELD_OUT, "scores")
 
 
+@needs(*(name for name, _, _ in HELD_OUT))
 def held_out_labels():
     ranges("held-out models", HELD_OUT, "labels")
 

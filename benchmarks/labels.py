@@ -6,8 +6,8 @@ from contextlib import suppress
 import numpy as np
 import query_peers as peers
 import torch
-from common import main, named, remembered, row, table
-from query_cases import LABELS_L2, LABELS_LINF, LabelReferee, Spent
+from common import main, named, needs, remembered, row, table
+from query_cases import LABELS_L2, LABELS_LINF, LabelReferee, Spent, models_of
 
 import jostle
 
@@ -45,7 +45,7 @@ def breakable(setting):
 
 @remembered
 def first_successes(setting, attack):
-    return torch.cat([referee.first_success for referee in referees(setting, attack, *breakable(setting))])
+    return torch.tensor([int(referee.first_success) for referee in referees(setting, attack, *breakable(setting))])
 
 
 @remembered
@@ -54,6 +54,7 @@ def median_distances(setting, attack):
     return [statistics.median(distances) for distances in zip(*found)]
 
 
+@needs(*models_of(*LABELS_LINF))
 def linf():
     attacks = "jostle", "RayS", "HopSkipJump"
     table("Linf: inputs broken at 1,000 / 10,000 queries", "Case", "By gradients", *attacks, "jostle's share")
@@ -63,6 +64,7 @@ def linf():
         row(setting, len(found[0]), *cells, f"{(found[0] <= setting.budget).float().mean():.0%}")
 
 
+@needs(*models_of(*LABELS_L2))
 def l2():
     attacks = "jostle", "CGBA", "CGBA, half", "HopSkipJump"
     table("L2: median distance at 1,000 / 5,000 queries", "Model", "Inputs", "By gradients", *attacks)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import query_peers as peers
 import torch
-from common import Stopwatch, in_new_process, main, named, remembered, row, table, timed, zoo
-from query_cases import HELD_OUT, L2, MAIN, MODERN, NEVER, RESNET50, TARGETED, Referee
+from common import SMOKE, Stopwatch, few, in_new_process, main, named, needs, remembered, row, table, timed, zoo
+from query_cases import HELD_OUT, L2, MAIN, MODERN, NEVER, RESNET50, TARGETED, Referee, models_of
 
 import jostle
 from jostle.attacks.scores import memory
@@ -35,6 +35,13 @@ PARTS = {
     "Moves from other inputs": without("peer", "same_class", "example"),
 }
 ABLATED = {part: memory.method(settings=memory.SearchSettings(**off)) for part, off in PARTS.items()}
+ABLATED_ON = [replace(setting, inputs=100, budget=1000) for setting in (MAIN[0], MAIN[3], MAIN[6], L2[0])]
+# The first surrogate of each case is its own model.
+SURROGATES = {
+    replace(MAIN[0], budget=1000): ("cifar10_cnn_a_adv", "cifar10_resnet2b", "cifar10_cnn_a_mix"),
+    replace(MAIN[4], budget=1000): ("mnist_fc4", "mnist_fc2"),
+    replace(HELD_OUT[1], budget=1000): ("cifar10_resnet4b", "cifar10_resnet2b"),
+}
 
 
 def refereed(setting, model, x, y, **keywords):
@@ -98,26 +105,32 @@ def against_square(title, settings, singly=True):
     row("Geometric mean", "", "", *map(statistics.geometric_mean, zip(*ratios)))
 
 
+@needs(*models_of(*MAIN))
 def scores():
     against_square("Linf, untargeted", MAIN)
 
 
+@needs(*models_of(*HELD_OUT))
 def held_out():
     against_square("Further models that no tuning has seen", HELD_OUT)
 
 
+@needs(*models_of(*MODERN))
 def modern_models():
     against_square("Models that are not small ReLU networks", MODERN)
 
 
+@needs(*models_of(*L2))
 def l2():
     against_square("L2", L2, singly=False)
 
 
+@needs(TARGETED.model)
 def targeted():
     against_square("Targeted", [TARGETED], singly=False)
 
 
+@needs(RESNET50.model, "imagenet_resnet18")
 def resnet50():
     table(f"{RESNET50}, each input alone", "Attack", "Inputs", "Broken", "Cost", "Median queries")
     model, x, y = RESNET50.load()
@@ -130,55 +143,60 @@ def resnet50():
         row(name, len(x), int((counts < NEVER).sum()), float(spent.mean()), int(spent.median()))
 
 
+@needs(*models_of(*MAIN[:5]))
 def plain_spsa():
     table("Plain SPSA, one seed", "Case", "Cost: jostle", "SPSA", "Ratio")
     for setting in MAIN[:5]:
         spsa = ours(setting, "spsa", 0)[None]
         auto, _, _, breakable = contest(setting, spsa)
         mine, theirs = (cost(counts, breakable, setting) for counts in (auto, spsa))
-        row(setting, round(mine), round(theirs), theirs / mine)
+        row(setting, f"{mine:.0f}", f"{theirs:.0f}", theirs / mine)
 
 
+@needs(*(name for names in SURROGATES.values() for name in names))
 def surrogate():
     table("With a surrogate, one seed", "Case", "Surrogate", "Cost", "Over the cost without", "Median queries")
-    for setting, names in (
-        (replace(MAIN[0], budget=1000), ("cifar10_cnn_a_adv", "cifar10_resnet2b", "cifar10_cnn_a_mix")),
-        (replace(MAIN[4], budget=1000), ("mnist_fc4", "mnist_fc2")),
-        (replace(HELD_OUT[1], budget=1000), ("cifar10_resnet4b", "cifar10_resnet2b")),
-    ):
+    for setting, names in SURROGATES.items():
         found = {name: refereed(setting, *setting.load(), surrogate=name and zoo.load(name)) for name in (None, *names)}
         breakable = white_box(setting) | (torch.stack(list(found.values())) < NEVER).any(0)
         for name, counts in found.items():
             mine, unaided = (cost(one[None], breakable, setting) for one in (counts, found[None]))
-            row(setting, named(name) if name else "none", mine, mine / unaided, int(counts[breakable].median()))
+            row(
+                setting,
+                named(name) if name else "none",
+                mine,
+                mine / unaided,
+                f"{counts[breakable].float().median():.0f}",
+            )
 
 
+@needs(*models_of(*ABLATED_ON))
 def parts():
     """Only the inputs that gradients break are attacked, since the others would take nearly all of the time."""
-    settings = [replace(setting, inputs=100, budget=1000) for setting in (MAIN[0], MAIN[3], MAIN[6], L2[0])]
-    table("Cost without one part, over the cost with it; 1,000 queries, three seeds", "Part", *settings, "Mean")
+    table("Cost without one part, over the cost with it; 1,000 queries, three seeds", "Part", *ABLATED_ON, "Mean")
 
     def mean_cost(setting, method):
         (model, x, y), breakable = setting.load(), breakable_in[setting]
         counts = [refereed(setting, model, x[breakable], y[breakable], method=method, seed=seed) for seed in range(3)]
         return float(torch.cat(counts).clamp(max=setting.budget).float().mean())
 
-    breakable_in = {setting: white_box(setting) for setting in settings}
-    whole = {setting: mean_cost(setting, memory.method()) for setting in settings}
+    breakable_in = {setting: white_box(setting) | SMOKE for setting in ABLATED_ON}
+    whole = {setting: mean_cost(setting, memory.method()) for setting in ABLATED_ON}
     for part, method in ABLATED.items():
-        ratios = [mean_cost(setting, method) / whole[setting] for setting in settings]
+        ratios = [mean_cost(setting, method) / whole[setting] for setting in ABLATED_ON]
         row(part, *ratios, statistics.geometric_mean(ratios))
 
 
 _MEMORY = """
-import torch, jostle
+import sys, torch, jostle
 from common import added_memory, zoo
-model, x = zoo.load("imagenet_resnet18"), torch.rand(1000, 3, 224, 224)
+model, x = zoo.load("imagenet_resnet18"), torch.rand(int(sys.argv[1]), 3, 224, 224)
 model(x[:8])
 print(added_memory(jostle.attack, model, x, eps=1e-4, budget=4))
 """
 
 
+@needs(*models_of(MAIN[2], MAIN[5]), "imagenet_resnet18")
 def overhead():
     table("The attack's own time, over the model's", "Case", "Ratio")
     for setting in (MAIN[2], MAIN[5]):
@@ -186,10 +204,11 @@ def overhead():
         watch = Stopwatch(model)
         _, seconds = timed(jostle.attack, watch, x, y, eps=setting.eps, budget=setting.budget)
         row(setting, seconds / watch.seconds - 1)
-    megabytes = int(in_new_process(_MEMORY))
+    megabytes = int(in_new_process(_MEMORY, few(1000)))
     print(f"\nPeak memory above the data and model, 1,000 ImageNet-sized inputs, with the result: {megabytes} MB")
 
 
+@needs(*models_of(*MAIN[:6]))
 def plot():
     from matplotlib import pyplot
 
@@ -206,7 +225,8 @@ def plot():
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.supxlabel("Queries", fontsize=10)
     figure.supylabel("Broken, % of the inputs that some attack breaks", fontsize=10)
-    figure.savefig(Path(__file__).resolve().parents[1] / "docs" / "queries.png", dpi=100)
+    if not SMOKE:
+        figure.savefig(Path(__file__).resolve().parents[1] / "docs" / "queries.png", dpi=100)
 
 
 if __name__ == "__main__":

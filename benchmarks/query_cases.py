@@ -1,13 +1,11 @@
 """The cases of the query benchmark, and the referee that counts for them."""
 
-import warnings
 from dataclasses import dataclass
 
 import torch
-from common import case, correct_only, named, referee
+from common import case, correct_only, few, named, referee
 
 NEVER = referee.NEVER
-warnings.filterwarnings("ignore", "var.*degrees of freedom")  # the referee of one input has none to tell apart
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,9 @@ class Case:
     norm: str = "linf"
     targeted: bool = False
     windows: tuple[float, ...] = (0.05, 0.3, 0.8)  # Square is tried at these `p_init`, or at the one known to be best.
+
+    def __post_init__(self):
+        object.__setattr__(self, "budget", few(self.budget, 60))
 
     def __str__(self):
         levels = round(self.eps * 255, 6)
@@ -73,23 +74,17 @@ LABELS_L2 = [
 ]
 
 
+def models_of(*settings):
+    return [setting.model for setting in settings]
+
+
 class Referee(referee.Referee):
-    """The zoo's referee, extended to L2 and to targets. It tells inputs apart by fewer values, to save time."""
+    """The referee of a case. At a small radius, fewer values are enough to tell the inputs apart."""
 
     def __init__(self, model, x, y, setting):
-        super().__init__(model, x, y, setting.eps)
+        compared = 96 if setting.eps < 0.1 else 256
+        super().__init__(model, x, y, setting.eps, setting.norm, setting.targeted, compared)
         self.setting = setting
-        self.columns = self.columns[: 1 if len(x) == 1 else 96 if setting.eps < 0.1 else 256]
-
-    def _charge(self, rows, predicted):
-        if self.setting.norm == "linf" and not self.setting.targeted:
-            return super()._charge(rows, predicted)
-        owner = torch.cdist(rows, self.x).argmin(1)
-        distance = (rows - self.x[owner]).norm(p=2 if self.setting.norm == "l2" else torch.inf, dim=1)
-        valid = (distance <= self.eps * (1 + 1e-5) + 1e-6) & (rows.amin(1) >= 0) & (rows.amax(1) <= 1)
-        winners = owner[valid & ((predicted == self.y[owner]) == self.setting.targeted)]
-        self.queries = self.queries + torch.bincount(owner, minlength=len(self.x))
-        self.first_success = self.first_success.scatter_reduce(0, winners, self.queries[winners], "amin")
 
 
 class Spent(Exception):
@@ -112,11 +107,10 @@ class LabelReferee(Referee):
         if asked >= self.setting.budget or (self.stops and self.first_success < NEVER):
             raise Spent
         within = batch[: self.setting.budget - asked]
-        labels, rows = super().forward(within).argmax(1), within.flatten(1)
-        lengths = (rows - self.x).norm(p=2 if self.setting.norm == "l2" else torch.inf, dim=1)
-        counts = (labels != self.y) & (rows.amin(1) >= 0) & (rows.amax(1) <= 1)
-        self.nearest[asked : asked + len(rows)] = torch.where(counts, lengths, torch.inf)
-        if len(rows) < len(batch):
+        labels = super().forward(within).argmax(1)
+        fooled = (labels != self.y) & referee.in_range(within)
+        self.nearest[asked : asked + len(within)] = torch.where(fooled, self.lengths(within - self.x), torch.inf)
+        if len(within) < len(batch):
             raise Spent
         return labels
 

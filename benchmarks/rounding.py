@@ -1,15 +1,26 @@
 """Plain models in float32 and in low precision: none may be called masked, or cost much more for its rounding."""
 
-import argparse
 import tempfile
 
 import torch
-from common import Stopwatch, causes, modern, row, table, zoo
+from common import Stopwatch, argument_parser, case, causes, needs, row, run, table
 from torch import nn
 
 import jostle
 
-PLAIN = [*zoo.MODELS, "imagenet_resnet18", *(name for name in modern.EPS if name != "gtsrb_binarised")]
+# Each model has a radius at which some of its inputs survive.
+RADII = {
+    **dict.fromkeys(("mnist_lenet5_clean", "mnist_fc2", "mnist_fc4"), 0.05),
+    **dict.fromkeys(("mnist_lenet5_adv", "mnist_cnn_a_adv"), 0.3),
+    **{f"cifar10_cnn_a_{kind}": 2 / 255 for kind in ("adv", "adv4", "mix", "mix4")},
+    **{f"cifar10_{kind}": 2 / 255 for kind in ("resnet2b", "resnet4b", "vit_pgd", "sigmoid_adv", "groupsort")},
+    "cifar10_resnet20": 0.5 / 255,
+    "cifar10_resnet38_adv": 8 / 255,
+    **{
+        f"imagenet_{kind}": 0.25 / 255
+        for kind in ("resnet18", "vit_tiny", "convnext_atto", "efficientnet_b0", "mobilenetv3")
+    },
+}
 OTHER_BATCH_SIZES = (1, 3)
 
 
@@ -24,19 +35,6 @@ class Autocast(nn.Module):
         with torch.autocast(x.device.type, self.dtype):
             logits = self.net(x).float()
         return logits.softmax(1) if self.softmax else logits
-
-
-def plain_case(name, count):
-    """Return a model, its first inputs and labels, and a radius at which some of them survive."""
-    source = modern if name in modern.EPS else zoo
-    x, y = source.data(name)
-    if name in modern.EPS:
-        eps = modern.EPS[name]
-    elif name.startswith("mnist"):
-        eps = 0.05 if "fc" in name or "clean" in name else 0.3
-    else:
-        eps = {"imagenet_resnet18": 0.25, "cifar10_resnet20": 0.5}.get(name, 2) / 255
-    return source.load(name), x[:count].clone(), y[:count].clone(), eps
 
 
 def measure(model, x, y, eps, effort):
@@ -54,22 +52,12 @@ def figure(report):
     return f"{report.distance[report.distance > 0].median():.4g}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(PLAIN)}")
-    parser.add_argument("--inputs", type=int, default=100, help="how many of the first inputs to evaluate")
-    parser.add_argument("--effort", default="standard")
-    parser.add_argument("--dtype", default="bfloat16", choices=("bfloat16", "float16"))
-    parser.add_argument("--softmax", action="store_true", help="return probabilities, computed in float32")
-    parser.add_argument("--no-eps", action="store_true", help="search for each input's nearest example")
-    arguments = parser.parse_args()
-
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+def compare(names, arguments):
     measured = "Median distance" if arguments.no_eps else "Robust"
     columns = measured, "Verdict", "Passes", "Times float32's", "Lost at another batch size"
     table(f"The first {arguments.inputs} inputs, at the {arguments.effort} effort", "Model", "Precision", *columns)
-    for name in arguments.models or PLAIN:
-        net, x, y, eps = plain_case(name, arguments.inputs)
+    for name in names:
+        (net, x, y), eps = case(name, arguments.inputs), RADII[name]
         forms = {
             "float32": nn.Sequential(net, nn.Softmax(1)) if arguments.softmax else net,
             arguments.dtype: Autocast(net, getattr(torch, arguments.dtype), arguments.softmax),
@@ -78,6 +66,21 @@ def main():
         for form, model in forms.items():
             report, passes[form], lost = measure(model, x, y, None if arguments.no_eps else eps, arguments.effort)
             row(f"`{name}`", form, figure(report), causes(report), passes[form], passes[form] / passes["float32"], lost)
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(RADII)}")
+    parser.add_argument("--inputs", type=int, default=100, help="how many of the first inputs to evaluate")
+    parser.add_argument("--effort", default="standard")
+    parser.add_argument("--dtype", default="bfloat16", choices=("bfloat16", "float16"))
+    parser.add_argument("--softmax", action="store_true", help="return probabilities, computed in float32")
+    parser.add_argument("--no-eps", action="store_true", help="search for each input's nearest example")
+    arguments = parser.parse_args()
+    names = arguments.models or list(RADII)
+    if unknown := set(names) - set(RADII):
+        parser.error(f"There is no model {', '.join(sorted(unknown))}. The models are: {', '.join(RADII)}.")
+    run(arguments, {"rounding": needs(*names)(lambda: compare(names, arguments))})
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 import torch
-from common import Stopwatch, case, main, resident_megabytes, row, table, timed, zoo
+from common import Stopwatch, case, few, main, needs, resident_megabytes, row, table, timed, zoo
+from kit import cache
 
 import jostle
 
@@ -17,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import ray_cluster
 
 
+@needs("cifar10_resnet20")
 def share_in_model():
     table("`cifar10_resnet20` at 1/255, 64 inputs", "Attack", "Share of the time inside the model")
     model, x, y = case("cifar10_resnet20", 64)
@@ -26,6 +28,7 @@ def share_in_model():
         row(method, watch.seconds / seconds)
 
 
+@needs("cifar10_cnn_a_adv", "cifar10_cnn_a_mix", "cifar10_resnet20", "mnist_lenet5_adv")
 def accelerators():
     table("A forward and backward pass, against plain float32: how many times faster", "Model", *_VARIANTS)
     for name, rows in (("cifar10_cnn_a_adv", 64), ("mnist_lenet5_adv", 64), ("cifar10_resnet20", 64)):
@@ -59,9 +62,11 @@ def _grow(count):
     print(json.dumps([seconds, resident_megabytes("VmHWM") - x.nbytes / 2**20]))
 
 
+@needs("mnist_cnn_a_adv")
 def growth():
     table("`mnist_cnn_a_adv` at 0.3, quick, with a run folder", "Inputs", "Seconds", "Peak MB above the data")
-    runs = [json.loads(subprocess.check_output([sys.executable, __file__, "_grow", n])) for n in ("1000", "10000")]
+    counts = str(few(1000)), str(few(10_000, 40))
+    runs = [json.loads(subprocess.check_output([sys.executable, __file__, "_grow", n])) for n in counts]
     row("1,000", *map(round, runs[0]))
     row("10,000", *map(round, runs[1]))
     row("Ratio", *(large / small for small, large in zip(*runs)))
@@ -84,6 +89,7 @@ def _set_up(path):
     jostle.evaluate(lambda rows: rows[["c0", "c1"]].to_numpy(float), path, label="y", eps="10%", progress=stop)
 
 
+@needs()
 def large_csv():
     import numpy as np
     import pyarrow as pa
@@ -96,7 +102,7 @@ def large_csv():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "large.csv")
             with path.open("wb") as file:
-                while file.tell() < 237 * 2**20:
+                while file.tell() < few(237, 1) * 2**20:
                     block = {f"c{n}": cells for n, cells in enumerate(draw(random, (40, 5000)))}
                     block["c2"] = pa.array(block["c2"], mask=random.random(5000) < 0.01)
                     block["y"] = random.integers(0, 2, 5000)
@@ -107,10 +113,10 @@ def large_csv():
             row(name, round(seconds), peak, peak * 2**20 / path.stat().st_size, imports)
 
 
-def _on_cluster(workers):
+def _on_cluster(workers, count):
     """The clock starts when two shards have finished, so that start-up is left out."""
     ray_cluster.start(int(workers))
-    marks, (model, x, y) = {}, case("mnist_cnn_a_adv", 4096)
+    marks, (model, x, y) = {}, case("mnist_cnn_a_adv", int(count))
     report = jostle.evaluate(
         model, x, y, eps=0.3, ray=True, progress=lambda p: marks.setdefault(p.done, time.perf_counter())
     )
@@ -118,14 +124,17 @@ def _on_cluster(workers):
     print(json.dumps([(last - first) / (marks[last] - marks[first]), report.robust.tolist()]))
 
 
+@needs("mnist_cnn_a_adv")
 def ray_workers():
     table("`mnist_cnn_a_adv` at 0.3, 4,096 inputs, one thread a worker", "Workers", "Inputs a second", "Ratio", "Same")
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(zoo.ROOT), os.environ.get("PYTHONPATH", "")])
-    runs = [json.loads(ray_cluster.run_isolated(__file__, "_on_cluster", n).splitlines()[-1]) for n in (1, 2)]
+    os.environ["JOSTLE_DOWNLOADS"] = str(cache.folder())  # The cluster has another home folder, and no network.
+    printed = (ray_cluster.run_isolated(__file__, "_on_cluster", n, few(4096, 1024)) for n in (1, 2))
+    runs = [json.loads(text.splitlines()[-1]) for text in printed]
     for workers, (rate, robust) in enumerate(runs, 1):
         row(workers, rate, rate / runs[0][0], robust == runs[0][1])
 
 
+@needs("imagenet_resnet18", "cifar10_resnet4b")
 def driver():
     """What one process must do for every ImageNet input, however many workers there are."""
     from jostle.domains.pictures.files import open_folder
@@ -134,17 +143,18 @@ def driver():
 
     table("Costs for the ImageNet estimate", "What", "Measured")
     model = as_model("timm:resnet18.a1_in1k")
-    source = open_folder(zoo.ROOT / "imagenet", model.card, None)
-    x, seconds = timed(source.read, 0, 64)
+    with zoo.photo_folder() as photos:
+        x, seconds = timed(open_folder(photos, model.card, None).read, 0, 64)
     row("Reading and resizing, ms an input", 1000 * seconds / 64)
     with tempfile.TemporaryDirectory() as out:
-        jostle.evaluate(model, x[:16], eps=8 / 255, levels=256, effort="quick", out=out)
+        jostle.evaluate(model, x[: few(16, 1)], eps=8 / 255, levels=256, effort="quick", out=out)
         folder = RunFolder(Path(out))
         row("Storing, ms an input", 1000 * timed(folder.put, 0, folder.get(0), True)[1] / 16)
     report = jostle.evaluate(*case("cifar10_resnet4b", 200), eps=2 / 255)
     row("Queries an input, standard effort, `cifar10_resnet4b`", round(int(report.queries.sum()) / 200))
 
 
+@needs("imagenet_resnet50")
 def gpu():
     if not torch.cuda.is_available():
         return print("\nThere is no GPU, so its benchmark is skipped.")

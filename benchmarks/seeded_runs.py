@@ -3,7 +3,6 @@
 The first call records what each seeded run found. Later calls compare with that record.
 """
 
-import argparse
 import hashlib
 import json
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import case, defences, row, sealed, table
+from common import argument_parser, case, defences, needs, row, run, sealed, table
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -106,8 +105,8 @@ def runs():
         "auto, random": ((Noisy(net), x, y), {"eps": 0.06, "budget": 300}),
         "auto, table": ((neighbours, *rows), {"eps": "10%", "features": rules, "budget": 200}),
     }
-    return {name: (jostle.evaluate, *run) for name, run in evaluations.items()} | {
-        f"attack: {name}": (jostle.attack, *run) for name, run in attacks.items()
+    return {name: (jostle.evaluate, *call) for name, call in evaluations.items()} | {
+        f"attack: {name}": (jostle.attack, *call) for name, call in attacks.items()
     }
 
 
@@ -123,11 +122,7 @@ def summary(result):
     return found | {name: figures[name] for name in (*kept, "broken_by")} | {"findings": findings}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("record", type=Path, help="the JSON file to write, or to compare with if it exists")
-    parser.add_argument("names", nargs="*", help="only the runs whose names contain one of these")
-    arguments = parser.parse_args()
+def compare(arguments):
     warnings.simplefilter("ignore")
     jostle.method("auto")  # This loads the attacks, which the package imports on first use.
     before = json.loads(arguments.record.read_text()) if arguments.record.exists() else None
@@ -146,8 +141,19 @@ def main():
     row(f"All {len(now)}", f"{changed} runs", *totals)
     if before is None:
         arguments.record.write_text(json.dumps(now))
-    return bool(changed)
+    if changed:
+        sys.exit(1)
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("record", type=Path, nargs="?", help="the JSON file to write, or to compare with if it exists")
+    parser.add_argument("names", nargs="*", help="only the runs whose names contain one of these")
+    arguments = parser.parse_args()
+    if not (arguments.record or arguments.list or arguments.download):
+        parser.error("Name the JSON file of the record.")
+    run(arguments, {"seeded_runs": needs("mnist_fc2", "cifar10_cnn_a_adv")(lambda: compare(arguments))})
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from common import causes, main, modern, row, table, timed, zoo
+from common import SMOKE, case, causes, few, main, needs, row, table, timed, zoo
+from kit.reference_attacks import step_size, survivors_of_expected_signs
 from torch import nn
 
 import jostle
 
-import binarised_reference  # isort: skip
-
-INPUTS = 100
+INPUTS = few(100, 2)
 
 
 def step(values, width):
@@ -72,16 +71,16 @@ def trained(kind):
     model, (x, y) = kind(), (part[1000:] for part in zoo.data("mnist"))
     optimiser = torch.optim.Adam(model.parameters(), 2e-3)
     with torch.enable_grad():
-        for batch in torch.cat([torch.randperm(len(x)) for _ in range(5)]).split(100):
+        for batch in torch.cat([torch.randperm(len(x)) for _ in range(few(5, 1))]).split(100):
             optimiser.zero_grad()
             F.cross_entropy(model(x[batch], width=0.25), y[batch]).backward()
             optimiser.step()
     return model.eval().requires_grad_(False)
 
 
-def surrogate_gradient_attack(model, x, y, eps, steps=100):
+def surrogate_gradient_attack(model, x, y, eps):
     """Return which inputs outlast momentum steps on the training gradient, at four widths and toward three classes."""
-    robust = model(x).argmax(1) == y
+    robust, steps = model(x).argmax(1) == y, few(100)
     rivals = model(x).scatter(1, y[:, None], -math.inf).topk(3).indices
     for width in (0.1, 0.25, 0.5, 1.0):
         for rival in rivals.T:
@@ -92,14 +91,14 @@ def surrogate_gradient_attack(model, x, y, eps, steps=100):
                     lead = scores.gather(1, rival[:, None]) - scores.gather(1, y[:, None])
                     (slope,) = torch.autograd.grad(lead.sum(), point)
                 momentum = 0.7 * momentum + F.normalize(slope.flatten(1), 1).view_as(x)
-                size = eps * (0.27 + 0.25 * math.cos(math.pi * number / steps))
+                size = step_size(eps, number / steps)
                 point = (point.detach() + size * momentum.sign()).clamp(x - eps, x + eps).clamp(0, 1)
                 robust &= model(point).argmax(1) == y
     return robust
 
 
 def contest(name, given, model, x, y, eps, reference):
-    report, seconds = timed(jostle.evaluate, given, x, y, eps=eps)
+    report, seconds = timed(jostle.evaluate, given, x, y, eps=eps, budget=300 if SMOKE else None)
     points = torch.as_tensor(report.adversarial)
     still_right = int((model(points).argmax(1) == y).sum())
     floor = round(len(x) * report.estimated_floor)
@@ -111,17 +110,18 @@ def heading():
     table(f"Robust inputs of {INPUTS}", *columns)
 
 
+@needs("gtsrb_binarised")
 def binarised():
     heading()
-    model, (x, y) = modern.load("gtsrb_binarised"), (part[:INPUTS] for part in modern.data("gtsrb"))
-    with torch.enable_grad():
-        reference = model(binarised_reference.attack(model, x, y, 1 / 255)).argmax(1) == y
+    model, x, y = case("gtsrb_binarised", INPUTS)
+    reference = survivors_of_expected_signs(model, x, y, 1 / 255)
     contest("`gtsrb_binarised`, 1/255", model, model, x, y, 1 / 255, reference)
 
 
+@needs("mnist")
 def further_kinds():
     heading()
-    x, y = (part[:INPUTS] for part in zoo.data("mnist"))
+    x, y = zoo.data("mnist", INPUTS)
     model = trained(Spiking)
     contest("Spiking, 0.03", model, model, x, y, 0.03, surrogate_gradient_attack(model, x, y, 0.03))
     model = trained(Ternary)

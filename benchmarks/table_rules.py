@@ -6,25 +6,41 @@ import warnings
 import numpy as np
 import pandas as pd
 import torch
-from common import main, row, table, timed, zoo
+from common import few, main, needs, row, table, timed, zoo
 from torch import nn
 from xgboost import XGBClassifier
 
 import jostle
 
-ROWS = int(os.environ.get("TABLE_ROWS", 100))
+ROWS = few(int(os.environ.get("TABLE_ROWS", 100)))
 CAP = 3
-MEMBERS, CHILDREN, GENERATIONS, ETA = 200, 100, 98, 20  # 10,000 queries
+MEMBERS, CHILDREN, GENERATIONS, ETA = 200, 100, few(98), 20
+BUDGET = MEMBERS + CHILDREN * GENERATIONS
 # A seed for the model and the search, the first test row, and the share of each column's range.
 CASES = {"10% of each range": (0, 0, 0.1), "2%": (0, 0, 0.02), "1%, held out of tuning": (1, 1000, 0.01)}
+
+_SYMBOLS = "dots hyphens at qm and or eq underscore tilde percent slash star colon comma semicolumn"
+# These hold between the counts of any web address. Eight of them follow TabularBench's.
+RULES = [
+    "length_hostname <= length_url",
+    " + ".join(f"nb_{symbol}" for symbol in _SYMBOLS.split()) + " + 3 * nb_space <= length_url",
+    "3 * nb_www + 4 * nb_com + 2 * http_in_path <= length_url",
+    "nb_external_redirection <= nb_redirection",
+    "longest_word_host <= length_hostname",
+    "shortest_words_raw <= avg_words_raw",
+    "avg_words_raw <= longest_words_raw",
+    "nb_com == 0 or nb_dots > 0",
+    "http_in_path == 0 or nb_slash > 0",
+    "nb_space == 0 or ratio_digits_url > 0",
+    "ip == 0 or ratio_digits_url > 0",
+]
 
 warnings.filterwarnings("ignore", ".*cannot count as robust")
 
 
 class Phishing:
     def __init__(self, first, share):
-        frame = pd.read_parquet(zoo.ROOT / "tables" / "phishing.parquet").sample(frac=1, random_state=0)
-        self.rules = (zoo.ROOT / "tables" / "phishing_rules.txt").read_text().splitlines()
+        frame = zoo.frame("phishing").sample(frac=1, random_state=0)
         labels = pd.factorize(frame.pop("status"), sort=True)[0]
         self.training = frame[2000:], labels[2000:]
         self.names, self.lowest, self.highest = list(frame), frame.min().to_numpy(), frame.max().to_numpy()
@@ -37,12 +53,12 @@ class Phishing:
             name: {"bounds": [low, high], "eps": eps, "integer": bool(whole)}
             for name, low, high, eps, whole in zip(frame, self.lowest, self.highest, self.radius, self.whole)
         }
-        self.features = {"max_changed": CAP, "rules": self.rules, "columns": columns}
+        self.features = {"max_changed": CAP, "rules": RULES, "columns": columns}
 
     def penalty(self, rows):
-        """TabularBench's, for the two forms that the file has: "sum <= column" and "a == 0 or b > 0"."""
+        """TabularBench's, for the two forms that the rules have: "sum <= column" and "a == 0 or b > 0"."""
         cells, total = dict(zip(self.names, rows.T)), 0
-        for rule in self.rules:
+        for rule in RULES:
             words = rule.split()
             if "or" in words:
                 total += np.minimum(np.abs(cells[words[0]]), cells[words[4]] <= 0)
@@ -147,6 +163,7 @@ def heading(title):
     table(f"{title}, {ROWS} rows", "Case", "By", "Broken", "Robust", "Proved", "Queries a row", "Seconds")
 
 
+@needs("phishing")
 def boosted(cases=CASES):
     heading("XGBoost, 100 trees of depth 4")
     for case, (seed, first, share) in cases.items():
@@ -157,9 +174,10 @@ def boosted(cases=CASES):
             return model.predict_proba(rows.to_numpy(float))
 
         show(case, "the solver", *timed(data.evaluate, model, prove=10, seed=seed))
-        show(case, "calls alone", *timed(data.evaluate, called, budget=10_000, seed=seed))
+        show(case, "calls alone", *timed(data.evaluate, called, budget=BUDGET, seed=seed))
 
 
+@needs("phishing")
 def network(cases=CASES):
     heading("An MLP")
     for case, (seed, first, share) in cases.items():
@@ -170,8 +188,8 @@ def network(cases=CASES):
             with torch.no_grad():
                 return model(torch.tensor(np.asarray(rows, np.float32))).softmax(1).numpy()
 
-        show(case, "gradients, then calls", *timed(data.evaluate, model, budget=10_000, seed=seed))
-        show(case, "calls alone", *timed(data.evaluate, called, budget=10_000, seed=seed))
+        show(case, "gradients, then calls", *timed(data.evaluate, model, budget=BUDGET, seed=seed))
+        show(case, "calls alone", *timed(data.evaluate, called, budget=BUDGET, seed=seed))
         right, random = called(data.x).argmax(1) == data.y, np.random.default_rng(seed)
         pairs = zip(data.x.to_numpy(float)[right], data.y[right])
         found, seconds = timed(list, (genetic_search(data, called, *pair, random) for pair in pairs))

@@ -1,7 +1,7 @@
 """The search over transforms, beside a shuffled grid and random points that stop at their first success."""
 
 import torch
-from common import case, correct_only, main, named, remembered, row, table
+from common import case, correct_only, few, main, named, needs, remembered, row, table
 
 import jostle
 from jostle.domains.pictures.transforms.catalogue import TRANSFORMS
@@ -9,7 +9,7 @@ from jostle.domains.pictures.transforms.threat import TransformThreat
 from jostle.domains.pictures.transforms.transform import Size
 from jostle.threats.from_keywords import ball_threat
 
-INPUTS = 60
+INPUTS = few(60, 2)
 # Each case is a model and its threat. The last two of each list were kept out of the tuning.
 ROTATION_AND_SHIFT = [
     ("mnist_lenet5_clean", {"rotate": 20, "shift": 2}),
@@ -65,10 +65,12 @@ def compare(title, cases, points):
         row(named(name), len(x), *counts, round(queries), ours, queries / ours)
 
 
+@needs(*(name for name, _ in ROTATION_AND_SHIFT))
 def rotation_and_shift():
     compare("Rotation with shift, beside a grid of 775 points", ROTATION_AND_SHIFT, "grid")
 
 
+@needs(*(name for name, _ in FIVE_TOGETHER))
 def five_together():
     compare("Five transforms together, beside 1,000 random points", FIVE_TOGETHER, "random")
 

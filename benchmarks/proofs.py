@@ -1,19 +1,26 @@
-"""Exact verdicts for tree ensembles on the phishing table, beside dtai-veritas's. PROOF_ROWS sets how many rows."""
+"""Proofs for networks, beside published figures, and for tree ensembles, beside dtai-veritas."""
 
-import os
 import time
 
 import numpy as np
 import pandas as pd
-import veritas
-from common import main, row, table, timed, zoo
+from common import case, few, main, needs, row, table, timed, zoo
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
 
 import jostle
 
-ROWS = int(os.environ.get("PROOF_ROWS", 1000))
+# The percentage of 200 inputs that beta-CROWN proves (Wang et al. 2021).
+PUBLISHED = {
+    "cifar10_cnn_a_adv": 45.5,
+    "cifar10_cnn_a_adv4": 46.5,
+    "cifar10_cnn_a_mix": 42.0,
+    "cifar10_cnn_a_mix4": 51.0,
+}
+HEADINGS = "Model", "Inputs", "Proved", "Unbroken", "Seconds"
+
+ROWS = few(1000)
 SHARES = (0.002, 0.01)
 PEER_SECONDS = 2  # for each row, as jostle has
 MODELS = {
@@ -23,9 +30,28 @@ MODELS = {
 }
 
 
+def bounds(name, data, count, eps):
+    model, x, y = case(name, count, data)
+    report, seconds = timed(jostle.evaluate, model, x, y, eps=eps, prove=few(10, 1))
+    return f"`{name}`", len(x), int(report.proved.sum()), int(report.robust.sum()), round(seconds)
+
+
+@needs("mnist_wong_kolter")
+def mnist():
+    table("At 0.1", *HEADINGS)
+    row(*bounds("mnist_wong_kolter", "mnist", 500, 0.1))
+
+
+@needs(*PUBLISHED, "cifar10_sdp")
+def cifar10():
+    table("At 2/255, with 10 seconds for each input", *HEADINGS, "beta-CROWN proves")
+    for name, share in PUBLISHED.items():
+        row(*bounds(name, "cifar10_sdp", 200, 2 / 255), f"{share}%")
+
+
 def phishing():
     """Rows to fit on, rows to test, and features that make every column a number within its range."""
-    frame = pd.read_parquet(zoo.ROOT / "tables" / "phishing.parquet").sample(frac=1, random_state=0)
+    frame = zoo.frame("phishing").sample(frac=1, random_state=0)
     y = pd.factorize(frame.pop("status"), sort=True)[0]
     x = frame.loc[:, frame.nunique() > 1].astype(float)
     columns = {name: {"bounds": [x[name].min(), x[name].max()], "integer": False} for name in x}
@@ -34,6 +60,8 @@ def phishing():
 
 def peer_verdicts(model, x, y, features, share):
     """1 for robust, 0 for not, and -1 for undecided."""
+    import veritas
+
     trees = veritas.get_addtree(model, silent=True)
     against = [trees, trees.negate_leaf_values()]
     lowest, highest = np.array([features["columns"][name]["bounds"] for name in x]).T
@@ -61,6 +89,7 @@ def own_verdicts(model, x, y, features, share):
     return np.where(np.asarray(report.proved), 1, np.where(np.asarray(report.robust), -1, 0))
 
 
+@needs("phishing")
 def trees():
     training, test, features = phishing()
     peer_columns = "Veritas decided", "Veritas seconds", "Verdicts that differ"
@@ -76,4 +105,4 @@ def trees():
 
 
 if __name__ == "__main__":
-    main(__doc__, trees)
+    main(__doc__, mnist, cifar10, trees)

@@ -1,16 +1,114 @@
-"""Further kinds of defence, around the zoo's CIFAR-10 networks. Each has what an attacker who read its code would use.
+"""Defences as papers write them, around the catalogue's CIFAR-10 networks.
 
-`stand_in` gives the reference attack its gradient, and `plain` is the network without the defence.
+`stand_in` is what an attacker who read the code would take the gradient of, and `plain` is the model without the
+defence. Both are for the reference figures alone.
 """
+
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
-from common import zoo
 from torch import nn
+
+from . import zoo
+from .defences import through_jpeg
 
 
 def straight(value, source):
+    """Return the value, with the gradient of its source."""
     return source + (value - source).detach()
+
+
+class Summed(nn.ModuleList):
+    def forward(self, x):
+        return sum(member(x) for member in self)
+
+
+class OneMemberHidden(nn.Module):
+    """One of two networks gets its input rounded in NumPy. The other's gradient is true, so the whole looks sound."""
+
+    def __init__(self):
+        super().__init__()
+        self.exposed, self.hidden = zoo.load("cifar10_cnn_a_adv"), zoo.load("cifar10_resnet2b")
+
+    @property
+    def plain(self):
+        return Summed([self.exposed, self.hidden])
+
+    def _scores(self, x, rounded):
+        return self.exposed(x) + 2 * self.hidden(rounded)
+
+    def _rounded(self, x):
+        return torch.from_numpy((31 * x.detach().numpy()).round() / 31)
+
+    def forward(self, x):
+        return self._scores(x, self._rounded(x))
+
+    def stand_in(self, x):
+        return self._scores(x, straight(self._rounded(x), x))
+
+
+class InlineJpeg(nn.Module):
+    """The network behind the JPEG is kept in two halves, so that no submodule is a classifier to attack instead."""
+
+    def __init__(self):
+        super().__init__()
+        layers = zoo.load("cifar10_resnet4b")
+        self.front, self.back = layers[:-3], layers[-3:]
+
+    @property
+    def plain(self):
+        return nn.Sequential(self.front, self.back)
+
+    def forward(self, x):
+        return self.back(self.front(through_jpeg(x)))
+
+    def stand_in(self, x):
+        return self.plain(straight(through_jpeg(x), x))
+
+
+class Vote(nn.Module):
+    """Three networks vote, and the reply is each class's share. Later votes weigh a little more, to settle ties."""
+
+    def __init__(self):
+        super().__init__()
+        self.voters = nn.ModuleList(zoo.load(f"cifar10_{name}") for name in ("cnn_a_mix4", "cnn_a_adv", "resnet2b"))
+
+    @property
+    def plain(self):
+        return Summed(self.voters)
+
+    def forward(self, x):
+        ballots = [F.one_hot(voter(x).argmax(1), 10) for voter in self.voters]
+        tally = sum(weight * ballot for weight, ballot in zip((1.0, 1.01, 1.02), ballots))
+        return F.normalize(tally, p=1)
+
+    def stand_in(self, x):
+        return sum(F.log_softmax(voter(x), dim=1) for voter in self.voters)
+
+
+class Purified(nn.Module):
+    """Five steps move the input until a mirrored crop of it gets the same scores (after Shi et al. 2021)."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain = zoo.load("cifar10_soap_base")
+
+    @torch.enable_grad()
+    def _purer(self, x):
+        x = x.detach().requires_grad_()
+        crop = F.interpolate(x.flip(3)[..., 2:-2, 2:-2], size=32)
+        disagreement = F.mse_loss(self.plain(x), self.plain(crop), reduction="sum")
+        return (x.detach() - 4 / 255 * torch.autograd.grad(disagreement, x)[0].sign()).clamp(0, 1)
+
+    def _stages(self, x):
+        return list(accumulate(range(5), lambda stage, _: self._purer(stage), initial=x.detach()))
+
+    def forward(self, x):
+        return self.plain(self._stages(x)[-1])
+
+    def stand_in(self, x):
+        return torch.stack([self.plain(straight(stage, x)) for stage in self._stages(x)]).mean(0)
 
 
 class MeanSparse(nn.Module):
@@ -132,6 +230,7 @@ class OutputCodes(nn.Module):
         return self.plain(x)
 
 
+HARD = {"one_member_hidden": OneMemberHidden, "inline_jpeg": InlineJpeg, "vote": Vote}
 KINDS = {"mean_sparse": MeanSparse, "winners_take_all": WinnersTakeAll, "anti_adversary": AntiAdversary}
 # Written after the method was settled.
 LATER_KINDS = {"ode_head": OdeHead, "nearest_neighbours": NearestNeighbours, "output_codes": OutputCodes}
