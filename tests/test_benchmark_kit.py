@@ -33,7 +33,10 @@ from kit.sources import PinnedFile, Repository, Unavailable, table_rows  # noqa:
 
 CONTENT = b"sentence\tlabel\na fine film \t1\na dull one \t0\n"
 FILE = PinnedFile(
-    Repository("someone/reviews", "a" * 40, "MIT"), "data/two rows.tsv", len(CONTENT), hashlib.sha256(CONTENT).hexdigest()
+    Repository("someone/reviews", "a" * 40, "MIT"),
+    "data/two rows.tsv",
+    len(CONTENT),
+    hashlib.sha256(CONTENT).hexdigest(),
 )
 PINNED = [item for item in CATALOGUE.values() if isinstance(item, items.Pinned)]
 
