@@ -111,7 +111,7 @@ class TransformThreat(Threat):
         slack = (self.canvas.upper - self.canvas.lower) * (1e-4 + 2 * rounding) + self.canvas.grid_step
         return (gap <= slack).flatten(1).all(1)
 
-    def parameters(self, points: Tensor) -> dict[str, Tensor]:
+    def parameters(self, points: Tensor, clean: Tensor) -> dict[str, Tensor]:
         return {
             name: one.reported(amounts) for (name, one), amounts in zip(self.transforms.items(), self._amounts(points))
         }
