@@ -2,7 +2,7 @@
 
 import torch
 import torchattacks
-from common import Stopwatch, case, in_new_process, main, referee, row, table, timed
+from common import Stopwatch, case, in_new_process, main, needs, referee, row, table, timed
 from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
@@ -20,6 +20,7 @@ def seeded(attack, x, y, seed=0):
     return attack(x, y)
 
 
+@needs("mnist_lenet5_clean", "mnist_lenet5_adv")
 def published():
     table("SPSA on LeNet-5, eps 0.3, first 100 images", "Run", "Fooled")
     model, x, y = case("mnist_lenet5_clean", 100)
@@ -34,6 +35,7 @@ def published():
     )
 
 
+@needs("mnist_fc2", "mnist_cnn_a_adv", "cifar10_resnet20")
 def drop_in():
     columns = "Case", "Fooled: torchattacks", "jostle", "without early stop", "torchattacks, s", "Time ratio"
     table("The same explicit settings", *columns, "without early stop", "Share in the model")
@@ -64,6 +66,7 @@ print(added_memory(attack, x, y))
 """
 
 
+@needs()
 def memory():
     table(
         "Peak memory above the data, MB (the result is 12 MB per 1,000 inputs)",
@@ -77,6 +80,7 @@ def memory():
         row(count, samples, *used)
 
 
+@needs("mnist_fc2")
 def targeted():
     table("Targets reached, `mnist_fc2` at 0.3, 100 images, 30 steps", "Mode", "jostle", "torchattacks, by label")
     model, x, y = case("mnist_fc2", 100)
@@ -89,6 +93,7 @@ def targeted():
         row(mode, *(100 - fooled(model, seeded(*run), targets) for run in ((ours, x, labels), (theirs, x, targets))))
 
 
+@needs("mnist_fc4", "cifar10_cnn_a_adv")
 def square_and_apgd():
     table("Inputs fooled of 200, for three seeds", "Case", "Attack", "jostle", "pyautoattack")
     for name, eps in (("mnist_fc4", 0.05), ("cifar10_cnn_a_adv", 4 / 255)):
@@ -102,6 +107,7 @@ def square_and_apgd():
             row(f"`{name}`", f"{method}, {budget} queries", [int(result.success.sum()) for result in ours], theirs)
 
 
+@needs("mnist_fc2")
 def accounting():
     columns = "Method", "`.queries`", "Referee", "Rows out of range", "Largest batch"
     table("`mnist_fc2` at 0.05, 50 images, `batch_size=32`", *columns)

@@ -49,7 +49,7 @@ def load(name):
 
 def case(name, count, data=None):
     """Return a model, and the first pictures and labels of its test set or of the data set named."""
-    return load(name), *zoo.data(data or name, few(count))
+    return load(name), *zoo.data(data or name, few(count, 1 if name.startswith("imagenet") else 4))
 
 
 def correct_only(model, x, y):

@@ -5,7 +5,7 @@ import time
 
 import torch
 import torchattacks
-from common import case, main, row, table
+from common import case, main, needs, row, table
 
 from jostle import compat
 
@@ -50,6 +50,7 @@ def differing(ours, theirs):
     return f"{((ours - theirs).abs() > 1e-5).float().mean():.3%}"
 
 
+@needs("mnist_fc2", "mnist_cnn_a_adv", "cifar10_cnn_a_adv", "mnist_lenet5_adv", "cifar10_resnet20")
 def pgd():
     columns = "Model", "torchattacks, ms", "Time ratio", "Values that differ by over 1e-5"
     table(f"`PGD`, 10 steps, on a batch of {BATCH}, from the same seed", *columns)
@@ -67,6 +68,7 @@ def pgd():
     row("`cifar10_cnn_a_adv`, standardised inputs", round(1000 * seconds), ratio, differing(ours, theirs))
 
 
+@needs("mnist_fc2", "cifar10_cnn_a_adv")
 def other_fixed_steps():
     columns = "Model", "Attack", "torchattacks, ms", "Time ratio", "Values that differ by over 1e-5"
     table(f"Defaults, on a batch of {BATCH}, from the same seed", *columns)
@@ -76,6 +78,7 @@ def other_fixed_steps():
             row(f"`{name}`", attack, round(1000 * seconds), ratio, differing(ours, theirs))
 
 
+@needs("mnist_fc2", "cifar10_cnn_a_adv")
 def searches():
     columns = "Model", "Attack", "Fooled: jostle", "torchattacks", "torchattacks, s", "Time ratio"
     table(f"Defaults, but 500 queries for `Square`, on a batch of {BATCH}", *columns)

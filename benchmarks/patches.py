@@ -2,7 +2,7 @@
 
 import patch_peers
 import torch.nn.functional as F
-from common import case, causes, correct_only, main, remembered, row, table
+from common import case, causes, correct_only, few, main, needs, remembered, row, table
 
 import jostle
 
@@ -36,7 +36,8 @@ def described(name, count):
 
 @remembered
 def by_location_optimised_pgd(name):
-    return patch_peers.location_optimised_pgd(*inputs(name), CASES[name][1], restarts=3 if is_of_photos(name) else 30)
+    restarts = few(3 if is_of_photos(name) else 30, 1)
+    return patch_peers.location_optimised_pgd(*inputs(name), CASES[name][1], restarts=restarts)
 
 
 @remembered
@@ -50,6 +51,7 @@ def with_passes_counted(model, *data, **keywords):
     return jostle.evaluate(model, *data, **keywords), sum(passes)
 
 
+@needs(*CASES)
 def gradients():
     """A row that asks for a gradient counts as two passes. jostle's include its checks for masked gradients."""
     title = "With gradients: inputs broken, and mean passes"
@@ -64,12 +66,13 @@ def gradients():
         row(*described(name, len(x)), *figures, causes(report))
 
 
+@needs(*CASES)
 def scores():
     """jostle gets half the peer's budget."""
     table("By scores: inputs broken, and mean queries", *COLUMNS, "Patch-RS", "Queries", "`attack`", "Queries", "Share")
     for name, (_, side) in CASES.items():
         model, x, y = inputs(name)
-        budget = 1000 if is_of_photos(name) else 10_000
+        budget = few(1000 if is_of_photos(name) else 10_000, 40)
         broken, queries = by_patch_rs(name, budget)
         result = jostle.attack(model, x, y, threat={"patch": side}, budget=budget // 2)
         theirs, ours = int(queries.sum()), int(result.queries.sum())
@@ -77,6 +80,7 @@ def scores():
         row(*described(name, len(x)), *figures)
 
 
+@needs("imagenet_mobilenetv3", "imagenet_resnet18")
 def quick_look():
     """This is the setting of a scan: the smallest patch in whole photos, at the least effort."""
     table("The smallest patch at `quick`", "Model", "Photos", "Median side", "Mean queries", "Verdict")

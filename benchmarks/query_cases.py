@@ -19,7 +19,7 @@ class Case:
     windows: tuple[float, ...] = (0.05, 0.3, 0.8)  # Square is tried at these `p_init`, or at the one known to be best.
 
     def __post_init__(self):
-        object.__setattr__(self, "budget", few(self.budget, 60))
+        object.__setattr__(self, "budget", few(self.budget, 10 if self.model.startswith("imagenet") else 60))
 
     def __str__(self):
         levels = round(self.eps * 255, 6)

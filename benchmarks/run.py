@@ -32,6 +32,7 @@ EVERYTHING = [
     "attacks.py",
     "drop_ins.py",
     "transforms.py",
+    "patches.py",
     "table_rules.py",
     "steps.py",
     "adapters.py",
