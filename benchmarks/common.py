@@ -29,7 +29,6 @@ HELD_OUT = (
     "cifar10_sigmoid_adv",
     "imagenet_resnet18",
     "imagenet_resnet50",
-    "mnist_lenet5_adv",
     "mnist_wong_kolter",
 )
 

@@ -1,30 +1,12 @@
-"""`jostle.evaluate` beside AutoAttack and plain PGD: strength, time, and defences that mask."""
-
-import statistics
+"""`jostle.evaluate` beside AutoAttack and plain PGD: strength, and defences that mask."""
 
 import torch
 import torchattacks
-from common import case, causes, defences, main, named, remembered, row, sealed, table, timed, zoo
+from common import case, causes, defences, main, remembered, row, sealed, table, timed, zoo
 from pyautoattack import AutoAttack
 
 import jostle
 
-# Model, data, inputs, eps, and the published bounds on how many of those inputs are robust.
-TIMED = [
-    ("mnist_cnn_a_adv", "mnist_sdp", 200, 0.3, "152 to 153"),
-    ("cifar10_cnn_a_adv", "cifar10_sdp", 200, 2 / 255, "97 to 100"),
-    ("cifar10_cnn_a_adv4", "cifar10_sdp", 200, 2 / 255, "97 to 99"),
-    ("cifar10_cnn_a_mix", "cifar10_sdp", 200, 2 / 255, "96 to 106"),
-    ("cifar10_cnn_a_mix4", "cifar10_sdp", 200, 2 / 255, "113 to 115"),
-    ("cifar10_resnet2b", None, 200, 2 / 255, ""),
-    ("cifar10_resnet4b", None, 200, 2 / 255, ""),
-    ("mnist_lenet5_adv", None, 50, 0.3, ""),
-    ("mnist_fc2", None, 200, 0.05, ""),
-    ("mnist_fc4", None, 200, 0.05, ""),
-    ("mnist_trades", None, 100, 0.3, ""),
-    ("mnist_level_sets", None, 100, 0.3, ""),
-    ("mnist_wong_kolter", None, 200, 0.1, ""),
-]
 DEFENDED = {"cifar10_cnn_a_adv": 4 / 255, "mnist_fc2": 0.05}
 EFFORTS = ("quick", "standard", "thorough")
 
@@ -45,23 +27,6 @@ def plain_pgd(model, x, y, eps):
         return f"{right(model, torchattacks.PGD(model, eps, eps / 8, 20)(x, y), y):.0f}"
     except RuntimeError:
         return "fails"
-
-
-def speed():
-    columns = "Published", "PGD", "AutoAttack", "its seconds"
-    table("Robust inputs, and how many times faster than AutoAttack", "Model", *columns, *EFFORTS)
-    jostle.evaluate(*case("mnist_cnn_a_adv", 8), eps=0.3, effort="quick")  # imports, outside the clock
-    ratios = {effort: [] for effort in EFFORTS}
-    for name, data, count, eps, published in TIMED:
-        model, x, y = case(name, count, data)
-        found, seconds = timed(auto_attack, model, x, y, eps)
-        cells = []
-        for effort in EFFORTS:
-            report, ours = timed(jostle.evaluate, model, x, y, eps=eps, effort=effort)
-            ratios[effort].append(seconds / ours)
-            cells.append(f"{int(report.robust.sum())}, {seconds / ours:.1f}x")
-        row(named(name), published, plain_pgd(model, x, y, eps), round(right(model, found, y)), round(seconds), *cells)
-    row("Geometric mean", *[""] * 4, *(f"{statistics.geometric_mean(ratios[effort]):.1f}x" for effort in EFFORTS))
 
 
 def ground_truth():
@@ -134,4 +99,4 @@ def masking_sealed():
 
 
 if __name__ == "__main__":
-    main(__doc__, speed, ground_truth, plain_models, masking, masking_sealed)
+    main(__doc__, ground_truth, plain_models, masking, masking_sealed)

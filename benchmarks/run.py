@@ -13,7 +13,7 @@ FOLDER = Path(__file__).resolve().parent
 
 # These print the README's figures. The slowest come first, so that two cores finish at about the same time.
 HEADLINES = [
-    "evaluation.py speed",
+    "speed.py autoattack",
     "queries.py scores",
     "proofs.py cifar10",
     "labels.py linf",
@@ -21,6 +21,7 @@ HEADLINES = [
     "see_through.py labels_only",
 ]
 EVERYTHING = [
+    "speed.py",
     "evaluation.py",
     "queries.py",
     "rounding.py",

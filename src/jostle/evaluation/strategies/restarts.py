@@ -57,13 +57,23 @@ def soft_round(context: StageContext) -> None:
 
 
 def step_toward_each_rival(context: StageContext) -> None:
-    rules, rows, outcomes = context.schedule.first_round, context.survivors, context.outcomes
-    listed, rivals = _near_pairs(context, outcomes, rules, by_clean_scores=True)
-    clean_leads = _clean_leads(context, outcomes, rows)
-    in_reach = triage.rivals_in_reach(context, rows, clean_leads)[torch.searchsorted(rows, listed), rivals]
-    listed, rivals = listed[in_reach], rivals[in_reach]
-    starts = torch.full_like(listed, Start.CLEAN)
-    _run(context, Guidance(Family.GRADIENT), steps=rules.steps, softness=0, rows=listed, rivals=rivals, starts=starts)
+    """A far rival may gain fast, which plain PGD would not see. So only a trial can show which are out of reach."""
+    rules, outcomes = context.schedule.first_round, context.outcomes
+    rows, rivals = _near_pairs(context, outcomes, rules, by_clean_scores=True)
+    behind = -_clean_leads(context, outcomes, rows).gather(1, rivals[:, None])[:, 0]
+
+    def step(pairs: Tensor) -> None:
+        starts = torch.full_like(rows[pairs], Start.CLEAN)
+        guidance = Guidance(Family.GRADIENT)
+        _run(context, guidance, steps=rules.steps, softness=0, rows=rows[pairs], rivals=rivals[pairs], starts=starts)
+
+    if not context.notes.is_nearly_linear:
+        step(torch.ones_like(rows, dtype=torch.bool))
+        return
+    in_trial = torch.isin(rows, triage.sentinels(context.survivors))
+    step(in_trial)
+    gained = _best_leads(context, outcomes, rows).gather(1, rivals[:, None])[:, 0] + behind
+    step(~in_trial & triage.pairs_in_reach(behind, gained))
 
 
 def restart_round(
@@ -197,6 +207,13 @@ def _clean_leads(context: StageContext, outcomes: Outcomes, rows: Tensor) -> Ten
     return rival_scores(leads(scores, labels), labels)
 
 
+def _best_leads(context: StageContext, outcomes: Outcomes, rows: Tensor) -> Tensor:
+    """Return the highest lead that each rival has had so far."""
+    if context.plan.goal.aim is Aim.REACH:
+        return outcomes.margin[rows, None]
+    return rival_scores(outcomes.lead[rows], outcomes.labels[rows])
+
+
 def _near_pairs(
     context: StageContext, outcomes: Outcomes, rules: RestartRound, by_clean_scores: bool
 ) -> tuple[Tensor, Tensor]:
@@ -204,8 +221,7 @@ def _near_pairs(
     rows = context.survivors
     if not rules.rivals:
         return rows, torch.full_like(rows, ANY)
-    first, is_targeted = _clean_leads(context, outcomes, rows), context.plan.goal.aim is Aim.REACH
-    best = outcomes.margin[rows, None] if is_targeted else rival_scores(outcomes.lead[rows], outcomes.labels[rows])
+    first, best = _clean_leads(context, outcomes, rows), _best_leads(context, outcomes, rows)
     count = min(rules.rivals, max(1, best.shape[1] - 1))
     nearest = (first if by_clean_scores else best).topk(count, 1).indices
     left, gained = -best.gather(1, nearest), (best - first).gather(1, nearest)

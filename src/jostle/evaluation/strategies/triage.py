@@ -13,9 +13,9 @@ from jostle.evaluation.diagnostics.misleading_gradient import GradientGains
 from jostle.evaluation.symptoms import symptoms_of
 
 _FAR = 1.0  # An input is far if its margin is over so many usual gains.
-_FAR_RIVAL = 2.5  # A rival class is far if it began so many usual gains behind.
+_STEEPER = 1.25  # A rival class may gain so many times the most that any was seen to gain.
 _LEAP = 0.25  # The model is curved if the stronger run adds this share of a usual gain.
-_SENTINELS = 8  # So many of the far inputs get the stronger run all the same.
+_SENTINELS = 8
 _USUAL_QUANTILE = 0.75
 _LINEAR_RATIOS = 0.5, 2.0  # A short step gains between these multiples of what a sound gradient promised.
 
@@ -36,9 +36,7 @@ def rows_to_try(context: StageContext) -> Tensor:
     is_far = rows.new_tensor(is_sound, dtype=torch.bool) & (
         -context.outcomes.margin[rows] > _FAR * usual_gains(context, rows)
     )
-    far = rows[is_far]
-    sentinels = far[:: max(1, len(far) // _SENTINELS)][:_SENTINELS]
-    return torch.cat([rows[~is_far], sentinels]).sort().values
+    return torch.cat([rows[~is_far], sentinels(rows[is_far])]).sort().values
 
 
 def note_the_trial(context: StageContext, margins_before: Tensor, usual: Tensor, rows: Tensor) -> None:
@@ -47,11 +45,14 @@ def note_the_trial(context: StageContext, margins_before: Tensor, usual: Tensor,
     context.notes.is_nearly_linear = not (_is_in_doubt(context) or bool(leaps.any()))
 
 
-def rivals_in_reach(context: StageContext, rows: Tensor, clean_leads: Tensor) -> Tensor:
-    """`clean_leads` holds the leads of some rivals over each row's class, before any attack."""
-    if not context.notes.is_nearly_linear:
-        return torch.ones_like(clean_leads, dtype=torch.bool)
-    return -clean_leads < _FAR_RIVAL * usual_gains(context, rows)[:, None]
+def sentinels(rows: Tensor) -> Tensor:
+    """Return a few rows, spread evenly, that get the whole search on behalf of the others."""
+    return rows[:: max(1, len(rows) // _SENTINELS)][:_SENTINELS]
+
+
+def pairs_in_reach(behind: Tensor, gained: Tensor) -> Tensor:
+    """Tell which rivals might catch up from so far behind, given what rivals have gained so far."""
+    return ~(behind > _STEEPER * gained.max())  # A gain that is not a number keeps every pair.
 
 
 def _is_in_doubt(context: StageContext) -> bool:
