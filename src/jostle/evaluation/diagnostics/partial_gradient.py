@@ -7,11 +7,12 @@ from statistics import median
 import torch
 from torch import Tensor
 
-from jostle.attacks.protocol import Cohort, Reply, Search
+from jostle.attacks.protocol import Cohort, Search
 from jostle.engine.rounding import FINE_ROUNDING, tolerance
 from jostle.evaluation.context import StageContext
 from jostle.evaluation.diagnostics.misleading_gradient import wrong_gradients
-from jostle.evaluation.diagnostics.slopes import differences
+from jostle.evaluation.diagnostics.slopes import differences, near_the_input
+from jostle.evaluation.diagnostics.zero_gradient import GradientSizes
 from jostle.evaluation.findings import Facts, Finding
 from jostle.evaluation.measurements import Measurement, PerInput, per_input, widespread
 from jostle.evaluation.stage import Diagnostic
@@ -35,7 +36,14 @@ class UnexplainedChange(Measurement):
         return widespread(self.unexplained, lambda share: share > _MOST_UNEXPLAINED, _SHARE_OF_INPUTS, least=3)
 
 
-def step_across(context: StageContext, cohort: Cohort, start: Reply, gradient: Tensor) -> Search:
+def rows_to_step_across(context: StageContext) -> Tensor:
+    """Return the first few survivors that have a gradient."""
+    rows, sizes = context.survivors, context.measured[GradientSizes].gradient_size
+    has_gradient = [sizes.get(index, 0) > 0 for index in context.outcomes.index[rows].tolist()]
+    return rows[rows.new_tensor(has_gradient, dtype=torch.bool)][: _INPUTS if context.spare > _LEAST_SPARE else 0]
+
+
+def step_across(context: StageContext, cohort: Cohort) -> Search:
     """Along noise the gradient promises little. If the scores move all the same, it has left something out.
 
     Curvature does that too, but ever less as the steps get shorter and sparser. Rounding drowns such short steps.
@@ -44,10 +52,9 @@ def step_across(context: StageContext, cohort: Cohort, start: Reply, gradient: T
     """
     region, model = cohort.region, context.oracle.state
     known, values = context.measured[UnexplainedChange].unexplained, region.clean[0].numel()
-    if context.spare <= _LEAST_SPARE or len(known) >= _INPUTS:
-        return
+    start = yield near_the_input(cohort)
+    gradient = start.gradient * (region.radius > 0)
     asked = start.valid & gradient.flatten(1).any(1)
-    asked &= asked.cumsum(0) <= _INPUTS - len(known)
     latest, straight = torch.full_like(start.margin, torch.nan), torch.zeros_like(start.margin)
     noise = tolerance(model, start.scores)
     for size, share, most in _SIDEWAYS:
