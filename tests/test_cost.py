@@ -190,7 +190,7 @@ def test_a_served_run_states_its_cost_before_its_first_query(server, caplog):
 
 
 def test_only_a_run_has_a_dry_run():
-    with pytest.raises(jostle.InputError, match=r"jostle\.evaluate or jostle\.attack"):
+    with pytest.raises(jostle.InputError, match=r"jostle\.evaluate, scan or attack"):
         jostle.dry_run(SCORES, X)
 
 

@@ -107,7 +107,13 @@ def test_load_gives_the_same_report(whole):
     loaded = jostle.load(folder)
     assert loaded.json() == report.json() and loaded.html() == report.html()
     assert torch.equal(loaded.adversarial, report.adversarial)
-    assert {path.suffix for path in folder.rglob("*.*")} - {".lock"} == {".json", ".html", ".safetensors"}
+    assert {path.suffix for path in folder.rglob("*.*")} - {".lock"} == {
+        ".json",
+        ".html",
+        ".safetensors",
+        ".npz",
+        ".csv",
+    }
 
 
 def test_a_newer_format_is_refused(tmp_path):

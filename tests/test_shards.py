@@ -62,10 +62,10 @@ def test_masking_that_only_shows_across_shards(monkeypatch):
     ],
     ids=["masked", "random"],
 )
-def test_resumes_to_the_result_of_an_unbroken_run(model, cause, share, tmp_path):
+def test_resumes_to_the_result_of_an_unbroken_run(model, cause, share, tmp_path, tmp_path_factory):
     settings = {"x": X[:140], "y": Y[:140], "eps": EPS, "effort": "quick", "budget": 400}
     whole, rest = Failing(model), Failing(model)
-    expected = jostle.evaluate(whole, **settings)
+    expected = jostle.evaluate(whole, out=tmp_path_factory.mktemp("whole"), **settings)
     with pytest.raises(KeyboardInterrupt):
         jostle.evaluate(Failing(model, share * whole.rows, KeyboardInterrupt), out=tmp_path, **settings)
     report = jostle.evaluate(rest, out=tmp_path, **settings)

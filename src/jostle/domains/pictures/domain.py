@@ -13,7 +13,7 @@ from torch import Tensor
 
 from jostle.data.delimited import CSV_SUFFIXES, read_sheet
 from jostle.data.source import Source
-from jostle.domains.arrays.domain import Arrays
+from jostle.domains.arrays.domain import ATTACKS, Arrays
 from jostle.domains.arrays.problem import ball_problem, begin_draft
 from jostle.domains.pictures import wrong_preprocessing
 from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fits_png
@@ -116,7 +116,7 @@ class Pictures(Arrays):
             ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name))
             for name, kind in TRANSFORMS.items()
         ]
-        return [*accidents, *attacks]
+        return [*accidents, *attacks, ScannedThreat(PATCH, "A sticker (patch)", ATTACKS, partial(build, threat=PATCH))]
 
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:
         # Leaving the grid also turns uint8 data into floats.
