@@ -34,6 +34,7 @@ EVERYTHING = [
     "drop_ins.py",
     "transforms.py",
     "patches.py",
+    "scans.py",
     "table_rules.py",
     "steps.py",
     "adapters.py",
