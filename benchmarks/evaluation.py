@@ -2,13 +2,13 @@
 
 import torch
 import torchattacks
-from common import case, causes, defences, main, remembered, row, sealed, table, timed, zoo
+from common import case, causes, defences, main, needs, remembered, row, sealed, table, zoo
 from pyautoattack import AutoAttack
 
 import jostle
 
+VERIFIED = "mnist_fc2", "mnist_fc4", "cifar10_resnet2b", "cifar10_resnet4b", "mnist_cnn_a_adv"
 DEFENDED = {"cifar10_cnn_a_adv": 4 / 255, "mnist_fc2": 0.05}
-EFFORTS = ("quick", "standard", "thorough")
 
 
 def right(model, x, y, draws=1):
@@ -29,22 +29,18 @@ def plain_pgd(model, x, y, eps):
         return "fails"
 
 
+@needs(*VERIFIED, *(f"{name}_verdicts" for name in VERIFIED))
 def ground_truth():
     table("Inputs broken, by their verifier's verdict", "Model", "Proved robust", "Attackable")
-    for name in ("mnist_fc2", "mnist_fc4", "cifar10_resnet2b", "cifar10_resnet4b", "mnist_cnn_a_adv"):
+    for name in VERIFIED:
         truth, model = zoo.ground_truth(name), zoo.load(name)
         eps = torch.as_tensor(truth["eps"]).view(-1, 1, 1, 1)
         broken = ~jostle.evaluate(model, truth["x"], truth["y"], eps=eps).robust
         groups = (broken[torch.as_tensor(truth["status"] == status)] for status in ("robust", "attackable"))
         row(f"`{name}`", *(f"{int(group.sum())} of {len(group)}" for group in groups))
-    table("The 20 hard inputs of `mnist_cnn_a_adv`", "Attack", "Broken", "Seconds")
-    found, seconds = timed(auto_attack, model, truth["x"], truth["y"], 0.3)
-    row("AutoAttack", 20 - round(right(model, found, truth["y"])), seconds)
-    for effort in EFFORTS:
-        report, seconds = timed(jostle.evaluate, model, truth["x"], truth["y"], eps=0.3, effort=effort)
-        row(effort, int((~report.robust).sum()), seconds)
 
 
+@needs(*zoo.MODELS)
 def plain_models():
     table("The plain models, 100 inputs each", "Model", "eps", "Robust", "Verdict")
     for name in zoo.MODELS:
@@ -73,6 +69,7 @@ def plain_examples(name):
     return auto_attack(*case(name, 200), DEFENDED[name])
 
 
+@needs(*DEFENDED)
 def masking():
     columns = "PGD", "AutoAttack", "Transfer", "jostle", "Its verdict"
     for name, eps in DEFENDED.items():
@@ -89,6 +86,7 @@ def masking():
             row(defence or "none", pgd, *map(round, others), ours, causes(report))
 
 
+@needs(*DEFENDED)
 def masking_sealed():
     table("Robust inputs of 200, when the model can only be called", "Model", "Defence", "jostle", "Its verdict")
     for name, eps in DEFENDED.items():

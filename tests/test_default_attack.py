@@ -90,3 +90,9 @@ def test_the_curve_counts_successes_by_their_queries():
     queries, shares = result.curve
     assert len(queries) > 3
     assert shares.tolist() == pytest.approx([int((result.success & (result.queries <= q)).sum()) / 40 for q in queries])
+
+
+def test_a_model_of_labels_may_name_a_new_class_in_mid_search():
+    x = torch.full((1, 200), 0.5)
+    result = jostle.attack(lambda rows: 1 + 4 * (rows[:, 0] > 0.5).long(), x, [1], eps=0.1, budget=100)
+    assert result.success.all()

@@ -17,6 +17,8 @@ class Position(State):
         self._aim, self.point = cohort.aim, cohort.region.clean
         self.rivals = nearest_rivals(cohort.clean_scores, cohort.labels, most_rivals)
         self.followed = torch.cat([cohort.labels[:, None], self.rivals], 1)[:, None]
+        # This is settled once, since the scores of a model of labels widen when it first names a class.
+        self._has_others = self.followed.shape[2] < cohort.clean_scores.shape[1]
         self.set_leads(self.leads_in(cohort.clean_scores[:, None]))
         self.gap = self.left.abs() + 1e-12  # This was left to gain at the clean input.
 
@@ -29,6 +31,6 @@ class Position(State):
         """Return each rival's lead over the label, and last that of the best remaining class, at each point."""
         followed = self.followed.expand(-1, scores.shape[1], -1)
         picked = scores.gather(2, followed)
-        if followed.shape[2] < scores.shape[2]:
+        if self._has_others:
             picked = torch.cat([picked, scores.scatter(2, followed, -math.inf).amax(2, keepdim=True)], 2)
         return (picked[..., 1:] - picked[..., :1]).to(self.point.dtype)

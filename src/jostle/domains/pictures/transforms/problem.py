@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from jostle.domains.pictures.files import as_picture
+from jostle.domains.pictures.patches.threat import PATCH
 from jostle.domains.pictures.transforms.catalogue import TRANSFORMS, stored_transforms
 from jostle.domains.pictures.transforms.own import OwnTransform
 from jostle.domains.pictures.transforms.threat import TransformThreat, canvas_of
@@ -69,6 +70,8 @@ def _transforms(asked: Any, size: Size) -> dict[str, Transform]:
     }
     if taken := [name for name in own if not str(name).isidentifier() or name in TRANSFORMS or name in NORMS]:
         raise InputError(f"{taken[0]!r} cannot name a transform of your own. Choose one word that jostle does not use.")
-    limits = {one_of("A key of threat", name, TRANSFORMS): limit for name, limit in asked.items() if name not in own}
+    limits = {
+        one_of("A key of threat", name, (*TRANSFORMS, PATCH)): limit for name, limit in asked.items() if name not in own
+    }
     transforms = {name: kind.limited_to(limits[name], size) for name, kind in TRANSFORMS.items() if name in limits}
     return transforms | {name: OwnTransform.of(name, given) for name, given in own.items()}
