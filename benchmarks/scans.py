@@ -10,17 +10,25 @@ from torchvision.transforms.v2 import RandomRotation
 
 import jostle
 
-IMAGENET = "imagenet_resnet18", "imagenet_mobilenetv3", "imagenet_convnext_atto", "imagenet_vit_tiny"
+IMAGENET = {
+    "imagenet_resnet18": "resnet18.a1_in1k",
+    "imagenet_mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
+    "imagenet_convnext_atto": "convnext_atto.d2_in1k",
+    "imagenet_vit_tiny": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+}
 SHOWN = "rotate", "shift", "brightness", "blur", "noise", "jpeg", "patch", "linf"
 
 
 @needs(*IMAGENET)
 def imagenet():
-    table("A scan of 12 photos: half of the right answers fail by", "Model", "Rows for a photo", *SHOWN, "Verdict")
+    count = few(12, 1)
+    table(
+        f"A scan of {count} photos: half of the right answers fail by", "Model", "Rows for a photo", *SHOWN, "Verdict"
+    )
     for name in IMAGENET:
-        model, x, y = case(name, 12)
-        scan = jostle.scan(model, (x * 255).round().byte(), y, bounds=(0, 1))
-        rows = sum(int(report.queries.sum()) for report in scan.reports.values()) / len(x)
+        with zoo.photo_folder() as photos:
+            scan = jostle.scan(f"timm:{IMAGENET[name]}", photos, limit=count)
+        rows = sum(int(report.queries.sum()) for report in scan.reports.values()) / count
         medians = {one.name: one.median_in_words for one in scan.rows}
         row(f"`{name}`", round(rows), *(medians[threat] for threat in SHOWN), scan.verdict)
 
