@@ -1,0 +1,1 @@
+"""Text: strings that are changed by a few edits, typos, lookalikes, invisible characters or swapped words."""
