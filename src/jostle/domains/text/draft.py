@@ -19,6 +19,10 @@ class Move(NamedTuple):
     stop: int
     new: tuple[str, ...]
 
+    @property
+    def growth(self) -> int:
+        return len(self.new) - (self.stop - self.start)
+
 
 @dataclass(frozen=True)
 class TextDraft:
@@ -46,8 +50,15 @@ class TextDraft:
         """Return true if there is a character at this place, and it may be changed."""
         return 0 <= place < len(self.marks) and self.marks[place] != PROTECTED
 
-    def text_after(self, move: Move) -> str:
-        return self.text[: self.offsets[move.start]] + "".join(move.new) + self.text[self.offsets[move.stop] :]
+    def texts_after(self, moves: list[Move]) -> list[str]:
+        """Return the text that each of these moves would make."""
+        return self.parts_after(moves, 0, len(self.characters))
+
+    def parts_after(self, moves: list[Move], first: int, end: int) -> list[str]:
+        """Return what each of these moves would make of the characters from `first` up to `end`."""
+        text, at, join = self.text, self.offsets, "".join
+        left, right = at[first], at[end]
+        return [text[left : at[start]] + join(new) + text[at[stop] : right] for _, start, _, stop, new in moves]
 
     def after(self, move: Move, mark: int) -> "TextDraft":
         return TextDraft(

@@ -82,6 +82,14 @@ class TextThreat(Threat):
     def after(self, draft: TextDraft, move: Move) -> TextDraft:
         return draft.after(move, self.kinds[move.kind].mark)
 
+    def same_move(self, draft: TextDraft, move: Move, shift: int) -> Move | None:
+        """Return the move that does to this draft what another did elsewhere, `shift` places on, if it is allowed."""
+        start, wanted = move.start + shift, (move.stop - move.start, move.new)
+        if not draft.left[move.kind] or not 0 <= start <= len(draft.characters):
+            return None
+        allowed = self.kinds[move.kind].replacements(draft, start)
+        return Move(move.kind, start, allowed.index(wanted), move.stop + shift, move.new) if wanted in allowed else None
+
     def point_of(self, draft: TextDraft) -> Tensor:
         numbers = [number for move in draft.moves for number in (move.kind + 1, move.start, move.number)]
         return torch.tensor(numbers + [0] * (_STEP * self.most_moves - len(numbers)), dtype=torch.int32)

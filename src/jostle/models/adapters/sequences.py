@@ -11,6 +11,7 @@ from jostle.models.card import Card
 
 _TOKENS_IN_A_BATCH = 4096
 _MOST_PADDING = 1.15  # A batch's longest row has at most so many times the tokens of its shortest.
+_WORD_STARTS = "\u0120", "\u2581"  # Byte-pair encoding and SentencePiece write a space in these ways.
 _NO_LIMIT = 10**6  # A tokenizer that knows of no limit gives a larger length than this.
 
 
@@ -64,16 +65,23 @@ class SequenceClassifier(nn.Module):
         embeddings = self.net.get_input_embeddings()(inputs.pop("input_ids"))[0].detach().requires_grad_()
         return Embedded(self.net(inputs_embeds=embeddings[None], **inputs).logits, embeddings, spans)
 
-    def embeddings_of(self, tokens: Sequence[int]) -> Tensor:
-        table = self.net.get_input_embeddings()
-        found: Tensor = table(torch.tensor(tokens, dtype=torch.long, device=table.weight.device))
-        return found.detach()
+    @property
+    def embeddings(self) -> Tensor:
+        """This has a row for each token of the vocabulary."""
+        table: Tensor = self.net.get_input_embeddings().weight
+        return table.detach()
+
+    def whole_words(self) -> list[str]:
+        """Return the tokens that start a word. Some vocabularies mark those, and the others mark the rest."""
+        tokens = list(self.tokenizer.get_vocab())
+        marked = [token[1:] for token in tokens if token.startswith(_WORD_STARTS)]
+        return marked if len(marked) > len(tokens) / 10 else tokens
 
     def _encoded(self, strings: list[str], **options: bool) -> Any:
         return self.tokenizer(strings, truncation=self.most_tokens is not None, max_length=self.most_tokens, **options)
 
     def _on_device(self, encoded: Any) -> dict[str, Tensor]:
-        device = self.net.get_input_embeddings().weight.device
+        device = self.embeddings.device
         return {name: torch.tensor(values, device=device) for name, values in encoded.items()}
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:

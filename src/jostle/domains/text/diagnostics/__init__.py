@@ -1,0 +1,1 @@
+"""What a run on text notices, beyond what every run does."""
