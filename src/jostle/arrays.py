@@ -1,5 +1,6 @@
 """Turn the caller's inputs and labels into tensors, and results back into the caller's kind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,17 @@ def as_labels(name: str, value: Any, count: int) -> Tensor:
 def like(example: Any, value: Tensor) -> Any:
     """Return `value` as the kind of `example`: a tensor on its device, or an array."""
     return value.to(example.device) if isinstance(example, Tensor) else value.cpu().numpy()
+
+
+def padded_like(rows: Tensor, others: Tensor) -> Tensor:
+    """Return the rows with zeros behind them, if the others are longer. Some inputs grow when they are changed."""
+    missing = others.shape[-1] - rows.shape[-1] if rows.ndim == 2 else 0
+    return torch.nn.functional.pad(rows, (0, missing)) if missing > 0 else rows
+
+
+def padded_together(parts: Sequence[Tensor]) -> Tensor:
+    longest = max(parts, key=lambda part: part.shape[-1])
+    return torch.cat([padded_like(part, longest) for part in parts])
 
 
 def work_dtype(dtype: torch.dtype) -> torch.dtype:

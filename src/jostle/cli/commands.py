@@ -95,7 +95,8 @@ def _dry_run(given: dict[str, Any]) -> int:
 def _evaluate_keywords(given: dict[str, Any]) -> dict[str, Any]:
     """Return all the arguments of `jostle.evaluate`. Only those that need more than parsing are named here."""
     inputs, gates = InputArguments.of(given), GateArguments.of(given)
-    has_radius = "eps" in given or "features" in given or isinstance(given.get("threat"), dict)
+    has_amounts = isinstance(threat := given.get("threat"), dict) and None not in threat.values()
+    has_radius = "eps" in given or "features" in given or has_amounts
     if gates.given and not has_radius:
         raise InputError(NO_GATE_WITHOUT_EPS)
     if not Path(inputs.data).exists():

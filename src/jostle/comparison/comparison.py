@@ -21,7 +21,6 @@ from jostle.evaluation.schedule import EFFORTS
 from jostle.models.torch_settings import own_settings
 from jostle.report import Report
 from jostle.report.page import in_a_frame
-from jostle.report.text import TO_SETTLE
 
 
 class Comparison(ComparedRuns):
@@ -108,15 +107,17 @@ def _decision(runs: list[Run], of_the_last: list[Difference], worse_in: list[Dif
         return "failed", f"{last.name} is significantly worse than {first.name}{where}: {evidence}."
     if unsound:
         return "inconclusive", f"The figures of {' and '.join(unsound)} cannot be relied on. See the findings there."
-    if last.distances is not None and last.by_calls and (not first.by_calls or _had_less(last, first)):
+    how = "" if last.is_partial else ", by calls alone"
+    is_first_as_weak = first.may_fall_short and not _had_less(last, first)
+    if last.distances is not None and last.may_fall_short and not is_first_as_weak:
         return "inconclusive", (
-            f"{last.name} was searched less well than {first.name}, by calls alone, which lengthens every distance. "
-            f"{TO_SETTLE}"
+            f"{last.name} was searched less well than {first.name}{how}, which lengthens every distance. "
+            f"{last.to_settle}"
         )
     if hidden := _losses_that_may_be_hidden(first, last, of_the_last):
         return "inconclusive", (
-            f"{last.name} was searched less well than {first.name}, by calls alone. That may hide {hidden:,} more "
-            f"losses, enough to make it significantly worse. {TO_SETTLE}"
+            f"{last.name} was searched less well than {first.name}{how}. That may hide {hidden:,} more "
+            f"losses, enough to make it significantly worse. {last.to_settle}"
         )
     standing = "significantly better" if main.significant else "not significantly worse"
     return "passed", f"{last.name} is {standing} than {first.name}: {formats.evidence(main)}."

@@ -79,6 +79,8 @@ def read_run(report: Report, name: str) -> Run:
         effort=report.settings["effort"],
         budget=report.settings["budget"],
         by_calls=any(finding.cause == "calls_alone" for finding in report.findings),
+        is_partial=any(finding.cause == "partial_search" for finding in report.findings),
+        to_settle=report._wording.to_settle,
         in_doubt=None if report.estimated_floor is None else inputs_in_doubt(report),
         in_doubt_elsewhere=[inputs_in_doubt(report, entry) for entry in report.by_radius[:-1]],
     )

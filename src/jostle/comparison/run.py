@@ -46,8 +46,14 @@ class Run:
     effort: str
     budget: int
     by_calls: bool  # If true, no gradient could be relied on.
+    is_partial: bool  # If true, only some of a finite set of changes were tried.
+    to_settle: str  # This says how to narrow its estimated range.
     in_doubt: int | None  # The estimated range is so many inputs wide. Format 1 does not record it.
     in_doubt_elsewhere: list[int] = field(default_factory=list)  # This is the same for the smaller radii.
+
+    @property
+    def may_fall_short(self) -> bool:
+        return self.by_calls or self.is_partial
 
 
 def worst_case(whole: Run, by_norm: dict[str, Run]) -> Run:

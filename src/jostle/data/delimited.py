@@ -21,7 +21,8 @@ CSV_SUFFIXES = ".csv", ".tsv", ".txt"
 MOST_BYTES = 256 * 2**20
 _SAMPLE_CHARACTERS = 2**18
 _SEPARATORS = ",;\t|"
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A spreadsheet may pass over direction marks and other characters of no width on its way to a formula's first sign.
+_FORMULA = re.compile(r"'*[\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 
 

@@ -23,6 +23,7 @@ from jostle.threats import Threat
 
 _MOSTLY = 0.5  # A point that never passed verification is an example if it fools this share of the final draws.
 _STILL_FOOLS = 0.25  # An example once fooled most draws, so this share of a recount leaves room for chance.
+_OF_AN_EXAMPLE = "best", "margin", "answer", "distance", "status"
 
 
 def still_fools(meter: QueryMeter, rows: Tensor, examples: Tensor) -> Tensor:
@@ -78,6 +79,22 @@ class Judge:
         outcomes.status[rows[~fooled]] = Status.OPEN
         outcomes.distance[rows[~fooled]] = math.inf
         self._credit(rows[fooled & (outcomes.status[rows] == Status.OPEN)], attack_name)
+
+    def claim(self, row: int, point: Tensor, margin: float, answer: int, attack_name: str, budget: int) -> bool:
+        """Verify a point that fooled the model once. It takes the place of an earlier example only if it holds."""
+        outcomes = self.meter.outcomes
+        if outcomes.queries[row] >= budget:
+            return False
+        rows, had_an_example = outcomes.index.new_tensor([row]), bool(outcomes.fooled[row])
+        earlier = {name: getattr(outcomes, name)[row].clone() for name in _OF_AN_EXAMPLE}
+        outcomes.keep_one(row, point, margin, answer)
+        self.verify(rows, attack_name, budget)
+        if outcomes.fooled[row]:
+            outcomes.distance[rows] = self.distance(rows, outcomes.best[rows])
+            return True
+        for name, value in earlier.items() if had_an_example else ():
+            getattr(outcomes, name)[row] = value
+        return False
 
     def _explain_drift(self, rows: Tensor, fresh: Tensor, budget: int) -> None:
         """Put a change in the margins of the best points down to rounding in another batch, or else to randomness."""

@@ -49,6 +49,12 @@ class QueryMeter:
         self.count_errors(owners, scores)
         return scores
 
+    def scores_of_inputs(self, owners: Tensor, inputs: Tensor) -> Tensor:
+        """Do as `scores` does, for a search that has applied its points already. Its successes are applied afresh."""
+        meter = QueryMeter(self.oracle, self.goal, self.outcomes)
+        meter.on_queries = self.on_queries
+        return meter.scores(owners, inputs)
+
     def margins(self, owners: Tensor, scores: Tensor) -> Tensor:
         return self.goal.aim.margin(scores, self.outcomes.labels[owners])
 

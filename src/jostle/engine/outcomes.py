@@ -126,6 +126,8 @@ class Outcomes:
             errors=torch.zeros_like(self.errors),
             best=clean.clone(),
             margin=torch.full_like(self.margin, -math.inf),
+            distance=torch.full_like(self.distance, math.inf),
+            safe_distance=torch.zeros_like(self.safe_distance),
         )
 
     def summary(self) -> "Outcomes":
@@ -223,6 +225,9 @@ class Outcomes:
         self.best[rows] = points.to(self.best.dtype)
         self.margin[rows] = margins.to(self.margin.dtype)
         self.answer[rows] = scores.argmax(1)
+
+    def keep_one(self, row: int, point: Tensor, margin: float, answer: int) -> None:
+        self.best[row], self.margin[row], self.answer[row] = point, margin, answer
 
     def keep_better(self, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor, distinct: bool) -> Tensor:
         """Record candidates, several for one input unless the rows are `distinct`, and return which became best."""

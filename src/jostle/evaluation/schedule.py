@@ -35,6 +35,10 @@ class Schedule:
     audited_share: float
     cover_queries: int  # A box of parameters gets so many queries for each of them.
 
+    # Among finite choices, so many queries go to a shorter example once there is one.
+    polish_queries: int = 250
+    most_for_fewest: int | None = None  # With no amount of choices given, an input gets at most so many queries.
+
     pgd_steps: int = 10
     pgd_share: float = 1 / 3  # Plain PGD may take this share of the queries left.
     first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=1, starts=(Start.CLEAN,))
@@ -111,6 +115,8 @@ EFFORTS = {
         audited_share=0.2,
         cover_queries=80,
         descent_rounds=descent.QUICK,
+        polish_queries=40,
+        most_for_fewest=400,
     ),
     "standard": Schedule(
         budget=20_000,
@@ -141,5 +147,6 @@ EFFORTS = {
         audited_share=0.5,
         cover_queries=1280,
         descent_rounds=descent.THOROUGH,
+        polish_queries=2000,
     ),
 }

@@ -16,6 +16,7 @@ class Family(Enum):
     BPDA = "through"
     SURROGATE = "surrogate"
     PROVER = "prover"
+    GUIDED = "guided"
     ENUMERATION = "enumeration"
     COVER = "cover"
     SCORES = "scores"

@@ -77,6 +77,7 @@ class Card:
     output: str | None = None
     batch_size: int | None = None
     shape: tuple[int | None, ...] | None = None  # This is one input's shape, with None for an axis of any size.
+    takes_strings: bool = False  # It takes a list of strings, and nothing else.
     takes_bytes: bool = False  # Its inputs are uint8.
     pixel_range: tuple[float, float] | None = None  # It takes these values as black and white.
     channel_order: str | None = None  # It is "rgb" or "bgr".

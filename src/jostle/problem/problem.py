@@ -8,10 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from jostle.attacks.protocol import Method
 from jostle.data.source import Source
 from jostle.engine.objectives import Objective, WithinRadius
 from jostle.evaluation.shard import Batch
-from jostle.evaluation.stage import Strategy
+from jostle.evaluation.stage import Strategy, Work
 from jostle.evaluation.strategies.options import StrategyOptions
 from jostle.goals import Goal
 from jostle.models.card import Card
@@ -83,6 +84,10 @@ class Domain(ABC):
 
     @abstractmethod
     def strategy(self, threat: Threat, options: StrategyOptions) -> Strategy: ...
+
+    def own_attack(self, method: Method) -> Work | None:
+        """Return the search that `attack` runs in place of a method, if methods cannot search this domain's points."""
+        return None
 
     @abstractmethod
     def adapted(self, model: Any, example: Tensor, options: ModelOptions) -> Any:

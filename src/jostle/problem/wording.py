@@ -26,6 +26,11 @@ class Wording(ABC):
     median_distance: float | None
 
     size_name: ClassVar[str] = "eps"
+    stronger_search: ClassVar[str] = "gradients"  # An estimated range says how far this might have got.
+    to_settle: ClassVar[str] = (
+        "To settle it, evaluate the torch model or its ONNX file, pass a faithful copy as a surrogate, or raise the "
+        "budget."
+    )
 
     @property
     def title(self) -> str:

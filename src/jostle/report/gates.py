@@ -131,7 +131,7 @@ def _class_gate(report: Results, entry: ClassFigures, least: float) -> Gate:
     elif figure < least - _ROUNDING:
         outcome = "failed"
     elif max(0.0, figure - inputs_in_doubt(report) / inputs) < least - _ROUNDING:  # They may all be of this class.
-        outcome, reason = "inconclusive", f" The estimated range may reach below that. {text.TO_SETTLE}"
+        outcome, reason = "inconclusive", f" The estimated range may reach below that. {report._wording.to_settle}"
     else:
         outcome = "passed"
     seen = f"{figure:.1%} of {inputs:,} inputs are robust, and at least {least:.1%} was asked for."

@@ -13,9 +13,6 @@ from jostle.report.results import Results
 _MOST_IN_A_TABLE, _MOST_IN_A_LIST, _MOST_CHANGES, _MOST_LINES = 100, 30, 5, 3
 _SHORT_NAMES = {"through": "BPDA"}
 
-TO_SETTLE = (
-    "To settle it, evaluate the torch model or its ONNX file, pass a faithful copy as a surrogate, or raise the budget."
-)
 VERDICTS = {
     "consistent": "Every check passed.",
     "masked": "The model hides from some attacks. The figure comes from those that got through.",
@@ -28,7 +25,8 @@ ATTACKS = {
     "through": "Gradients passed through the defence",
     "surrogate": "Gradients of the surrogate",
     "prover": "Points from the prover",
-    "enumeration": "Every row that can be reached",
+    "guided": "Changes where they matter most",
+    "enumeration": "Every change that is allowed",
     "cover": "Points spread evenly over the range",
     "scores": "Search by scores, without gradients",
     "labels": "Search by labels alone",
@@ -53,16 +51,18 @@ def searched(report: Results) -> str | None:
 def verdict(report: Results) -> str:
     if report.verdict != "inconclusive" and report.proved_accuracy == report.robust_accuracy:
         return "The figure is exact: each input is broken or proved robust."
+    if report.verdict == "consistent" and any(finding.cause == "partial_search" for finding in report.findings):
+        return "No check failed, but only some of the allowed changes were tried, and the true figure may be lower."
     if report.verdict == "inconclusive" or not any(finding.cause == "calls_alone" for finding in report.findings):
         return VERDICTS[report.verdict]
     opening = "No check failed, but" if report.verdict == "consistent" else "The model hides from some attacks, and"
     return f"{opening} the figure rests on calls alone, and the true one may be lower."
 
 
-def estimated_range(entry: RadiusFigures) -> str:
+def estimated_range(entry: RadiusFigures, by: str = "gradients") -> str:
     """Return the range at one radius in words, or nothing if it is a single point."""
     floor, figure = entry.get("estimated_floor", 1), entry["robust_accuracy"]
-    return f"{floor:.1%} to {figure:.1%}: how low gradients might have brought it" if floor < figure else ""
+    return f"{floor:.1%} to {figure:.1%}: how low {by} might have brought it" if floor < figure else ""
 
 
 def both_bounds(entry: RadiusFigures) -> str:
@@ -88,7 +88,7 @@ def gate(report: Results, least: float) -> str:
     asked = f"Gate: {outcome}. At least {least:.1%} was asked for"
     if outcome != "inconclusive" or report.verdict == "inconclusive":
         return f"{asked}."
-    return f"{asked}, which lies inside the estimated range. {TO_SETTLE}"
+    return f"{asked}, which lies inside the estimated range. {report._wording.to_settle}"
 
 
 def rows(report: Results) -> list[tuple[str, str]]:
@@ -114,7 +114,7 @@ def rows(report: Results) -> list[tuple[str, str]]:
         table.append((f"Robust accuracy{where}", figure))
         if bounds := both_bounds(entry):
             table.append(("  Proved", bounds))
-        if estimate := estimated_range(entry):
+        if estimate := estimated_range(entry, report._wording.stronger_search):
             table.append(("  Estimated range", estimate))
     if report.pgd_accuracy is not None:
         table.append((f"Plain PGD would claim{at(names[0])}", f"{report.pgd_accuracy:.1%}"))

@@ -5,6 +5,7 @@ from enum import Enum
 import torch
 from torch import Tensor
 
+from jostle.arrays import padded_together
 from jostle.attacks.protocol import labels_alone
 from jostle.engine.meter import QueryMeter
 from jostle.engine.rounding import apart, tolerance
@@ -52,7 +53,7 @@ def _scores_differ(meter: QueryMeter, x: Tensor, adversarial: Tensor, count: int
     outcomes = meter.outcomes
     rows = outcomes.fooled.long().argsort(descending=True, stable=True)
     rows = rows if len(rows) <= count else torch.cat([rows[: count // 2], rows[-count // 2 :]])
-    scores = meter.check(rows.repeat(2), torch.cat([x[rows], adversarial[rows]]))
+    scores = meter.check(rows.repeat(2), padded_together([x[rows], adversarial[rows]]))
     before = torch.cat([meter.margins(rows, outcomes.clean_scores[rows]), outcomes.margin[rows]])
     gap = (meter.margins(rows.repeat(2), scores) - before).abs()
     return bool((gap.nan_to_num(0, posinf=0) > tolerance(meter.oracle.state, scores)).any())

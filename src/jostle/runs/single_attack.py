@@ -2,16 +2,16 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from jostle.arrays import as_tensor, like
+from jostle.arrays import as_tensor, like, padded_like
 from jostle.attacks.protocol import Method
 from jostle.engine.engine import UNLIMITED
-from jostle.engine.objectives import Objective, Smallest
+from jostle.engine.objectives import Smallest
 from jostle.engine.outcomes import Status
 from jostle.engine.verifiers import SINGLE_ATTACK
 from jostle.evaluation.context import StageContext
@@ -75,14 +75,13 @@ def run_attack(
         seed=seed,
         majority_rule=SINGLE_ATTACK,
     )
-    worker = Worker(problem.model, surrogates, plan, _strategy(method, problem.objective, early_stop))
+    worker = Worker(problem.model, surrogates, plan, _strategy(method, problem, early_stop))
     starts = block_starts(len(x), x.shape[1:].numel(), worker.subject(x).oracle.device)
     collector = _Collector(problem, x, starts)
 
     def read(number: int) -> Batch:
         return problem.batch(starts, number, x[starts[number] : starts[number + 1]])
 
-    result = collector.result
     try:
         drive(plan, worker, collector, read, len(starts) - 1)
     except CapReached as stop:
@@ -90,7 +89,8 @@ def run_attack(
         warnings.warn(
             f"{stop} The search was cut short for {cut_short} inputs, which each count an error.", stacklevel=3
         )
-        return result
+        return collector.result
+    result = collector.result
     if spoilt := int(((result.errors > 0) & ~result.success).sum()):
         warnings.warn(
             f"The model returned NaN or infinity for {spoilt} inputs that were not fooled. "
@@ -100,7 +100,7 @@ def run_attack(
     return result
 
 
-def _strategy(method: Method, objective: Objective, early_stop: bool) -> Strategy:
+def _strategy(method: Method, problem: Problem, early_stop: bool) -> Strategy:
     def within_the_radius(context: StageContext) -> None:
         rows = context.survivors if early_stop else context.outcomes.usable.nonzero()[:, 0]
         run_named(context, method, rows, UNLIMITED, early_stop)
@@ -110,8 +110,9 @@ def _strategy(method: Method, objective: Objective, early_stop: bool) -> Strateg
         nearest.draw_in(context)
 
     opening, work = _recheck_mistakes if early_stop else lambda context: None, within_the_radius
-    if isinstance(objective, Smallest):
+    if isinstance(problem.objective, Smallest):
         opening, work = _notice_randomness, smallest
+    work = problem.domain.own_attack(method) or work
     return Strategy(opening, (Stage(method.name, work, needs_survivors=False, closes=True, streams=method.name),))
 
 
@@ -153,7 +154,7 @@ class _Collector(Store):
     def close_early(self) -> int:
         """Keep what the unfinished blocks have found, and return how many inputs' searches were cut short."""
         result, first = self.result, self._starts[len(self._shards)]
-        result.adversarial[first:] = self._x[first:]
+        result.adversarial[first:] = padded_like(self._x[first:], result.adversarial)
         result.distance[first:] = math.inf if self._seeks_smallest else 0
         if self._in_hand is not None:
             self._write(*self._in_hand)
@@ -163,8 +164,9 @@ class _Collector(Store):
         return int(cut_short.sum())
 
     def _write(self, number: int, shard: Shard) -> None:
+        self.result = replace(self.result, adversarial=padded_like(self.result.adversarial, shard.adversarial))
         result, outcomes, block = self.result, shard.outcomes, slice(self._starts[number], self._starts[number + 1])
-        result.adversarial[block] = shard.adversarial
+        result.adversarial[block] = padded_like(shard.adversarial, result.adversarial)
         result.success[block], result.queries[block] = outcomes.fooled, outcomes.queries
         result.errors[block] = outcomes.errors
         clean = self._threat.clean_points(self._x[block])

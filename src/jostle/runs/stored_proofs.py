@@ -21,6 +21,7 @@ from jostle.evaluation.stage import ProofStage, Stage, Strategy
 from jostle.evaluation.strategies import proving
 from jostle.proofs.claims import Prover
 from jostle.runs.worker import Job, Worker
+from jostle.spaces.choices import Choices
 
 
 def has_proofs(shard: Shard) -> bool:
@@ -30,7 +31,8 @@ def has_proofs(shard: Shard) -> bool:
 class ProofChecker:
     def __init__(self, model: Any, plan: Plan, strategy: Strategy) -> None:
         self._plan = plan
-        if isinstance(plan.objective, Smallest):
+        self._is_by_enumeration = issubclass(plan.threats[0].space, Choices)
+        if isinstance(plan.objective, Smallest) and not self._is_by_enumeration:
             work = partial(proving.or_no_proof, _prove_safe_distances)
             stages = [Stage("proof of stored distances", work, needs_survivors=False)]
         else:
@@ -48,7 +50,7 @@ class ProofChecker:
     def _confirms_radius(self, stored: Shard, batch: Batch, radius: int) -> bool:
         claimed = stored.outcomes.proved_radii == radius + 1
         copy = _with_no_history(stored, radius)
-        copy.outcomes = copy.outcomes.to_prove_again(claimed, batch.x.cpu())
+        copy.outcomes = copy.outcomes.to_prove_again(claimed, self._clean_points(batch))
         checked = self._advanced(copy, batch, radius)
         measured = checked.radii[radius].measured
         if measured[Proofs].fooled_at_corners or (
@@ -58,10 +60,16 @@ class ProofChecker:
         return bool((checked.outcomes.status.cpu()[claimed] == Status.PROVED).all())
 
     def _confirms_distances(self, stored: Shard, batch: Batch) -> bool:
-        checked = self._advanced(_with_no_history(stored, 0), batch, 0)
+        copy = _with_no_history(stored, 0)
+        if self._is_by_enumeration:  # The whole search is made again, since it decides how deep the enumeration goes.
+            copy.outcomes = copy.outcomes.to_prove_again(copy.outcomes.attackable, self._clean_points(batch))
+        checked = self._advanced(copy, batch, 0)
         if checked.radii[0].measured[Proofs].no_proof:
             return False
-        return torch.equal(checked.outcomes.safe_distance.cpu(), stored.outcomes.safe_distance)
+        return bool((checked.outcomes.safe_distance.cpu() >= stored.outcomes.safe_distance).all())
+
+    def _clean_points(self, batch: Batch) -> Tensor:
+        return self._plan.threats[0].clean_points(batch.x.cpu())
 
     def _advanced(self, shard: Shard, batch: Batch, radius: int) -> Shard:
         *_, last = self._worker.advance(Job(batch, shard, radius, frozenset()))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.arrays import padded_together
 from jostle.errors import InputError
 from jostle.report import Report
 from jostle.report.contents import Contents
@@ -40,7 +41,7 @@ def as_report(contents: Contents, store: Store, spec: RunSpec, given: Any = None
         parts = [shard.adversarial for shard in store.all(spec.shards)]
         if len(parts) < spec.shards:
             raise InputError("The run is not finished, so some inputs have no result. Run it again to go on.")
-        return spec.domain.as_given(in_kind(torch.cat(parts)), given)
+        return spec.domain.as_given(in_kind(padded_together(parts)), given)
 
     values = vars(contents) | {
         name: in_kind(torch.tensor(getattr(contents, name))) for name in ("robust", "queries", "errors")

@@ -53,7 +53,8 @@ class ThreatOptions(OptionGroup):
 
     threat: Mapping[str, Any] | str | None = option(
         None,
-        "A change to pictures, in place of eps and norm: rotate=30, or rotate alone to find the smallest angle.",
+        "A change to pictures, in place of eps and norm: rotate=30, or rotate alone to find the smallest angle. "
+        "For text: edits, typos, lookalikes, invisible or swaps, as in typos=2, with alphabet, table and protect.",
         TextOrTable("KIND[=AMOUNT]", values.threat),
         in_python='Amounts go in a dict, as in {"rotate": 30}.',
     )
@@ -117,6 +118,7 @@ class DataOptions(OptionGroup):
     commands = SEARCHES
     heading = "the data"
 
+    text: str | None = option(None, "The column that holds the texts, for a classifier of text.", Flag("COLUMN"))
     label: str | None = option(None, "The column of a table or a CSV file that holds the labels.", Flag("COLUMN"))
     class_names: Any = option(
         None,

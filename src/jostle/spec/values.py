@@ -72,7 +72,8 @@ def threat(text: str) -> dict[str, Any] | str:
     """Return the name of one kind, or each kind's amount. An amount such as 5% stays text, for its kind to read."""
     if "=" not in text:
         return text.strip()
-    pairs = _assignments(text, example="rotate=30")
+    # The first kind may lack an amount, as in swaps,table=words.csv.
+    pairs = _assignments(re.sub(r"^\s*(\w+)\s*,", r"\1=None,", text), example="rotate=30")
     amounts = {name.lower(): amount for name, amount in pairs}
     if len(amounts) < len(pairs):
         raise ArgumentTypeError(f"{text!r} names a kind twice: name each once")

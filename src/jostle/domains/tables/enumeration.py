@@ -9,16 +9,13 @@ from torch import Tensor
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Search
 from jostle.domains.tables.rules.reachable import reachable_rows
 from jostle.domains.tables.threat import TableThreat
-from jostle.engine.outcomes import Status
 from jostle.evaluation import launch
 from jostle.evaluation.context import StageContext
-from jostle.evaluation.diagnostics.batch_dependence import BatchEffect
-from jostle.evaluation.diagnostics.proofs import Enumerated
 from jostle.evaluation.findings import Facts, Finding
 from jostle.evaluation.measurements import Measurement, input_set
 from jostle.evaluation.stage import Diagnostic
+from jostle.evaluation.strategies.enumeration import is_repeatable, record_proofs
 from jostle.evaluation.tally import Family
-from jostle.models.card import card_of
 
 _MOST_VALUES = 2**22  # The rows listed for one input, or waiting to be asked, hold at most so many values.
 _BEFORE_THE_RULES = 16  # So many times the queries left may be listed, since the rules may strike out most.
@@ -37,8 +34,7 @@ def has_constraints(context: StageContext) -> str | None:
 
 
 def can_enumerate(context: StageContext) -> str | None:
-    repeatable = not context.oracle.state.random and not context.measured[BatchEffect].batch_effect
-    return "a table's rows may be few" if repeatable else None
+    return "a table's rows may be few" if is_repeatable(context) else None
 
 
 def try_every_row(context: StageContext) -> None:
@@ -67,10 +63,8 @@ def _decide(context: StageContext, reachable: dict[int, Tensor]) -> None:
     launch.attack(context, Family.ENUMERATION, method, rows[counts > 0], context.ceiling, counts=counts[counts > 0])
     if has_constraints(context):
         context.measured[StuckRows].without_room |= context.outcomes.indices(rows[counts == 0])
-    if not context.oracle.state.random and not card_of(context.oracle.model).doubt:
-        rows = rows[(withstood[rows] == counts) & (outcomes.status[rows] == Status.OPEN)]
-        outcomes.mark_proved(rows, context.radius, context.threat.proved_distance(outcomes.index[rows]))
-        context.measured[Enumerated].enumerated |= context.outcomes.indices(rows)
+    rows = rows[withstood[rows] == counts]
+    record_proofs(context, rows, context.threat.proved_distance(outcomes.index[rows]))
 
 
 def _ask_all(reachable: dict[int, Tensor], withstood: Tensor, cohort: Cohort) -> Search:

@@ -105,7 +105,10 @@ class _CsvFile(ExampleFiles):
 
     def __init__(self, path: Path, text_column: str, label_column: str) -> None:
         self.path = self.listing = path
-        self.columns, self.label_column = [text_column, "changes_" if text_column == "changes" else "changes"], label_column
+        self.columns, self.label_column = (
+            [text_column, "changes_" if text_column == "changes" else "changes"],
+            label_column,
+        )
 
     def write(self, index: list[int], examples: Tensor, clean: Tensor) -> tuple[list[Row], Tensor]:
         rows: list[Row] = [[new, marked(old, new)] for old, new in zip(decode(clean), decode(examples))]

@@ -106,6 +106,11 @@ class TextThreat(Threat):
             draft = self.after(draft, move)
         return draft
 
+    def text_of(self, text: str, point: Tensor) -> str:
+        if (draft := self.replayed(text, point)) is None:
+            raise InputError("A stored example does not fit its text. Run again, into a new folder.")
+        return draft.text
+
     # Points
 
     def clean_points(self, x: Tensor) -> Tensor:
@@ -127,9 +132,7 @@ class TextThreat(Threat):
     def apply(self, points: Tensor, x: Tensor, rows: Tensor) -> Tensor:
         texts = decode(x[rows])
         for position in points.any(1).nonzero()[:, 0].tolist():
-            if (draft := self.replayed(texts[position], points[position])) is None:
-                raise InputError("A stored example does not fit its text. Run again, into a new folder.")
-            texts[position] = draft.text
+            texts[position] = self.text_of(texts[position], points[position])
         return encode(texts, x.shape[1]).to(x.device)
 
     def reproduces(self, examples: Tensor, points: Tensor, x: Tensor) -> Tensor:

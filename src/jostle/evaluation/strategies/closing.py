@@ -30,6 +30,8 @@ def _close(diagnostics: Sequence[Diagnostic], context: StageContext) -> None:
 
 def _main_family(measured: Measurements) -> Family:
     """Return the family that gets the credit where only the final draws show a point to be an example."""
+    if measured[Tally].ran(Family.GUIDED):
+        return Family.GUIDED
     if measured[Tally].ran(Family.COVER):
         return Family.COVER
     return Family.SCORES if measured[MissingGradient].no_gradient else Family.GRADIENT

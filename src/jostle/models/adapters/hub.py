@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from jostle.errors import InputError
 from jostle.extras import require
 from jostle.models.adapters.processors import split_processor
+from jostle.models.adapters.sequences import is_sequence_classifier, load_sequence_classifier
 from jostle.models.card import Card, imagenet_synsets
 from jostle.models.checkpoints.weights import Weights
 from jostle.models.resizing import Resize
@@ -115,10 +116,13 @@ def from_torchvision(name: str, weights: Weights | None, arguments: Mapping[str,
     return PixelModel(net, steps.mean, steps.std, card)
 
 
-def from_transformers(name: str) -> PixelModel:
+def from_transformers(name: str) -> nn.Module:
     transformers = require("transformers", "transformers")
     transformers.logging.disable_progress_bar()
-    _require_image_classifier(transformers, name)
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if is_sequence_classifier(config):
+        return load_sequence_classifier(transformers, name)
+    _require_image_classifier(transformers, config, name)
     net, loading = transformers.AutoModelForImageClassification.from_pretrained(
         name, use_safetensors=True, output_loading_info=True
     )
@@ -137,13 +141,12 @@ def from_transformers(name: str) -> PixelModel:
     return PixelModel(net.float(), split.mean.tolist(), split.std.tolist(), card, channel_order=reordered)
 
 
-def _require_image_classifier(transformers: Any, name: str) -> None:
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def _require_image_classifier(transformers: Any, config: Any, name: str) -> None:
     if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         kind = (config.architectures or [config.model_type])[0]
         raise InputError(
-            f"hf:{name} is a {kind}, and not an image classifier. If it gives class scores for tensors, call it in a "
-            "module or a function, and name that: file.py:name."
+            f"hf:{name} is a {kind}, and not an image classifier or a sequence classifier. If it gives class scores, "
+            "call it in a module or a function, and name that: file.py:name."
         )
 
 

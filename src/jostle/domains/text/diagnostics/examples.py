@@ -34,7 +34,9 @@ def _look(context: StageContext) -> None:
     examples = decode(context.threat.apply(outcomes.best[rows], context.x, rows))
     swaps = context.threat.parameters(outcomes.best[rows]).get("swaps", rows * 0)
     only_swaps = (swaps == outcomes.distance[rows]).tolist()  # The user's own table is meant to make other words.
-    for index, clean, example, is_meant in zip(outcomes.index[rows].tolist(), decode(context.x[rows]), examples, only_swaps):
+    for index, clean, example, is_meant in zip(
+        outcomes.index[rows].tolist(), decode(context.x[rows]), examples, only_swaps
+    ):
         if example.translate(_CLEANING) == clean:
             measured.undone_by_cleaning.add(index)
         for old, new in () if is_meant else changed_spans(clean, example):
@@ -47,7 +49,9 @@ def _other_words(facts: Facts) -> Finding | None:
     measured = facts.measured[TextExamples]
     if not (inputs := sorted(set[int]().union(*measured.other_words.values()))):
         return None
-    quoted = "; ".join(f"{words} in input {min(at)}" for words, at in islice(measured.other_words.items(), _MOST_QUOTED))
+    quoted = "; ".join(
+        f"{words} in input {min(at)}" for words, at in islice(measured.other_words.items(), _MOST_QUOTED)
+    )
     summary = (
         f"In {len(inputs)} of the {measured.examples} examples, a change made another word that the data or the "
         f"model's vocabulary has: {quoted}."

@@ -44,7 +44,9 @@ def _unchangeable(facts: Facts) -> Finding | None:
     if not (inputs := sorted(facts.measured[OddTexts].unchangeable)):
         return None
     summary = f"For {len(inputs)} inputs the threat allows no change at all, so they are robust whatever the model."
-    advice = "Check that this is meant. They may have no word of the table or no letter with a lookalike, or be protected."
+    advice = (
+        "Check that this is meant. They may have no word of the table or no letter with a lookalike, or be protected."
+    )
     return Finding("no_room", "remark", summary, advice, {"inputs": len(inputs)}, inputs)
 
 

@@ -14,7 +14,10 @@ _LEVEL = 1.5  # This weighs a word's level against the promise of its best move.
 _NEW_WORD = 2.0  # A word that was never tried gets this bonus, or the next where gradients have ranked the words.
 _NEW_WORD_WITH_SLOPES = 0.5
 _WORD_DOUBT = 0.7  # A word's expected level counts as much as so many replies.
-_UNSEEN_PROMISE, _UNSEEN_PROMISE_WITH_SLOPES = 1.2, 4.0  # A word's best move is taken to promise this, until it is known.
+_UNSEEN_PROMISE, _UNSEEN_PROMISE_WITH_SLOPES = (
+    1.2,
+    4.0,
+)  # A word's best move is taken to promise this, until it is known.
 _LEAST_SHARE = 0.01  # A gain under this share of the margin counts as none.
 _LOSS_SHARE = 0.3  # A move that makes the model surer still shows that its word matters, by this share.
 _TURNS = 8  # A proposal is put together in at most about so many turns.
@@ -35,7 +38,13 @@ class Frontier:
     """A word's *level* is the mean logarithm of what its moves gain, as a share of the margin that is left."""
 
     def __init__(
-        self, threat: TextThreat, hints: Hints, draft: TextDraft, margin: float, edges: NDArray[np.int64], levels: Numbers
+        self,
+        threat: TextThreat,
+        hints: Hints,
+        draft: TextDraft,
+        margin: float,
+        edges: NDArray[np.int64],
+        levels: Numbers,
     ) -> None:
         self.draft, self.margin, self._threat, self._hints = draft, margin, threat, hints
         self._edges, self._expected = edges, levels

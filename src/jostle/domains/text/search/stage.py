@@ -89,8 +89,9 @@ class _Searches:
 
     def _search(self, row: int, hints: Hints) -> Asking[None]:
         context, outcomes, threat = self._context, self._context.outcomes, self._threat
+        scores = outcomes.clean_scores[row, None]
         clean = threat.draft_of(decode(context.x[row, None])[0])
-        heard = Heard(float(outcomes.margin[row]), int(outcomes.answer[row]))
+        heard = Heard(float(context.meter.margins(torch.tensor([row]), scores)), int(scores.argmax()))
         inquiry = Inquiry(clean, heard, self._model.keys, partial(self._left, row), partial(self._verify, row))
         draws = random.Random(digest(context.plan.seed, context.streams, int(outcomes.index[row])))
         extent = yield from pursue(threat, inquiry, BeamSearch(threat, inquiry, hints, draws), self._aims)

@@ -89,6 +89,16 @@ def takes_documents(estimator: Any) -> bool:
     return hasattr(estimator, "build_analyzer") or any(map(takes_documents, _first_to_get_the_input(estimator)))
 
 
+def vocabulary_of(estimator: Any) -> list[str]:
+    """Return the words that its vectorizers know, if they count words."""
+    if getattr(estimator, "analyzer", None) == "word":
+        return list(getattr(estimator, "vocabulary_", ()))
+    inner = (
+        pipeline_steps(estimator) if wrapped(estimator) is None and hasattr(estimator, "steps") else members(estimator)
+    )
+    return [word for part in inner for word in vocabulary_of(part)]
+
+
 def was_fitted_on_a_frame(estimator: Any) -> bool:
     """Return whether any step saw names. A first step of the user's own may have kept none, and still need them."""
     inner = pipeline_steps(estimator) if hasattr(estimator, "steps") else members(estimator)

@@ -55,6 +55,8 @@ class BodyWriter:
                 parts.append((name, (None, with_secrets(value, self._secrets).encode())))
             elif isinstance(inputs[0], bytes):
                 parts += [(name, (f"input-{number}.png", png, _PNG)) for number, png in enumerate(inputs)]
+            elif isinstance(inputs[0], str):
+                parts += [(name, (None, one.encode())) for one in inputs]
             else:
                 parts += [(name, (None, self._json(one), _JSON)) for one in inputs]
         unsent = self._httpx.Request("POST", "", files=parts)

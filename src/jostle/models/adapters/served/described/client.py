@@ -107,6 +107,7 @@ def _card(description: Description) -> Card:
         identity=str(Fingerprint(replace(request, batch=1), description.reply, classes)),
         arrays=request.input not in TABLE_INPUTS,  # Otherwise it gets a table as a data frame.
         shape=request.shape,
+        takes_strings=request.input == "text",
         takes_bytes=request.input in BYTE_INPUTS,
         columns=request.columns,
         classes=classes if all(map(is_whole_number, classes)) else (),

@@ -9,7 +9,7 @@ from jostle.models.adapters.served.described.paths import ReplyPath
 INPUT = "<input>"  # This marks where the input goes in a body.
 TABLE_INPUTS = ("record", "row")
 BYTE_INPUTS = ("png", "uint8")
-INPUTS = (*BYTE_INPUTS, "numbers", *TABLE_INPUTS)
+INPUTS = (*BYTE_INPUTS, "numbers", *TABLE_INPUTS, "text")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,8 @@ _CHANNELS = (1, 3)
 
 def check_batch(batch: Any, request: RequestFormat, file: str) -> None:
     says = f'{file} has input = "{request.input}"'
+    if request.input == "text":
+        return
     if request.input in TABLE_INPUTS:
         if not hasattr(batch, "columns"):
             raise InputError(f'{says}, and the data is no table. Give a table, or set input to "png" or "numbers".')
@@ -41,6 +43,8 @@ def as_sent(rows: Any, kind: str) -> list[Any]:
     if kind in TABLE_INPUTS:
         records = rows.to_dict("records")
         return list(records) if kind == "record" else [list(record.values()) for record in records]
+    if kind == "text":
+        return list(rows)
     if kind == "png":
         return [_png(row) for row in rows]
     return list(np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float16 else None))
