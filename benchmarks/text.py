@@ -142,7 +142,9 @@ def overhead():
     start = time.process_time()
     report = jostle.evaluate(model, texts, labels, threat={"edits": 1}, budget=60_000)
     seconds = time.process_time() - start
-    table("TF-IDF on 500 messages, one edit", "Clean", "Robust", "Proved", "Queries", "CPU seconds", "Outside the model")
+    table(
+        "TF-IDF on 500 messages, one edit", "Clean", "Robust", "Proved", "Queries", "CPU seconds", "Outside the model"
+    )
     shares = (f"{share:.1%}" for share in (report.clean_accuracy, report.robust_accuracy, report.proved_accuracy))
     row(*shares, f"{report.queries.sum():,}", f"{seconds:.0f}", f"{1 - TimedPipeline.seconds / seconds:.0%}")
 

@@ -87,7 +87,10 @@ def deep_word_bug(margins, text, most_edits, draws):
 def _bugs(word, draws):
     """Return one random substitution, insertion, deletion and exchange."""
     first, second, third = (draws.randrange(len(word)) for _ in range(3))
-    bugs = [word[:first] + draws.choice(LETTERS) + word[first + 1 :], word[:second] + draws.choice(LETTERS) + word[second:]]
+    bugs = [
+        word[:first] + draws.choice(LETTERS) + word[first + 1 :],
+        word[:second] + draws.choice(LETTERS) + word[second:],
+    ]
     if len(word) > 1:
         at = draws.randrange(len(word) - 1)
         bugs += [word[:third] + word[third + 1 :], word[:at] + word[at + 1] + word[at] + word[at + 2 :]]

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 
 import regex
 
@@ -37,7 +38,7 @@ def words_and_gaps(text: str) -> list[str]:
     """Return the words, and each character between them. Joined, they give the text."""
     characters = clusters(text)
     edges = word_edges(characters)
-    return ["".join(characters[start:stop]) for start, stop in zip(edges, edges[1:])]
+    return ["".join(characters[start:stop]) for start, stop in pairwise(edges)]
 
 
 def code_of(character: str) -> str:

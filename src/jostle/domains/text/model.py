@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jostle.domains.text.codec import decode
+from jostle.domains.text.vocabulary import Vocabulary
 from jostle.errors import InputError, ModelError
 from jostle.models.adapters.estimators.estimator import Estimator
 from jostle.models.adapters.estimators.parts import takes_documents, vocabulary_of
@@ -34,7 +35,7 @@ class TextModel(Wrapper):
             )
         super().__init__(model, replace(card, arrays=True, shape=None, batch_size=card.batch_size or _BATCH_SIZE))
         self._is_column, self._has_answered = is_column, False
-        self.known_words = frozenset([*words_in_the_data, *_vocabulary(model)])  # They are in lower case.
+        self.vocabulary = Vocabulary([*words_in_the_data, *_words_of(model)])
 
     @property
     def network(self) -> SequenceClassifier | None:
@@ -64,7 +65,7 @@ def _digest(content: bytes) -> bytes:
     return blake2b(content, digest_size=16).digest()
 
 
-def _vocabulary(model: Any) -> list[str]:
+def _words_of(model: Any) -> list[str]:
     if isinstance(model, SequenceClassifier):
         words = model.whole_words()
     else:

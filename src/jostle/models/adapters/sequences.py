@@ -85,7 +85,7 @@ class SequenceClassifier(nn.Module):
         return {name: torch.tensor(values, device=device) for name, values in encoded.items()}
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
-        """Yield rows of about the same length, shortest first. A network that knows of no padding gets one at a time."""
+        """Yield rows of about the same length, shortest first. A network with no padding gets one at a time."""
         padding = self.tokenizer.pad_token_id
         can_pad = padding is not None and getattr(self.net.config, "pad_token_id", None) == padding
         rows: list[int] = []

@@ -28,7 +28,8 @@ class TextExamples(Measurement):
 
 
 def _look(context: StageContext) -> None:
-    assert isinstance(model := context.oracle.model, TextModel)
+    model = context.oracle.model
+    assert isinstance(model, TextModel)
     outcomes, rows, measured = context.outcomes, context.outcomes.broken, context.measured[TextExamples]
     measured.examples = len(rows)
     examples = decode(context.threat.apply(outcomes.best[rows], context.x, rows))
@@ -41,7 +42,7 @@ def _look(context: StageContext) -> None:
             measured.undone_by_cleaning.add(index)
         for old, new in () if is_meant else changed_spans(clean, example):
             word = new.strip().lower()
-            if len(word) >= _SHORTEST_WORD and word in model.known_words and word != old.strip().lower():
+            if len(word) >= _SHORTEST_WORD and word in model.vocabulary.words and word != old.strip().lower():
                 measured.other_words.setdefault(visible(f"{old} → {new}"), set()).add(index)
 
 

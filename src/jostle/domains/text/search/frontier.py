@@ -11,8 +11,9 @@ from jostle.domains.text.search.words import WordMoves, word_starts
 from jostle.domains.text.threat import TextThreat
 
 _LEVEL = 1.5  # This weighs a word's level against the promise of its best move.
-_NEW_WORD = 2.0  # A word that was never tried gets this bonus, or the next where gradients have ranked the words.
+_NEW_WORD = 4.0  # A word that was never tried gets this bonus, or the next where gradients have ranked the words.
 _NEW_WORD_WITH_SLOPES = 0.5
+_WEARINESS, _WEARY_AFTER = 0.8, 10  # A word's worth falls with the moves that it has had, since its best come first.
 _WORD_DOUBT = 0.7  # A word's expected level counts as much as so many replies.
 _UNSEEN_PROMISE, _UNSEEN_PROMISE_WITH_SLOPES = (
     1.2,
@@ -20,6 +21,8 @@ _UNSEEN_PROMISE, _UNSEEN_PROMISE_WITH_SLOPES = (
 )  # A word's best move is taken to promise this, until it is known.
 _LEAST_SHARE = 0.01  # A gain under this share of the margin counts as none.
 _LOSS_SHARE = 0.3  # A move that makes the model surer still shows that its word matters, by this share.
+_SPENT = 1.0  # A word that has been changed has so much less of a level left.
+_INHERITED = 2  # A draft first tries so many of the moves that helped the draft before it.
 _TURNS = 8  # A proposal is put together in at most about so many turns.
 
 
@@ -51,6 +54,7 @@ class Frontier:
         count = len(levels)
         self._words: dict[int, WordMoves] = {}
         self._changed: tuple[int, ...] = ()  # The draft's moves were made in these words.
+        self._inherited: list[Trial] = []  # These helped the draft before this one, and the last helped most.
         self._untried: dict[int, NDArray[np.bool_]] = {}
         unseen = _UNSEEN_PROMISE if hints.slopes is None else _UNSEEN_PROMISE_WITH_SLOPES
         self._promise = np.full(count, unseen)  # This is for each word's best untried move.
@@ -69,6 +73,9 @@ class Frontier:
         draft = self._threat.after(self.draft, move)
         frontier = Frontier(self._threat, self._hints, draft, child.margin, edges, self._levels())
         frontier._changed = (*self._changed, word)
+        frontier._expected[word] -= _SPENT
+        helped = (one for one in self.children.values() if one.margin > self.margin and one.trial.word != word)
+        frontier._inherited = [one.trial for one in sorted(helped, key=lambda one: one.margin)][-_INHERITED:]
         frontier._words = {other: moves for other, moves in self._words.items() if other != word}
         for other in frontier._words:
             frontier._refresh(other)
@@ -94,8 +101,13 @@ class Frontier:
         """Return up to so many untried moves, the most promising first. There are none once all have been tried."""
         levels, trials = _LEVEL * self._levels(), list[Trial]()
         bonus = _NEW_WORD if self._hints.slopes is None else _NEW_WORD_WITH_SLOPES
+        while self._inherited and len(trials) < count:
+            word, number, _ = self._inherited.pop()
+            trials += self._trials(word, [number])
+            self._refresh(word)
         while len(trials) < count:
-            worth = levels + self._promise + bonus / np.sqrt(1 + self._proposed)
+            weariness = _WEARINESS * np.log1p(self._proposed / _WEARY_AFTER)
+            worth = levels + self._promise + bonus / np.sqrt(1 + self._proposed) - weariness
             if worth[word := int(worth.argmax())] == -np.inf:
                 break
             if word in self._words:
@@ -150,10 +162,14 @@ class Frontier:
         self._promise[word] = self._promises(word).max(initial=-np.inf)
 
     def _take(self, word: int, count: int) -> list[Trial]:
-        moves, promises = self._words[word], self._promises(word)
+        promises = self._promises(word)
         ranked = np.argsort(-promises, kind="stable")[: count + 1].tolist()
         numbers = [number for number in ranked[:count] if promises[number] > -np.inf]
         self._promise[word] = promises[ranked[count]] if len(ranked) > count else -np.inf
+        return self._trials(word, numbers)
+
+    def _trials(self, word: int, numbers: list[int]) -> list[Trial]:
+        moves = self._words[word]
         self._untried[word][numbers] = False
         self._proposed[word] += len(numbers)
         moves.note_proposed(numbers)

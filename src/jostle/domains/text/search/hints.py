@@ -7,15 +7,18 @@ were fitted on DistilBERT, on sentences that the benchmark does not use.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jostle.domains.text.draft import Move, TextDraft
+from jostle.domains.text.vocabulary import Vocabulary
 
 Numbers = NDArray[np.float64]
 
 _STARTS_THE_WORD, _JOINS_WORDS, _MAKES_A_WORD = 0.5, 0.3, 0.9
+_ODD_SPELLING = 0.3
 _LENGTH, _GRADIENT_SIZE = 0.25, 0.67  # These weigh the logarithms of a word's length and of its gradient's size.
 _TOKEN_PULL = 0.55  # This is for each deviation by which a token pulls toward the wrong class.
 _TOKEN_COST = 0.65  # A word that falls into more tokens means less.
@@ -42,13 +45,13 @@ class Slopes:
 
 @dataclass(frozen=True)
 class Hints:
-    known_words: frozenset[str]
+    vocabulary: Vocabulary
     experience: Experience
     slopes: Slopes | None
 
     def of_words(self, draft: TextDraft, edges: Sequence[int]) -> Numbers:
         """Return how much each word of the clean text is expected to matter."""
-        spans = [slice(draft.offsets[start], draft.offsets[stop]) for start, stop in zip(edges, edges[1:])]
+        spans = [slice(draft.offsets[start], draft.offsets[stop]) for start, stop in pairwise(edges)]
         if self.slopes is not None:
             sizes = np.sqrt([self.slopes.sizes[span].sum() for span in spans])
             levels: Numbers = _GRADIENT_SIZE * np.log(sizes + 1e-3 * sizes.max() + 1e-30)
@@ -62,7 +65,7 @@ class Hints:
 
         The next word stops at `end`. It is tokenized too, since a move may join the two.
         """
-        known, making = self.known_words, self.experience.making
+        known, making = self.vocabulary.words, self.experience.making
         hints = np.array(
             [_MAKES_A_WORD * (len(word) >= _SHORTEST_WORD and word in known) + making.get(word, 0) for word in made]
         )
@@ -70,7 +73,9 @@ class Hints:
         hints += _STARTS_THE_WORD * (starts == span.start)
         if draft.characters[span.stop - 1 : span.stop] == (" ",):
             hints += _JOINS_WORDS * (stops >= span.stop)
-        if self.slopes is not None:
+        if self.slopes is None:
+            hints -= _ODD_SPELLING * self._added_oddness(draft, moves)
+        else:
             lead = " " if span.start else ""  # Many tokenizers take a space as the start of the word behind it.
             window = "".join(draft.characters[span.start : end])
             texts = [lead + one for one in (window, *draft.parts_after(moves, span.start, end))]
@@ -78,6 +83,14 @@ class Hints:
             totals = np.array([_TOKEN_PULL * sum(map(pull, tokens)) - _TOKEN_COST * len(tokens) for tokens in pieces])
             hints += totals[1:] - totals[0]
         return hints
+
+    def _added_oddness(self, draft: TextDraft, moves: list[Move]) -> Numbers:
+        """A move that keeps a word pronounceable is likelier to make one that means something to the model."""
+        text, at, oddness, added = f" {draft.text} ", draft.offsets, self.vocabulary.oddness, []
+        for _, start, _, stop, new in moves:
+            old = text[at[start] : at[stop] + 2]
+            added.append(oddness(old[0] + "".join(new) + old[-1]) - oddness(old))
+        return np.array(added).clip(min=0)
 
 
 def word_key(word: str) -> str:

@@ -78,7 +78,7 @@ class _Searches:
         slopes = {} if network is None else slopes_of(context, network, affordable)
         experience = defaultdict[int, Experience](Experience)
         for row in rows:
-            hints = Hints(self._model.known_words, experience[contests[row][0]], slopes.get(row))
+            hints = Hints(self._model.vocabulary, experience[contests[row][0]], slopes.get(row))
             yield row, self._search(row, hints)
 
     def _contest(self, row: int) -> Contest:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jostle.domains.text.characters import is_part_of_a_word
-from jostle.domains.text.draft import TextDraft
+from jostle.domains.text.draft import Move, TextDraft
 from jostle.domains.text.search.hints import Hints, Numbers, word_key
 from jostle.domains.text.threat import TextThreat
 
@@ -12,6 +12,7 @@ _LONGEST_WORD = 16  # A longer run of characters is searched in parts.
 _PLACE_DOUBT, _LETTER_DOUBT = 1.5, 3.0
 _NEW_PLACE = 0.5  # A place that was never tried gets this bonus.
 _REPEATS = 1.5  # This weighs what the very same move did in another draft.
+_NOT_A_PROBE = 3.0
 _WORTH_SHARING = 1.0
 
 
@@ -24,6 +25,16 @@ def word_starts(draft: TextDraft) -> list[int]:
         if (before.isspace() and not own.isspace()) or is_unspaced or place - starts[-1] >= _LONGEST_WORD:
             starts.append(place)
     return [*starts, len(characters)]
+
+
+def _worth_as_probes(draft: TextDraft, span: range, moves: list[Move]) -> Numbers:
+    """The first move should show how much the word matters, so it had best spoil the word near its middle."""
+    letters = [place for place in span if draft.characters[place].isalnum()]
+    if not letters or not moves:
+        return np.zeros(len(moves))
+    middle = letters[(len(letters) - 1) // 2]
+    spoils = np.array([move.start <= middle < move.stop for move in moves])
+    return np.where(spoils | ~spoils.any(), 0.0, -_NOT_A_PROBE)
 
 
 class WordMoves:
@@ -42,10 +53,13 @@ class WordMoves:
         self._letters = np.array([letters.setdefault(move.new, len(letters)) for move in moves], dtype=np.int64)
         self._surprises, self._tried = np.zeros(len(moves)), np.zeros(len(moves))
         self._proposed = np.zeros(len(span) + 1)  # So many moves at each place have been proposed.
+        self._as_probes = None if hints.slopes is not None else _worth_as_probes(draft, span, moves)
 
     def promise(self) -> Numbers:
         """Return how much better than the word's usual move each move is expected to do."""
         promise = self._hints + (_NEW_PLACE / np.sqrt(1 + self._proposed))[self._places]
+        if self._as_probes is not None and not self._proposed.any():
+            promise += self._as_probes
         if self._tried.any():
             for groups, doubt in ((self._places, _PLACE_DOUBT), (self._letters, _LETTER_DOUBT)):
                 promise += (np.bincount(groups, self._surprises) / (np.bincount(groups, self._tried) + doubt))[groups]
