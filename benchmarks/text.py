@@ -150,11 +150,16 @@ def overhead():
 
 
 def held_out():
-    """No number in the search was set with this model or these messages in view."""
+    """No number in the search was set with this model or these messages in view. It is called as a function."""
     fitting, (texts, labels) = messages()
     model = make_pipeline(CountVectorizer(ngram_range=(1, 2)), MultinomialNB()).fit(*fitting)
     right = [n for n, answer in enumerate(model.predict(texts)) if answer == labels[n]][:60]
-    case = {"by scores": model}, model.predict_log_proba, [texts[n] for n in right], [labels[n] for n in right]
+    case = (
+        {"by scores": lambda x: model.predict_log_proba(x)},
+        model.predict_log_proba,
+        [texts[n] for n in right],
+        [labels[n] for n in right],
+    )
     for comparison in against_random_order, against_charmer, against_deep_word_bug:
         comparison("Naive Bayes on SMS messages", *case)
 

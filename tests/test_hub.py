@@ -102,6 +102,6 @@ def test_a_timm_model_with_no_head_is_refused(tmp_path):
 
 
 def test_a_model_that_is_no_image_classifier_is_named_as_such(tmp_path):
-    transformers.BertConfig(architectures=["BertForSequenceClassification"]).save_pretrained(tmp_path)
-    with pytest.raises(jostle.InputError, match="is a BertForSequenceClassification, and not an image classifier"):
+    transformers.BertConfig(architectures=["BertForMaskedLM"]).save_pretrained(tmp_path)
+    with pytest.raises(jostle.InputError, match="is a BertForMaskedLM, and not an image classifier"):
         as_model(f"hf:{tmp_path}")

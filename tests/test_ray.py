@@ -11,6 +11,7 @@ from helpers import linear_case
 from mock_server import serving
 from ray import cloudpickle
 from ray_mock import MockRay
+from text_helpers import KINDS, TEXTS, spam_filter
 from torch import nn
 
 import jostle
@@ -89,3 +90,8 @@ def test_a_worker_without_the_token_is_found_before_any_query(ray, monkeypatch):
     with serving(model=None) as server, pytest.raises(jostle.InputError, match="worker has no JOSTLE_TOKEN"):
         jostle.evaluate(server.url, torch.rand(8, 4), eps=0.02, ray=True)
     assert not server.seen and b"s3cret" not in pickle.dumps(ray.stored)
+
+
+def test_texts_are_searched_on_the_workers(ray):
+    there, here = (jostle.evaluate(spam_filter(), TEXTS, KINDS, threat={"typos": 1}, ray=on) for on in (True, False))
+    assert there.proved.any() and there.adversarial == here.adversarial != TEXTS

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jostle.spec import paths
+
 AddArgument = Callable[..., Action]
 
 
@@ -89,10 +91,14 @@ class SwitchOrValue(Switch):
 
 
 class TextOrTable(Flag):
-    """A file may give this flag's value as a table, which is passed on as it is."""
+    """A file may give this flag's value as a table, which is passed on as it is, but for a path in it."""
 
     def from_file(self, spelling: str, value: Any, folder: Path) -> list[Any]:
-        return [value] if isinstance(value, dict) else super().from_file(spelling, value, folder)
+        if not isinstance(value, dict):
+            return super().from_file(spelling, value, folder)
+        if isinstance(value.get("table"), str):
+            return [value | {"table": paths.file(folder, value["table"])}]
+        return [value]
 
 
 class Repeated(Flag):

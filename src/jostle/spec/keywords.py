@@ -55,7 +55,7 @@ class ThreatOptions(OptionGroup):
         None,
         "A change to pictures, in place of eps and norm: rotate=30, or rotate alone to find the smallest angle. "
         "For text: edits, typos, lookalikes, invisible or swaps, as in typos=2, with alphabet, table and protect.",
-        TextOrTable("KIND[=AMOUNT]", values.threat),
+        TextOrTable("KIND[=AMOUNT]", values.threat, paths=paths.threat),
         in_python='Amounts go in a dict, as in {"rotate": 30}.',
     )
     bounds: Any = option(

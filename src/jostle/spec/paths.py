@@ -1,6 +1,7 @@
 """Find the paths in a value from a file of options, and join them to that file's folder."""
 
 import os
+import re
 from pathlib import Path
 
 
@@ -19,6 +20,10 @@ def model(folder: Path, text: str) -> str:
 def named_files(folder: Path, text: str) -> str:
     pairs = [part.partition("=") for part in text.split(",")]
     return ",".join(f"{name}={file(folder, path.strip())}" if path else name for name, _, path in pairs)
+
+
+def threat(folder: Path, text: str) -> str:
+    return re.sub(r"(?<=\btable=)[^,{'\"][^,]*", lambda found: file(folder, found[0].strip()), text)
 
 
 def names_or_file(folder: Path, text: str) -> str:

@@ -104,7 +104,7 @@ def _from_delimited(path: Path, content: str, text: str | None, label: str | Non
         separator = "\t" if path.suffix.lower() != ".csv" else ","
     lines, note = _split(path, content, separator)
     header = [unescaped(name.strip()) for name in lines[0].cells]
-    if wanted and all(name.isdecimal() and name not in header for name in wanted):  # The file has no header.
+    if all(map(str.isdecimal, wanted)) and not set(wanted) <= set(header):  # The file has no header.
         header = [str(number) for number in range(1, len(header) + 1)]
     else:
         lines = lines[1:]

@@ -38,6 +38,11 @@ class TextModel(Wrapper):
         self.vocabulary = Vocabulary([*words_in_the_data, *_words_of(model)])
 
     @property
+    def is_cheap(self) -> bool:
+        """An estimator answers about a text in less time than it takes to choose that text with care."""
+        return isinstance(self.inner, Estimator)
+
+    @property
     def network(self) -> SequenceClassifier | None:
         """This is the model, if its tokens and its gradient can be had."""
         return self.inner if isinstance(self.inner, SequenceClassifier) else None

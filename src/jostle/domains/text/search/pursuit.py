@@ -15,6 +15,7 @@ _LOOK_SHARE = 0.15
 class Aims:
     seeks_fewest: bool
     enumerates: bool
+    spares_queries: bool  # If false, single moves are simply all tried, where they are the whole threat and fit.
     polish: int  # Once there is an example, so many queries go to finding one with fewer moves.
 
 
@@ -30,7 +31,9 @@ def pursue(threat: TextThreat, inquiry: Inquiry, search: BeamSearch, aims: Aims)
     counts = move_counts(threat, inquiry.clean)
     if not (singles := sum(map(sum, counts))):
         return Extent(threat.most_moves, 1.0)
-    yield from search.run(max(_LEAST_LOOK, int(_LOOK_SHARE * singles)), aims.polish)
+    is_plain = aims.enumerates and not aims.spares_queries and threat.most_moves == 1 and singles <= inquiry.left
+    if not is_plain:
+        yield from search.run(max(_LEAST_LOOK, int(_LOOK_SHARE * singles)), aims.polish)
     safe = 0
     if aims.enumerates and (aims.seeks_fewest or inquiry.example is None):
         safe = yield from _enumerate(threat, inquiry, search, aims, counts)

@@ -47,7 +47,12 @@ class _Searches:
         assert isinstance(context.threat, TextThreat) and isinstance(context.oracle.model, TextModel)
         self._context, self._threat, self._model = context, context.threat, context.oracle.model
         seeks_fewest, schedule = isinstance(context.plan.objective, Smallest), context.schedule
-        self._aims = Aims(seeks_fewest, enumerates and is_repeatable(context), schedule.polish_queries)
+        self._aims = Aims(
+            seeks_fewest=seeks_fewest,
+            enumerates=enumerates and is_repeatable(context),
+            spares_queries=not self._model.is_cheap,
+            polish=schedule.polish_queries,
+        )
         self._limit = context.ceiling
         if seeks_fewest and schedule.most_for_fewest is not None:
             self._limit = min(self._limit, schedule.most_for_fewest)
