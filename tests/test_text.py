@@ -288,3 +288,9 @@ def test_a_service_is_sent_text(body, tmp_path):
         file.write_text(f'url = "{server.url}"\n[request]\ninput = "text"\n{body}\n[reply]\nscores = "{path}"\n')
         report = jostle.evaluate(str(file), texts, [1, 0], threat=ONE_EDIT)
     assert report.proved.tolist() == [False, True] and report.adversarial[0] in reachable(texts[0], ONE_EDIT)
+
+
+def test_a_scan_has_each_kind_that_needs_no_table():
+    scan = jostle.scan(keywords, ["a prize", "free and claim"], [1, 1], budget=150)
+    distances = {name: report.distance.tolist() for name, report in scan.reports.items()}
+    assert distances == {name: [1, 2] for name in ("edits", "typos", "lookalikes", "invisible")}

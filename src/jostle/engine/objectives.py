@@ -14,11 +14,12 @@ from jostle.engine.keepers import REAL_GAIN, NearestKeeper, clearly_nearer
 from jostle.engine.outcomes import Outcomes, Status
 from jostle.engine.verifiers import Verifier
 from jostle.spaces import Ball, Box
+from jostle.spaces.box import SparseBox
 from jostle.threats.threat import NEARLY_ALL
 
 MOST_BISECTIONS = 26
 _LEAP = 4.0  # While a bisection lacks one of its ends, the radius changes by this factor.
-FULL_ROUNDS = 9  # An attack's allowance lasts for so many radii, if it fails at each.
+_FULL_ROUNDS = 9  # An attack's allowance lasts for so many radii, if it fails at each.
 
 RunTask = Callable[[Task], None]
 
@@ -84,8 +85,7 @@ class Smallest(Objective):
     def pursue(self, task: Task, judge: Judge, run: RunTask, spare: int) -> Tensor:
         outcomes = judge.meter.outcomes
         before = outcomes.distance.clone()
-        # An attack closes in by looking past the edge of its space, which a box does not allow.
-        if task.around or (task.method.finds_nearest and not issubclass(judge.threat.space, Box)):
+        if task.around or (task.method.finds_nearest and _can_close_in(judge.threat.space)):
             keeper = partial(NearestKeeper, near_enough=judge.threat.nearest_possible(outcomes.safe_distance))
             run(replace(task, around=task.around or partial(self.contested_space, judge), keeper=keeper))
         else:
@@ -113,6 +113,11 @@ def within(judge: Judge, radii: Tensor) -> Callable[[Tensor], Ball]:
     return lambda rows: judge.space(rows, radii[rows])
 
 
+def _can_close_in(space: type[Ball]) -> bool:
+    """An attack closes in by resizing its space or looking past the edge, which most boxes do not allow."""
+    return issubclass(space, SparseBox) or not issubclass(space, Box)
+
+
 def _largest_radius(judge: Judge) -> float:
     return judge.threat.largest_radius(tuple(judge.clean.shape[1:]))
 
@@ -121,7 +126,7 @@ def _bisect(task: Task, judge: Judge, run: RunTask, allowance: int) -> None:
     """Run an attack at radii between the nearest example and the largest radius at which the attack has failed."""
     outcomes = judge.meter.outcomes
     limit, failed, rows = outcomes.queries + allowance, outcomes.safe_distance.clone(), task.rows
-    task = replace(task, method=replace(task.method, finds_nearest=False), allowance=max(1, allowance // FULL_ROUNDS))
+    task = replace(task, method=replace(task.method, finds_nearest=False), allowance=max(1, allowance // _FULL_ROUNDS))
     for number in range(MOST_BISECTIONS):
         radii, is_worth_trying = next_radii(judge, failed, outcomes.distance)
         if not len(rows := rows[(is_worth_trying & (outcomes.queries + task.allowance <= limit))[rows]]):

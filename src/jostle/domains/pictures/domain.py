@@ -1,8 +1,9 @@
 """The domain of pictures. Other 8-bit data belongs to it too, since it has the same scales and grid."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,18 @@ from jostle.domains.arrays.problem import ball_problem, begin_draft
 from jostle.domains.pictures import wrong_preprocessing
 from jostle.domains.pictures.example_files import PngFiles, RoundedPngFiles, fits_png
 from jostle.domains.pictures.files import as_picture, as_png, is_picture, lists_images, open_folder, open_listed
+from jostle.domains.pictures.held import open_held
+from jostle.domains.pictures.patches.problem import asks_for_a_patch, refuse_what_a_patch_excludes, with_a_patch
+from jostle.domains.pictures.patches.strategy import patch_strategy
+from jostle.domains.pictures.patches.threat import PATCH, PatchThreat
+from jostle.domains.pictures.patches.wording import PatchWording, places_in_words
 from jostle.domains.pictures.preprocessing import for_reading
 from jostle.domains.pictures.problem import prepare_pictures
-from jostle.domains.pictures.transform_problem import TransformWording, refuse_options_of_a_ball, with_transforms
-from jostle.domains.pictures.transform_threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.catalogue import TRANSFORMS
+from jostle.domains.pictures.transforms.problem import refuse_options_of_a_ball, with_transforms
+from jostle.domains.pictures.transforms.threat import TransformThreat, canvas_of
+from jostle.domains.pictures.transforms.wording import TransformWording
+from jostle.errors import InputError
 from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.ball import Additions, ball_strategy
 from jostle.evaluation.strategies.options import StrategyOptions
@@ -28,11 +37,12 @@ from jostle.evaluation.strategies.parameters import parameter_strategy
 from jostle.models.card import Card
 from jostle.problem.example_files import ExampleFiles
 from jostle.problem.options import Options
-from jostle.problem.problem import Labelling, Panel, Problem
+from jostle.problem.problem import BuildProblem, Labelling, Panel, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
 from jostle.spaces import NORMS
 from jostle.threats import BallThreat, Threat
 
+_ACCIDENTS = "What can happen to a picture"
 _MOST_SIDE = 224  # A picture in the gallery is at most so many pixels wide or high.
 
 
@@ -41,12 +51,12 @@ class Pictures(Arrays):
     off_the_grid: bool = False  # The data has 8 bits, and the search goes between its levels.
 
     name = "pictures"
-    threats = *Arrays.threats, TransformThreat
+    threats = *Arrays.threats, TransformThreat, PatchThreat
 
     @classmethod
     def read(cls, x: Any, card: Card, options: Options) -> Source | None:
         if not isinstance(x, str | Path):
-            return None
+            return open_held(x, card, options)
         path = Path(x)
         if path.is_dir():
             return open_folder(path, for_reading(card, options.pictures), options.label)
@@ -67,12 +77,23 @@ class Pictures(Arrays):
     @classmethod
     def problem(cls, model: Any, data: Any, x: Any, options: Options, labelling: Labelling) -> Problem:
         draft, transforms = begin_draft(model, data, x, options), options.threat.threat
+        is_a_patch = asks_for_a_patch(transforms)
         if transforms is not None:
-            refuse_options_of_a_ball(options)
+            (refuse_what_a_patch_excludes if is_a_patch else refuse_options_of_a_ball)(options)
             draft.asked = replace(draft.asked, radii=[0])
         off_the_grid = prepare_pictures(draft, options.pictures, labelling)
         problem = ball_problem(draft, Pictures(draft.byte_scale, off_the_grid))
+        if is_a_patch:
+            return with_a_patch(problem, transforms)
         return problem if transforms is None else with_transforms(problem, transforms)
+
+    def candidates(self, given: Any, problem: Problem) -> Sequence[Tensor]:
+        threat = problem.threats[0]
+        if not isinstance(threat, TransformThreat):
+            return super().candidates(given, problem)
+        if not isinstance(given, Mapping):
+            raise InputError("Under a transform, candidates are amounts. Pass a run's folder, or its `parameters`.")
+        return [threat.points_from(given, problem.source.count)]
 
     def value_limits(self, threat: Threat) -> BallThreat:
         return canvas_of(threat)
@@ -80,7 +101,22 @@ class Pictures(Arrays):
     def strategy(self, threat: Threat, options: StrategyOptions) -> Strategy:
         if isinstance(threat, TransformThreat):
             return parameter_strategy(options, (wrong_preprocessing.DIAGNOSTIC,))
-        return ball_strategy(options, Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics)))
+        additions = Additions((wrong_preprocessing.DIAGNOSTIC, *Additions.diagnostics))
+        return (patch_strategy if isinstance(threat, PatchThreat) else ball_strategy)(options, additions)
+
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        attacks = super().scanned(problem, build)
+        if not is_picture(problem.source.read(0, 1).shape[1:]):
+            return attacks
+
+        def under(name: str) -> Problem:
+            return with_transforms(build(threat="rotate"), name)  # All transforms share one problem's pictures.
+
+        accidents = [
+            ScannedThreat(name, kind.noun[0].upper() + kind.noun[1:], _ACCIDENTS, partial(under, name))
+            for name, kind in TRANSFORMS.items()
+        ]
+        return [*accidents, *attacks]
 
     def obstacle_to_resuming(self, earlier_settings: Mapping[str, Any]) -> str | None:
         # Leaving the grid also turns uint8 data into floats.
@@ -89,9 +125,13 @@ class Pictures(Arrays):
         return None
 
     def wording(self, name: str) -> type[Wording]:
+        if name == PATCH:
+            return PatchWording
         return super().wording(name) if name in NORMS else TransformWording
 
     def changes_in_words(self, threat: Threat, searched: SearchedThreat, clean: Tensor, points: Tensor) -> list[str]:
+        if isinstance(threat, PatchThreat):
+            return places_in_words(points, clean)
         return [threat.in_words(point) for point in points] if isinstance(threat, TransformThreat) else []
 
     def panels(self, threat: Threat, clean: Tensor, example: Tensor) -> list[Panel]:
@@ -108,12 +148,13 @@ class Pictures(Arrays):
             role, png="data:image/png;base64," + base64.b64encode(as_png((picture * 255).round().byte())).decode()
         )
 
-    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles | None:
+    def example_files(self, folder: Path, problem: Problem) -> ExampleFiles:
         grid, names = canvas_of(problem.threats[0]), problem.source.names
         if self.off_the_grid:
             grid = replace(grid, density=255 / (grid.upper - grid.lower))
-        if not fits_png(grid, problem.source.read(0, 1).shape[1:]):
-            return None
+        is_transformed_off_the_grid = self.off_the_grid and isinstance(problem.threats[0], TransformThreat)
+        if is_transformed_off_the_grid or not fits_png(grid, problem.source.read(0, 1).shape[1:]):
+            return super().example_files(folder, problem)
         return (
             RoundedPngFiles(folder, grid, names, problem.objective)
             if self.off_the_grid

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from jostle.data.delimited import as_csv, from_csv
 from jostle.domains.text.changes import marked
 from jostle.domains.text.codec import decode, encode
 from jostle.domains.text.files import JSON_SUFFIXES, read_corpus
+from jostle.domains.text.kinds import CHANGE_KINDS
+from jostle.domains.text.kinds.swaps import Swaps
 from jostle.domains.text.model import TextModel
 from jostle.domains.text.problem import text_problem
 from jostle.domains.text.reading import Corpus, column_names, from_columns, from_list, is_list_of_texts
@@ -27,7 +30,7 @@ from jostle.models.card import Card
 from jostle.models.options import ModelOptions
 from jostle.problem.example_files import ExampleFiles, Row
 from jostle.problem.options import Options
-from jostle.problem.problem import Domain, Labelling, Problem
+from jostle.problem.problem import BuildProblem, Domain, Labelling, Problem, ScannedThreat
 from jostle.problem.wording import SearchedThreat, Wording
 from jostle.threats import Threat
 
@@ -71,6 +74,19 @@ class Texts(Domain):
 
     def candidates(self, given: Any, problem: Problem) -> Sequence[Tensor]:
         raise InputError("candidates has no meaning for text. Leave it out.")
+
+    def scanned(self, problem: Problem, build: BuildProblem) -> list[ScannedThreat]:
+        """Swaps are left out, since they need the user's table."""
+        return [
+            ScannedThreat(
+                kind.name, kind.nouns[1].capitalize(), "Changes to the text", partial(build, threat=kind.name)
+            )
+            for kind in CHANGE_KINDS.values()
+            if kind is not Swaps
+        ]
+
+    def mild_change(self, problem: Problem) -> float:
+        return 1
 
     def strategy(self, threat: Threat, options: StrategyOptions) -> Strategy:
         return text_strategy(options)

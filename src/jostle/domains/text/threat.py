@@ -119,7 +119,7 @@ class TextThreat(Threat):
     def around(self, clean: Tensor, index: Tensor, radii: Tensor | None = None) -> Ball:
         return Choices.at(clean)
 
-    def parameters(self, points: Tensor) -> dict[str, Tensor]:
+    def parameters(self, points: Tensor, clean: Tensor) -> dict[str, Tensor]:
         return {name: (points[:, ::_STEP] == kind).sum(1) for kind, name in enumerate(self.limits, 1)}
 
     def distance(self, points: Tensor, clean: Tensor, index: Tensor) -> Tensor:
@@ -127,7 +127,9 @@ class TextThreat(Threat):
 
     def allows(self, points: Tensor, clean: Tensor, index: Tensor) -> Tensor:
         """This counts the moves. `apply` and `reproduces` check each of them against the text."""
-        return torch.stack([count <= self.limits[name] for name, count in self.parameters(points).items()]).all(0)
+        return torch.stack([count <= self.limits[name] for name, count in self.parameters(points, clean).items()]).all(
+            0
+        )
 
     def apply(self, points: Tensor, x: Tensor, rows: Tensor) -> Tensor:
         texts = decode(x[rows])

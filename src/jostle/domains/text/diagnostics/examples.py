@@ -33,7 +33,7 @@ def _look(context: StageContext) -> None:
     outcomes, rows, measured = context.outcomes, context.outcomes.broken, context.measured[TextExamples]
     measured.examples = len(rows)
     examples = decode(context.threat.apply(outcomes.best[rows], context.x, rows))
-    swaps = context.threat.parameters(outcomes.best[rows]).get("swaps", rows * 0)
+    swaps = context.threat.parameters(outcomes.best[rows], context.clean[rows]).get("swaps", rows * 0)
     only_swaps = (swaps == outcomes.distance[rows]).tolist()  # The user's own table is meant to make other words.
     for index, clean, example, is_meant in zip(
         outcomes.index[rows].tolist(), decode(context.x[rows]), examples, only_swaps
