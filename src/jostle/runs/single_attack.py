@@ -112,8 +112,8 @@ def _strategy(method: Method, problem: Problem, early_stop: bool) -> Strategy:
     opening, work = _recheck_mistakes if early_stop else lambda context: None, within_the_radius
     if isinstance(problem.objective, Smallest):
         opening, work = _notice_randomness, smallest
-    work = problem.domain.own_attack(method) or work
-    return Strategy(opening, (Stage(method.name, work, needs_survivors=False, closes=True, streams=method.name),))
+    search = problem.domain.own_attack(method) or work
+    return Strategy(opening, (Stage(method.name, search, needs_survivors=False, closes=True, streams=method.name),))
 
 
 def _notice_randomness(context: StageContext) -> None:

@@ -30,7 +30,7 @@ def read_corpus(path: Path, text: str | None, label: str | None) -> Corpus:
         raise InputError(f"{path} is of no kind that holds texts. Give one of: {', '.join(TEXT_SUFFIXES)}.")
     if suffix == ".parquet":
         return _from_parquet(path, text, label)
-    content = _content(path)
+    content = content_of_file(path)
     if not content.strip():
         raise InputError(f"{path} is empty.")
     if suffix in JSON_SUFFIXES:
@@ -41,7 +41,7 @@ def read_corpus(path: Path, text: str | None, label: str | None) -> Corpus:
     return _from_delimited(path, content, text, label)
 
 
-def _content(path: Path) -> str:
+def content_of_file(path: Path) -> str:
     """Excel saves "Unicode text" as UTF-16, with a mark at its start."""
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MiB. Evaluate a sample of it.")

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jostle.data.delimited import plain, read_text
+from jostle.data.delimited import plain
 from jostle.domains.text.characters import clusters
+from jostle.domains.text.files import content_of_file
 from jostle.domains.text.kinds import CHANGE_KINDS
 from jostle.domains.text.kinds.edits import LOWER_CASE, Edits
 from jostle.domains.text.kinds.swaps import Swaps
@@ -18,7 +19,6 @@ from jostle.errors import InputError, one_of, whole_number
 
 MOST_WITH_NO_AMOUNT = 20  # A search for the fewest changes goes up to so many.
 _LARGEST_AMOUNT = 100
-_LARGEST_TABLE = 32 * 2**20  # This is in bytes.
 _SETTINGS = "alphabet", "table", "protect"
 _HEADINGS = {"word", "from", "original", "source"}, {"synonym", "synonyms", "replacement", "replacements", "to"}
 
@@ -108,7 +108,7 @@ def _table(given: Any) -> dict[str, list[str]]:
 def _rows_of(path: Path) -> list[list[str]]:
     if not path.is_file():
         raise InputError(f"There is no file {path}, which the threat names as its table.")
-    content = read_text(path, _LARGEST_TABLE)
+    content = content_of_file(path)
     separator = "\t" if "\t" in content else max(",;", key=content.count)
     rows = []
     reader = csv.reader(io.StringIO(content, newline=""), delimiter=separator, skipinitialspace=True, strict=True)

@@ -22,6 +22,7 @@ Contest = tuple[int, int]  # An input is to be pushed toward the first of these 
 class _AtEmbeddings(Wrapper):
     """This takes one text at a time, and keeps its embeddings."""
 
+    inner: SequenceClassifier
     last: Embedded
 
     def __call__(self, codes: Any) -> Tensor:

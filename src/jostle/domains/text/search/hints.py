@@ -58,7 +58,7 @@ class Hints:
         else:
             words, changing = [word_key(draft.text[span]) for span in spans], self.experience.changing
             levels = np.array([_LENGTH * math.log(1 + len(one)) + _REMEMBERED * changing.get(one, 0) for one in words])
-        return levels - levels.mean()
+        return levels - float(levels.mean())
 
     def of_moves(self, draft: TextDraft, span: range, end: int, moves: list[Move], made: list[str]) -> Numbers:
         """Return a hint for each move in a word's `span`. `made` has the words that they make.

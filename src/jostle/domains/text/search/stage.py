@@ -76,8 +76,8 @@ class _Searches:
     def _searches(self) -> Iterator[tuple[int, Asking[None]]]:
         """Texts of about the same length go together, so that little of a batch is padding."""
         context, network = self._context, self._model.network
-        rows = context.survivors
-        rows = rows[(context.x[rows] != 0).sum(1).argsort(stable=True)].tolist()
+        survivors = context.survivors
+        rows = survivors[(context.x[survivors] != 0).sum(1).argsort(stable=True)].tolist()
         contests = {row: self._contest(row) for row in rows}
         affordable = {row: one for row, one in contests.items() if self._left(row) >= _LEAST_FOR_A_GRADIENT}
         slopes = {} if network is None else slopes_of(context, network, affordable)
