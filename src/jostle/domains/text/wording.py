@@ -46,7 +46,7 @@ class TextWording(Wording):
         return f"{distance:g}" if short else counted(self.name.partition(",")[0], distance)
 
     def tick(self, size: str) -> str:
-        return size.partition(" ")[0]
+        return f"{sum(float(amount.partition(' ')[0]) for amount in size.split(' and ')):g}"
 
     def axis(self) -> str:
         return self.title.capitalize()

@@ -1,6 +1,7 @@
 """A beam search that widens with each round, so that it finds some example early and a shorter one later."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from jostle.domains.text.threat import TextThreat
 
 _FIRST_WIDTH = 3  # In the first round, each draft tries so many moves. That doubles with each round.
 _FIRST_LOOK = 0.55  # With no gradient, each word is tried once at first, within this share of the budget.
+_PATIENCE = 2  # A round ends once so many further moves have gained nothing, which leaves queries for a wider one.
+_ROUNDS_ON_GRADIENTS_ALONE = 3
 _WIDEST_BEAM = 6
 _BATCH_SHARE = 6  # A batch holds one move for every so many that its draft has tried.
 _PROPOSALS_FOR_A_QUERY = 3  # Texts that the model has seen cost no query, so this bounds the time that they take.
@@ -23,6 +26,12 @@ class BeamSearch:
     def __init__(self, threat: TextThreat, inquiry: Inquiry, hints: Hints, draws: random.Random) -> None:
         self._threat, self._inquiry, self._draws = threat, inquiry, draws
         self._root = Frontier.of_clean(threat, hints, inquiry.clean, inquiry.clean_margin)
+        # A gradient can overlook a word altogether, so later rounds also search as if there were none.
+        self._second_root = None
+        if hints.slopes is not None:
+            self._second_root = Frontier.of_clean(
+                threat, replace(hints, slopes=None), inquiry.clean, inquiry.clean_margin
+            )
         self._frontiers: dict[str, Frontier] = {}  # These are by their texts.
         self._round, self._proposed, self._has_slopes = 0, 0, hints.slopes is not None
         self._last_query = self._last_proposal = self._polish = 0
@@ -58,12 +67,19 @@ class BeamSearch:
         width = _FIRST_WIDTH * 2 ** min(self._round, 20)
         first_look = 0 if self._round or self._has_slopes else int(_FIRST_LOOK * self._inquiry.left)
         yield from self._explore(self._root, max(width, min(self._root.word_count, first_look)))
+        beam = [self._root]
+        if self._second_root is not None and self._round >= _ROUNDS_ON_GRADIENTS_ALONE:
+            beam.append(self._second_root)
+            yield from self._explore(self._second_root, 2 * width)
         if not self._inquiry.has_seen_a_change:
             yield from self._wander(width)
             return
-        beam, depth = [self._root], 1
+        depth, margins = 1, [self._root.margin]
         while depth < self.most_moves and self._room():
             beam, depth = self._next_beam(beam), depth + 1
+            margins.append(beam[0].margin if beam else -np.inf)
+            if depth > _PATIENCE + 1 and margins[-1] <= margins[-1 - _PATIENCE]:
+                return
             for rank, frontier in enumerate(beam, 1):
                 yield from self._explore(frontier, width // rank)
 

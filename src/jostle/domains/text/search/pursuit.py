@@ -40,7 +40,7 @@ def pursue(threat: TextThreat, inquiry: Inquiry, search: BeamSearch, aims: Aims)
     if safe < search.most_moves and inquiry.example is None:
         yield from search.run(inquiry.left, aims.polish)
         if aims.enumerates and aims.seeks_fewest and inquiry.example is not None:
-            safe = yield from _enumerate(threat, inquiry, search, aims, counts)
+            safe = max(safe, (yield from _enumerate(threat, inquiry, search, aims, counts)))
     return Extent(safe, inquiry.asked / max(1.0, rough_size(threat, counts, search.most_moves)))
 
 
