@@ -214,13 +214,15 @@ def test_users_text_stays_text(tmp_path):
     assert again.adversarial == report.adversarial[:4]
 
 
-def test_a_long_text_does_not_make_the_others_cost_more():
-    texts = ["wwwwwwwwo " * 1999, *(f"text {number}" for number in range(20))]
-    tracemalloc.start()
-    report = jostle.evaluate(steady, texts, threat={"lookalikes": 1}, budget=500)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert report.proved.tolist() == [False] + [True] * 20 and peak < 15e6  # The long text's queries alone hold 20 MB.
+def test_memory_does_not_grow_with_the_queries_about_a_long_text():
+    texts, peaks = ["wwwwwwwwo " * 1000, *(f"text {number}" for number in range(20))], []
+    for budget in 150, 900:
+        tracemalloc.start()
+        report = jostle.evaluate(steady, texts, threat={"lookalikes": 1}, budget=budget)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert report.proved.tolist() == [False] + [True] * 20
+    assert peaks[1] - peaks[0] < 7e6  # The further queries' strings alone hold 15 MB.
 
 
 def test_the_command_line_gates_verifies_resumes_and_compares(tmp_path, monkeypatch, capsys):

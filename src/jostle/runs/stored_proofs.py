@@ -21,7 +21,7 @@ from jostle.evaluation.stage import ProofStage, Stage, Strategy
 from jostle.evaluation.strategies import proving
 from jostle.proofs.claims import Prover
 from jostle.runs.worker import Job, Worker
-from jostle.spaces.choices import Choices
+from jostle.spaces.choices import FiniteChoices
 
 
 def has_proofs(shard: Shard) -> bool:
@@ -31,7 +31,7 @@ def has_proofs(shard: Shard) -> bool:
 class ProofChecker:
     def __init__(self, model: Any, plan: Plan, strategy: Strategy) -> None:
         self._plan = plan
-        self._is_by_enumeration = issubclass(plan.threats[0].space, Choices)
+        self._is_by_enumeration = issubclass(plan.threats[0].space, FiniteChoices)
         if isinstance(plan.objective, Smallest) and not self._is_by_enumeration:
             work = partial(proving.or_no_proof, _prove_safe_distances)
             stages = [Stage("proof of stored distances", work, needs_survivors=False)]

@@ -5,7 +5,7 @@ from torch import Tensor
 from jostle.spaces.box import Box
 
 
-class Choices(Box):
+class FiniteChoices(Box):
     """A point lists some choices, and nothing lies between two points.
 
     So an attack that moves values has no room here: as a box, this holds the clean point alone. The threat says which
@@ -13,6 +13,6 @@ class Choices(Box):
     """
 
     @staticmethod
-    def at(clean: Tensor) -> "Choices":
+    def at(clean: Tensor) -> "FiniteChoices":
         ends = {"low": clean, "high": clean, "floor": clean, "ceiling": clean}
-        return Choices(clean=clean, radius=clean * 0, grid=None, dtype=clean.dtype, **ends)
+        return FiniteChoices(clean=clean, radius=clean * 0, grid=None, dtype=clean.dtype, **ends)

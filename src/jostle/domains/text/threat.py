@@ -19,7 +19,7 @@ from jostle.domains.text.kinds.kind import ChangeKind
 from jostle.domains.text.kinds.swaps import Swaps
 from jostle.errors import InputError
 from jostle.spaces import Ball
-from jostle.spaces.choices import Choices
+from jostle.spaces.choices import FiniteChoices
 from jostle.threats import Threat
 
 _STEP = 3  # A point holds three numbers for each move: its kind counted from 1, its start and its number.
@@ -42,7 +42,7 @@ class TextThreat(Threat):
 
     @property
     def space(self) -> type[Ball]:
-        return Choices
+        return FiniteChoices
 
     @property
     def most_moves(self) -> int:
@@ -117,7 +117,7 @@ class TextThreat(Threat):
         return torch.zeros(len(x), _STEP * self.most_moves, dtype=torch.int32, device=x.device)
 
     def around(self, clean: Tensor, index: Tensor, radii: Tensor | None = None) -> Ball:
-        return Choices.at(clean)
+        return FiniteChoices.at(clean)
 
     def parameters(self, points: Tensor, clean: Tensor) -> dict[str, Tensor]:
         return {name: (points[:, ::_STEP] == kind).sum(1) for kind, name in enumerate(self.limits, 1)}

@@ -17,6 +17,7 @@ _FIRST_WIDTH = 3  # In the first round, each draft tries so many moves. That dou
 _FIRST_LOOK = 0.55  # With no gradient, each word is tried once at first, within this share of the budget.
 _PATIENCE = 2  # A round ends once so many further moves have gained nothing, which leaves queries for a wider one.
 _ROUNDS_ON_GRADIENTS_ALONE = 3
+_CHARACTERS_KEPT = 2**17  # Drafts are kept from round to round up to this size in all, and then the oldest go.
 _WIDEST_BEAM = 6
 _BATCH_SHARE = 6  # A batch holds one move for every so many that its draft has tried.
 _PROPOSALS_FOR_A_QUERY = 3  # Texts that the model has seen cost no query, so this bounds the time that they take.
@@ -99,6 +100,8 @@ class BeamSearch:
                 if known is None or len(known.draft.moves) != len(parent.draft.moves) + 1:
                     known = self._frontiers[text] = parent.after(child)
                 chosen[words] = known
+        while len(self._frontiers) * len(self._inquiry.clean.characters) > _CHARACTERS_KEPT:
+            del self._frontiers[next(iter(self._frontiers))]
         return list(chosen.values())
 
     def _explore(self, frontier: Frontier, count: int) -> Asking[None]:

@@ -17,7 +17,7 @@ _MOST_AT_ONCE, _CHARACTERS_AT_ONCE = 512, 2**17
 _LISTED_FOR_A_QUERY = 12
 
 
-class Sweep(Enum):
+class Ending(Enum):
     """An enumeration ends in one of these ways."""
 
     SAFE = "every text got a usable reply, and none fooled the model"
@@ -64,18 +64,18 @@ def fits(threat: TextThreat, inquiry: Inquiry, depth: int, queries: int, counts:
     return True
 
 
-def try_all(threat: TextThreat, inquiry: Inquiry, depth: int) -> Asking[Sweep]:
-    ending = Sweep.SAFE
+def try_all(threat: TextThreat, inquiry: Inquiry, depth: int) -> Asking[Ending]:
+    ending = Ending.SAFE
     for draft, moves in _all_moves(threat, inquiry.clean, depth):
         margins = np.array((yield from inquiry.margins(draft.texts_after(moves))))
         if not (margins <= 0).all():
-            ending = Sweep.IN_DOUBT
+            ending = Ending.IN_DOUBT
         best = int(np.nan_to_num(margins, nan=-np.inf).argmax())
         inquiry.note(margins[best], threat, draft, moves[best])
         if not draft.moves:
             inquiry.note_steps(margins - inquiry.clean_margin)
         if margins[best] > 0 and (yield from settle(threat, inquiry, threat.after(draft, moves[best]), True)):
-            return Sweep.BROKEN
+            return Ending.BROKEN
     return ending
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jostle.domains.text.search.beam import BeamSearch
-from jostle.domains.text.search.enumeration import Sweep, fits, move_counts, rough_size, try_all
+from jostle.domains.text.search.enumeration import Ending, fits, move_counts, rough_size, try_all
 from jostle.domains.text.search.inquiry import Asking, Inquiry
 from jostle.domains.text.threat import TextThreat
 
@@ -58,7 +58,7 @@ def _enumerate(
             if aims.seeks_fewest:
                 break
             continue
-        if (yield from try_all(threat, inquiry, depth)) is not Sweep.SAFE:
+        if (yield from try_all(threat, inquiry, depth)) is not Ending.SAFE:
             break
         safe = depth
     return safe
