@@ -29,7 +29,7 @@ benchmarks: .venv/test .venv-mlserver/ready
 	$(BIN)/pip install --quiet --editable '.[benchmarks]'
 	$(BIN)/pip install --quiet --no-deps adv-lib
 	set -e; for name in attacks drop_ins queries labels evaluation see_through floor distances table_rules proofs_trees \
-		proofs_networks adapters preprocessing scale steps rounding; \
+		proofs_networks adapters preprocessing scale steps rounding text; \
 		do $(BIN)/python benchmarks/$$name.py; done
 
 .venv/core: pyproject.toml

@@ -149,6 +149,19 @@ def overhead():
     row(*shares, f"{report.queries.sum():,}", f"{seconds:.0f}", f"{1 - TimedPipeline.seconds / seconds:.0%}")
 
 
+def estimated_range():
+    """Short messages leave room to try every pair of typos, which a budget of 1,500 does not."""
+    fitting, (texts, labels) = messages()
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=100)).fit(*fitting)
+    texts, labels = zip(*[pair for pair in zip(texts, labels) if len(pair[0]) <= 26][:30])
+    rough, exact = (jostle.evaluate(model, texts, labels, threat={"typos": 2}, budget=n) for n in (1500, 200_000))
+    table(
+        f"TF-IDF on {len(texts)} short messages, two typos", "Floor", "Figure", "Figure with every text tried", "Proved"
+    )
+    shares = rough.estimated_floor, rough.robust_accuracy, exact.robust_accuracy, exact.proved_accuracy
+    row(*(f"{share:.1%}" for share in shares))
+
+
 def held_out():
     """No number in the search was set with this model or these messages in view. It is called as a function."""
     fitting, (texts, labels) = messages()
@@ -165,4 +178,4 @@ def held_out():
 
 
 if __name__ == "__main__":
-    main(__doc__, one_edit, three_edits, small_budgets, overhead, held_out)
+    main(__doc__, one_edit, three_edits, small_budgets, overhead, estimated_range, held_out)
