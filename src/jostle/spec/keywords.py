@@ -57,8 +57,9 @@ class ThreatOptions(OptionGroup):
     threat: Mapping[str, Any] | str | None = option(
         None,
         "A threat in place of eps and norm, such as rotate=15,shift=5%. One kind alone finds its smallest amount. For "
-        "pictures there are rotate, shift, zoom, brightness, contrast, saturation, hue, blur, noise, jpeg and patch.",
-        TextOrTable("KIND[=AMOUNT]", values.threat),
+        "pictures there are rotate, shift, zoom, brightness, contrast, saturation, hue, blur, noise, jpeg and patch. "
+        "For text there are edits, typos, lookalikes, invisible and swaps, with alphabet, table and protect.",
+        TextOrTable("KIND[=AMOUNT]", values.threat, paths=paths.threat),
         in_python='Amounts go in a dict, as in {"rotate": 30}.',
         commands=UNDER_ONE_THREAT,
     )
@@ -122,6 +123,7 @@ class DataOptions(OptionGroup):
     commands = SEARCHES
     heading = "the data"
 
+    text: str | None = option(None, "The column that holds the texts, for a classifier of text.", Flag("COLUMN"))
     label: str | None = option(None, "The column of a table or a CSV file that holds the labels.", Flag("COLUMN"))
     class_names: Any = option(
         None,
