@@ -33,6 +33,7 @@ EVERYTHING = [
     "drop_ins.py",
     "transforms.py",
     "patches.py",
+    "text.py",
     "table_rules.py",
     "steps.py",
     "adapters.py",

@@ -9,7 +9,7 @@ import random
 import time
 
 import numpy as np
-from common import main, row, table, zoo
+from common import few, main, needs, row, table, zoo
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
@@ -20,13 +20,9 @@ from text_peers import charmer, deep_word_bug, random_order
 import jostle
 from jostle.models.adapters.sequences import SequenceClassifier
 
-SENTENCES = int(os.environ.get("TEXT_SENTENCES", 100))
+SENTENCES = few(int(os.environ.get("TEXT_SENTENCES", 100)), 1)
 BUDGETS = 20, 30, 50, 100, 200
 SEEDS = 5
-
-
-def rows_of(name):
-    return [line.split("\t") for line in (zoo.ROOT / "texts" / name).read_text("utf-8").splitlines()]
 
 
 @functools.cache
@@ -36,10 +32,10 @@ def sst2():
     The search was tuned on short sentences from the second half of the file.
     """
     bert, texts, labels = RememberingBert(), [], []
-    for sentence, label in rows_of("sst2_dev.tsv")[1:436]:
-        if len(texts) < SENTENCES and bert.of_texts([sentence.strip()]).argmax() == int(label):
-            texts.append(sentence.strip())
-            labels.append(int(label))
+    for sentence, label in list(zip(*zoo.texts("sst2")))[:435]:
+        if len(texts) < SENTENCES and bert.of_texts([sentence]).argmax() == label:
+            texts.append(sentence)
+            labels.append(label)
     ways = {"with gradients": SequenceClassifier(bert, bert.tokenizer, "bert"), "by scores": lambda x: bert.of_texts(x)}
     return bert, ways, texts, labels
 
@@ -100,23 +96,25 @@ def on_sst2(comparison):
     bert.save()
 
 
+@needs("sst2_distilbert")
 def one_edit():
     on_sst2(against_random_order)
 
 
+@needs("sst2_distilbert")
 def three_edits():
     on_sst2(against_charmer)
 
 
+@needs("sst2_distilbert")
 def small_budgets():
     on_sst2(against_deep_word_bug)
 
 
 def messages():
     """Return the texts and labels to fit on, and those of the last 500 messages."""
-    kinds, texts = zip(*rows_of("sms_spam.tsv"))
-    labels = [int(kind == "spam") for kind in kinds]
-    return (texts[:-500], labels[:-500]), (list(texts[-500:]), labels[-500:])
+    texts, labels = zoo.texts("sms")
+    return (texts[:-500], labels[:-500]), (texts[-few(500) :], labels[-few(500) :])
 
 
 class TimedPipeline(Pipeline):
@@ -135,6 +133,7 @@ class TimedPipeline(Pipeline):
         return reply
 
 
+@needs("sms")
 def overhead():
     """The budget leaves room for every edit of the longest message."""
     fitting, (texts, labels) = messages()
@@ -149,6 +148,7 @@ def overhead():
     row(*shares, f"{report.queries.sum():,}", f"{seconds:.0f}", f"{1 - TimedPipeline.seconds / seconds:.0%}")
 
 
+@needs("sms")
 def held_out():
     """No number in the search was set with this model or these messages in view. It is called as a function."""
     fitting, (texts, labels) = messages()

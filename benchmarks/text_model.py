@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import torch
 import transformers
+from kit.catalogue import CATALOGUE
 from torch import nn
 
-NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+NAME = CATALOGUE["sst2_distilbert"].repository
 _NEAR_TIE = 0.7  # In bfloat16, a margin smaller than this is worked out again in float32.
 
 
@@ -27,7 +28,7 @@ class RememberingBert(nn.Module):
         self.eval()
 
     def _stored(self):
-        return torch.load(self._file, weights_only=False) if self._file and self._file.exists() else {}
+        return torch.load(self._file, weights_only=True) if self._file and self._file.exists() else {}
 
     def save(self):
         if self._file:
