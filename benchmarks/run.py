@@ -35,6 +35,7 @@ EVERYTHING = [
     "transforms.py",
     "patches.py",
     "scans.py",
+    "text.py",
     "table_rules.py",
     "steps.py",
     "adapters.py",

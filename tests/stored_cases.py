@@ -112,7 +112,21 @@ def rotation():
     return model, data, {"threat": {"rotate": 10}, "levels": 256, "effort": "quick"}
 
 
+def patch():
+    model, data, _ = images()
+    return model, data, {"threat": {"patch": 1}, "levels": 256, "effort": "quick"}
+
+
+def _counts_words(texts):
+    return np.array([[1.5, text.split().count("win") + text.split().count("cash")] for text in texts])
+
+
+def text():
+    texts = ["win cash", "win win cash", "see you", "win cosh"]
+    return _counts_words, (texts, [1, 1, 0, 0]), {"threat": {"typos": 1}}
+
+
 _IN_BOTH_FORMATS = (images, table, random, stopped)
 _IN_FORMAT_2 = (no_eps, no_eps_8_bit, several_norms, top_k, table_rules, proved_tree, proved_linear)
-IN_FORMAT_3 = ("images", "no_eps", "table_rules", "rotation")
-CASES = {case.__name__: case for case in (*_IN_BOTH_FORMATS, *_IN_FORMAT_2, rotation)}
+IN_FORMAT_3 = ("images", "no_eps", "table_rules", "rotation", "patch", "text")
+CASES = {case.__name__: case for case in (*_IN_BOTH_FORMATS, *_IN_FORMAT_2, rotation, patch, text)}

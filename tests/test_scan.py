@@ -113,3 +113,10 @@ def test_from_the_command_line_to_verify_and_compare(tmp_path, monkeypatch, caps
     assert main(["compare", "old", "new"]) == 1 and main(["compare", "old", "new/rotate"]) == 2
     assert "brightness" in jostle.compare("old", "new").worse_in
     assert "brightness" in jostle.compare("new", "old").better_in
+
+
+def test_a_scan_of_texts_says_where_its_search_was_partial():
+    texts = ["win money now", "see you at the station later"] * 2
+    scan = jostle.scan(lambda batch: ["money" in text for text in batch], texts, [True, False] * 2)
+    assert set(scan.reports) == {"edits", "typos", "lookalikes", "invisible"}
+    assert all(row.lost == 0.5 for row in scan.rows) and "a stronger search may find more" in str(scan)

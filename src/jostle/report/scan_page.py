@@ -12,7 +12,7 @@ from jostle.report import charts, text
 from jostle.report.charts import Chart
 from jostle.report.page import Example, templates
 from jostle.report.results import Results
-from jostle.report.scan_rows import ScanRow, weakest_classes
+from jostle.report.scan_rows import LEAVE_A_RANGE, ScanRow, weakest_classes
 
 _MOST_CLASSES, _MOST_CURVES, _MOST_EXAMPLES = 8, 18, 6
 
@@ -37,8 +37,14 @@ def headline(rows: Sequence[ScanRow]) -> str:
 
 def caveat(row: ScanRow) -> str:
     if row.report.verdict == "consistent":
-        return "may be worse" if row.rests_on_calls else ""
+        return "may be worse" if row.may_be_worse else ""
     return row.report.verdict
+
+
+def _meaning(verdict: str, rows: Sequence[ScanRow]) -> str:
+    if verdict == "consistent" and any(row.may_be_worse for row in rows):
+        return "No check failed, but a stronger search may find more in the rows that are marked."
+    return text.VERDICTS[verdict]
 
 
 def charts_of(rows: Sequence[ScanRow]) -> list[Chart]:
@@ -51,7 +57,7 @@ def _findings(rows: Sequence[ScanRow]) -> list[tuple[Finding, list[str]]]:
     by_cause: dict[str, tuple[Finding, list[str]]] = {}
     for row in rows:
         for finding in row.report.findings:
-            if finding.severity != "remark" or finding.cause == "calls_alone":
+            if finding.severity != "remark" or finding.cause in LEAVE_A_RANGE:
                 by_cause.setdefault(finding.cause, (finding, []))[1].append(row.title)
     return list(by_cause.values())
 
@@ -69,7 +75,7 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
         cells = [(row.title, row.median_in_words, row.mild_in_words, f"{row.lost:.0%}", caveat(row)) for row in members]
         lines += ["", *textwrap.wrap(headline(members), 100)]
         lines += text.table_lines(Section("", cells, (group, "Half fail by", "At", "Go wrong", "")))
-    lines += ["", *textwrap.wrap(f"Verdict: {verdict}. {text.VERDICTS[verdict]}", 100)]
+    lines += ["", *textwrap.wrap(f"Verdict: {verdict}. {_meaning(verdict, rows)}", 100)]
     remarks = [f"{', '.join(titles)}: {finding}" for finding, titles in _findings(rows)]
     for remark in [*remarks, *(f"Left out, {name}: {reason}" for name, reason in left_out.items())]:
         lines += textwrap.wrap(remark, 100, initial_indent="  - ", subsequent_indent="    ")
@@ -99,6 +105,7 @@ def as_html(
             first=rows[0].report,
             subtitle=_subtitle(rows[0].report),
             verdict=verdict,
+            meaning=_meaning(verdict, rows),
             text=text,
             groups=groups,
             headline=headline,

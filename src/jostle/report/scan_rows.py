@@ -13,6 +13,8 @@ from jostle.arrays import as_tensor
 from jostle.evaluation.distances import finite
 from jostle.report.results import Results
 
+LEAVE_A_RANGE = "calls_alone", "partial_search"  # These remarks say that a stronger search may find more.
+
 
 @dataclass(frozen=True)
 class ScanRow:
@@ -54,8 +56,8 @@ class ScanRow:
         return "not in range" if math.isinf(median) else self.report._wording.spelt(median)
 
     @property
-    def rests_on_calls(self) -> bool:
-        return any(finding.cause == "calls_alone" for finding in self.report.findings)
+    def may_be_worse(self) -> bool:
+        return any(finding.cause in LEAVE_A_RANGE for finding in self.report.findings)
 
     def figures(self) -> dict[str, Any]:
         median = self.report.median_distance

@@ -79,7 +79,7 @@ class Texts(Domain):
         """Swaps are left out, since they need the user's table."""
         return [
             ScannedThreat(
-                kind.name, kind.nouns[1].capitalize(), "Changes to the text", partial(build, threat=kind.name)
+                kind.name, f"Text with {kind.nouns[1]}", "Changes to the text", partial(build, threat=kind.name)
             )
             for kind in CHANGE_KINDS.values()
             if kind is not Swaps

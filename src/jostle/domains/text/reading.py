@@ -30,11 +30,14 @@ def fault_in(text: str) -> str:
     return f"holds U+{ord(found[0]):04X}, which is a sign of a wrong encoding. Save it as UTF-8." if found else ""
 
 
+_LOOKED_AT = 32  # A dataset's column of images decodes each one that is looked at.
+
+
 def is_list_of_texts(x: Any) -> bool:
     """Return true for a list, an array or a column with strings in it."""
     is_flat = getattr(x, "ndim", None) == 1 and getattr(getattr(x, "dtype", None), "kind", "") in ("O", "U", "T")
     is_list = isinstance(x, Sequence) and not isinstance(x, str | bytes)
-    return (is_flat or is_list) and any(isinstance(one, str) for one in x)
+    return (is_flat or is_list) and any(isinstance(one, str) for one in islice(x, _LOOKED_AT))
 
 
 def column_names(x: Any) -> list[Any] | None:
