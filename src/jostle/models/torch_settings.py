@@ -113,5 +113,6 @@ def _switched(present: _Settings, wanted: _Settings, set_aside: _Settings | None
 def uncompiled() -> AbstractContextManager[Any]:
     """Run compiled functions as plain Python. If the compiler is not loaded there are none, and loading it is slow."""
     if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-        return torch.compiler.set_stance("force_eager")
+        stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
+        return stance
     return nullcontext()
