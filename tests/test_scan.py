@@ -1,5 +1,6 @@
 """A scan is checked on models whose weakest threat is known."""
 
+import gc
 import json
 import xml.etree.ElementTree as ElementTree
 
@@ -120,3 +121,16 @@ def test_a_scan_of_texts_says_where_its_search_was_partial():
     scan = jostle.scan(lambda batch: ["money" in text for text in batch], texts, [True, False] * 2)
     assert set(scan.reports) == {"edits", "typos", "lookalikes", "invisible"}
     assert all(row.lost == 0.5 for row in scan.rows) and "a stronger search may find more" in str(scan)
+
+
+@pytest.mark.parametrize("keywords", [{"eps": 0.01}, {"threat": "rotate"}, {"norm": "l1"}])
+def test_a_finished_run_frees_its_inputs_without_waiting_for_a_collection(keywords, tmp_path):
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        jostle.evaluate(MODEL, X, Y, effort="survey", out=tmp_path, **keywords)
+        gc.collect()
+        assert not [one for one in gc.garbage if type(one) is torch.Tensor and one.shape[1:] == X.shape[1:]]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -110,6 +110,8 @@ class Worker:
         with self._session(context, context.streams):
             stage.work(context)
             watch.check()
+        # The watch refers to the context, and such a circle would keep the shard in memory until a collection.
+        context.meter.on_queries = lambda count: None
         spent = outcomes.queries - queries
         return StageRun(
             name=stage.name,

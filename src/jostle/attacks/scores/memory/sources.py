@@ -28,10 +28,10 @@ class Sources(State):
         clean, count = cohort.region.clean, len(cohort)
         makers: dict[str, Callable[[Streams, int], Tensor]] = {
             "smooth": prior.draw,
-            "flat": self._flat,
+            "flat": partial(_flat, layout),
             "wave": partial(waves, layout),
-            "noise": self._noise,
-            "inside": self._inside,
+            "noise": partial(_noise, layout),
+            "inside": partial(_inside, layout),
         }
         kinds = list(dict.fromkeys(_DRAWN[name] for name in names if name in _DRAWN and self._suits(name)))
         self._makers = [makers[kind] for kind in kinds]
@@ -86,7 +86,7 @@ class Sources(State):
     def beside(self, rows: Tensor, gradient: Tensor) -> Tensor:
         """Change the neighbours of the changed values that are believed to do most, in the same way as those."""
         held = self._position.point[rows] - self._cohort.region.clean[rows]
-        noise = self._noise(self._cohort.random.for_rows(rows, purpose=1), 1)
+        noise = _noise(self._layout, self._cohort.random.for_rows(rows, purpose=1), 1)
         return self._prior.times(held * (held * gradient).clamp(min=1e-20)).add_(noise, alpha=1e-25)
 
     def _suits(self, name: str) -> bool:
@@ -94,14 +94,17 @@ class Sources(State):
             return self._layout.ordered
         return name != "scatter" or not self._layout.ordered
 
-    def _flat(self, random: Streams, count: int) -> Tensor:
-        """Return one colour, as in Square. For a table, return a random corner."""
-        shape = self._layout.along(self._layout.channel) if self._layout.ordered else self._layout.shape
-        return random.signs(count, *shape)[0]
 
-    def _noise(self, random: Streams, count: int) -> Tensor:
-        return random.signs(count, *self._layout.shape).flatten(0, 1)
+def _flat(layout: Layout, random: Streams, count: int) -> Tensor:
+    """Return one colour, as in Square. For a table, return a random corner."""
+    shape = layout.along(layout.channel) if layout.ordered else layout.shape
+    return random.signs(count, *shape)[0]
 
-    def _inside(self, random: Streams, count: int) -> Tensor:
-        """Return shares of the way across the box, since a tree's leaf or a category may hold no corner."""
-        return random.uniform(count, *self._layout.shape)[0]
+
+def _noise(layout: Layout, random: Streams, count: int) -> Tensor:
+    return random.signs(count, *layout.shape).flatten(0, 1)
+
+
+def _inside(layout: Layout, random: Streams, count: int) -> Tensor:
+    """Return shares of the way across the box, since a tree's leaf or a category may hold no corner."""
+    return random.uniform(count, *layout.shape)[0]
