@@ -18,6 +18,7 @@ from jostle.streams import Streams
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # It takes scores, and the rows of the cohort that they belong to.
 _PAST = 3e-4  # A point counts as just past the boundary at this share of the clean margin.
+_IDLE_STEPS = 3  # A few finished inputs stay in a cohort for so many steps, since removing them copies its state.
 
 
 def labels_alone(scores: Tensor) -> bool:
@@ -98,7 +99,7 @@ class Cohort:
         self._tracked = WeakValueDictionary[int, State]()
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.rows.shape[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -152,9 +153,13 @@ class Cohort:
         return self.region.pull_in(self.region.clean + self.region.random_offset(self.random))
 
     def steps(self, count: int | None = None) -> Iterator[int]:
+        idle = 0  # Finished inputs have been carried along for so many steps.
         for step in itertools.count() if count is None else range(count):
-            if 0 < self.live_count <= 0.9 * len(self):  # Copying the state for each departure would cost more.
-                self._shrink()
+            if 0 < self.live_count < (size := len(self)):
+                idle += 1
+                if self.live_count <= 0.9 * size or idle > _IDLE_STEPS:
+                    self._shrink()
+                    idle = 0
             yield step
 
     def give_up(self, hopeless: Tensor) -> None:
@@ -172,7 +177,7 @@ class Cohort:
             for name, value in vars(state).items():
                 is_shared = isinstance(state, State) and name.startswith("_")
                 if isinstance(value, Tensor) and value.ndim and not is_shared:
-                    setattr(state, name, value[kept])
+                    setattr(state, name, value.index_select(0, kept))
 
 
 ScoreLoss = Callable[[Reply, Cohort], Tensor]  # An attack by scores raises this value.

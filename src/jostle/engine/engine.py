@@ -62,14 +62,14 @@ class _Engine:
         self._task, self._judge, self._surrogates, self._seed, self._budget = task, judge, surrogates, seed, budget
         self._meter, self._outcomes = judge.meter, judge.meter.outcomes
         self._limit = (self._outcomes.queries + min(task.allowance, budget)).clamp(max=budget)
-        self._rows = task.rows.unique()
+        self._rows, self._nothing = task.rows.unique(), self._outcomes.clean_scores.new_empty(0)
         self._keeper = task.keeper(Terms(judge, task.attack_name, task.rows, budget, self._limit, task.early_stop))
 
     def run(self) -> None:
         task = self._task
         waiting, requests = self._cohorts(), deque[Request]()
         while True:
-            while sum(len(request.asked) * request.count for request in requests) < self._meter.oracle.batch_size:
+            while sum(request.size for request in requests) < self._meter.oracle.batch_size:
                 if (cohort := next(waiting, None)) is None:
                     break
                 requests.extend(self._advance(cohort, task.method.search(cohort), None, None))
@@ -180,7 +180,7 @@ class _Engine:
         return replies
 
     def _scores(self, requests: list[Request]) -> tuple[Tensor, ...]:
-        counts = [len(request.model_rows) for request in requests]
+        counts = [request.size for request in requests]
         if not sum(counts):
             return (self._outcomes.clean_scores[:0],) * len(requests)
         points = _joined([request.model_rows for request in requests]).to(self._judge.clean.dtype)
@@ -218,7 +218,7 @@ class _Engine:
         margins = self._meter.margins(rows, scores)
         valid = margins == margins  # This is false for NaN, in one operation.
         margins = self._keeper.consider(request, margins.nan_to_num(-math.inf), scores)
-        nothing = scores.new_empty(0)
+        nothing = self._nothing
         return Reply(
             points=request.points,
             scores=request.for_cohort(scores.nan_to_num(0), 0),

@@ -47,7 +47,7 @@ class Judge:
         """The choice is made afresh each time, since a model may show only in mid-run that it is random."""
         if self.meter.oracle.state.random:
             return Majority(self.meter, self.rule)
-        return Once(self.meter, self._hides_margins)
+        return Once(self.meter, lambda: self._hides_margins)
 
     def space(self, rows: Tensor, radii: Tensor | None = None) -> Ball:
         return self.threat.around(self.clean[rows], self.meter.outcomes.index[rows], radii)
@@ -68,8 +68,9 @@ class Judge:
         rows = rows[outcomes.queries[rows] < budget]
         if not len(rows):
             return
-        allowed = self.allows(rows, outcomes.best[rows])
-        fresh = self.meter.fresh_margins(rows, outcomes.best[rows], 1)[0]
+        points = outcomes.best.index_select(0, rows)
+        allowed = self.allows(rows, points)
+        fresh = self.meter.fresh_margins(rows, points, 1)[0]
         fooled_once = allowed & fresh.isfinite() & (torch.maximum(outcomes.margin[rows], fresh) > 0)
         self._explain_drift(rows, fresh, budget)
         outcomes.margin[rows] = torch.where(allowed, fresh, -math.inf)

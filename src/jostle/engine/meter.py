@@ -36,7 +36,7 @@ class QueryMeter:
         return points if self._changes is None else self._changes.threat.apply(points, self._changes.x, owners)
 
     def outputs(self, owners: Tensor, points: Tensor) -> Parts:
-        parts = self.oracle.outputs(self._inputs(owners, points), self.outcomes.index[owners])
+        parts = self.oracle.outputs(self._inputs(owners, points), self.outcomes.index.index_select(0, owners))
         self._charge(owners)
         return parts
 
@@ -45,12 +45,12 @@ class QueryMeter:
 
     def scores(self, owners: Tensor, points: Tensor) -> Tensor:
         """Return the scores as the goal has attacks see them. A row of NaN counts as an error."""
-        scores = self.goal.scores(self.answers(owners, points), self.outcomes.reference[owners])
+        scores = self.goal.scores(self.answers(owners, points), self.outcomes.reference.index_select(0, owners))
         self.count_errors(owners, scores)
         return scores
 
     def margins(self, owners: Tensor, scores: Tensor) -> Tensor:
-        return self.goal.aim.margin(scores, self.outcomes.labels[owners])
+        return self.goal.aim.margin(scores, self.outcomes.labels.index_select(0, owners))
 
     def gained(self, rows: Tensor) -> Tensor:
         """Return how much of each input's margin the attacks have taken so far."""

@@ -228,10 +228,16 @@ class Outcomes:
         """Record candidates, several for one input unless the rows are `distinct`, and return which became best."""
         margins = margins.to(self.margin.dtype)
         if scores.shape[1] == self.lead.shape[1]:
-            lead = leads(scores, self.labels[rows]).to(self.lead.dtype)
+            lead = leads(scores, self.labels.index_select(0, rows)).to(self.lead.dtype)
             self.lead.scatter_reduce_(0, rows[:, None].expand_as(lead), lead, "amax")
-        better = margins > self.margin[rows]
+        better = margins > self.margin.index_select(0, rows)
         self.margin.scatter_reduce_(0, rows, margins, "amax")
+        if distinct and points.is_cpu:  # Here it costs nothing to ask which rows gained, and only those are copied.
+            (winners,) = better.nonzero(as_tuple=True)
+            gainers = (rows.index_select(0, winners),)
+            self.best.index_put_(gainers, points.index_select(0, winners).to(self.best.dtype))
+            self.answer.index_put_(gainers, scores.index_select(0, winners).argmax(1))
+            return better
         if distinct:  # All rows are written, so that the host need not wait to hear which.
             for kept, new in ((self.best, points.to(self.best.dtype)), (self.answer, scores.argmax(1))):
                 kept.index_copy_(0, rows, torch.where(spread_over(better, new), new, kept.index_select(0, rows)))

@@ -44,15 +44,24 @@ class Request:
         return self.points.shape[1] if isinstance(self.yielded, Probe) else 1
 
     @property
+    def size(self) -> int:
+        """The model is to be asked about so many points."""
+        return self.active.rows.shape[0] * self.count
+
+    @property
     def loss(self) -> Loss | None:
         return self.yielded.loss
 
     @cached_property
     def model_rows(self) -> Tensor:
-        points = self.points if len(self.asked) == len(self.points) else self.points.index_select(0, self.asked)
-        return points.reshape(-1, *self.shape)
+        points = self.points if self._asks_all else self.points.index_select(0, self.asked)
+        return points if points.shape[1:] == self.shape else points.reshape(-1, *self.shape)
+
+    @property
+    def _asks_all(self) -> bool:
+        return self.active.positions.shape[0] == self.points.shape[0]
 
     def for_cohort(self, values: Tensor, fill: float) -> Tensor:
-        if len(self.asked) == len(self.points):
+        if self._asks_all:
             return values
         return values.new_full((len(self.points), *values.shape[1:]), fill).index_copy_(0, self.asked, values)

@@ -1,6 +1,7 @@
 """Decide whether a point that fooled the model once is a success that holds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -72,7 +73,7 @@ class Once(Verifier):
 
     recount_draws = 1
 
-    def __init__(self, meter: QueryMeter, hides_margins: bool = False) -> None:
+    def __init__(self, meter: QueryMeter, hides_margins: Callable[[], bool] = lambda: False) -> None:
         super().__init__(meter)
         self._hides_margins = hides_margins
 
@@ -95,7 +96,7 @@ class Once(Verifier):
         return outcomes.margin[rows] > 0
 
     def _could_be_undone(self, margins: Tensor) -> Tensor:
-        if self._hides_margins:
+        if self._hides_margins():
             return margins > 0
         unmeasured = 0 if self._model.batches_compared else _THIN_MARGIN * self._model.score_size
         return (margins > 0) & (margins <= max(2 * self._model.rounding, unmeasured))

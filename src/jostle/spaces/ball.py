@@ -138,7 +138,15 @@ class Ball(Space):
 
     def cut(self, offset: Tensor) -> Tensor:
         """Return the part of an offset that the bounds and the mask allow."""
-        return torch.maximum(offset, self.floor - self.clean).clamp_(max=self.ceiling - self.clean) * (self.radius > 0)
+        down, up = self._room
+        return torch.maximum(offset, down).clamp_(max=up)
+
+    @cached_property
+    def _room(self) -> tuple[Tensor, Tensor]:
+        """These are the offsets to the lower and the upper bounds, or 0 where a value may not change."""
+        limit = torch.where(self.radius > 0, math.inf, self.radius)
+        down, up = ((end - self.clean).maximum(-limit).minimum(limit) for end in (self.floor, self.ceiling))
+        return down, up
 
     @abstractmethod
     def steepest(self, gradient: Tensor) -> Tensor:

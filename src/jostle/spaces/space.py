@@ -58,7 +58,7 @@ class Space(ABC):
     def representable(self, points: Tensor) -> Tensor:
         """Return the nearest points that the grid and the dtype can hold."""
         snapped = self.grid.snap(points) if self.grid else points
-        return snapped.to(self.dtype).to(points.dtype)
+        return snapped if snapped.dtype == points.dtype == self.dtype else snapped.to(self.dtype).to(points.dtype)
 
     @property
     def resolution(self) -> Tensor:
