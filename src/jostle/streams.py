@@ -18,7 +18,8 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (
 def _scramble_(words: Tensor) -> Tensor:
     for shift, factor in _ROUNDS:
         words ^= (words >> shift).bitwise_and_(2 ** (64 - shift) - 1)  # A shift of an int64 carries the sign in.
-        words *= factor
+        if factor != 1:
+            words *= factor
     return words
 
 
@@ -58,6 +59,10 @@ class Streams:
         size = math.prod(shape)
         halves = self._words(-(-size // 2)).view(torch.int32)[:, :size]
         return (halves & (2**24 - 1)).float().mul_(2.0**-24).view(-1, *shape)
+
+    def uniform_rows(self, count: int, size: int) -> Tensor:
+        """Draw at once what `count` calls of `uniform(size)` would."""
+        return self.uniform(count, size + size % 2)[..., :size]
 
     def signs(self, count: int, *shape: int) -> Tensor:
         """`count` patterns of +1 and -1. They come out the same if drawn a few at a time."""

@@ -1,5 +1,7 @@
 """Tell an input's axes of space or time from its axis of colour, and place windows on the spatial ones."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ class Layout:
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         self.shape, self.channel = shape, channel_axis(shape)
         self.spatial = [axis for axis in range(len(shape)) if axis != self.channel]
+        self.channels = 1 if self.channel is None else shape[self.channel]
         self.ordered = len(shape) > 1 or shape[0] > _MOST_COLUMNS
         self.positions = [torch.arange(shape[axis], device=device).view(1, *self.along(axis)) for axis in self.spatial]
 
@@ -24,20 +27,18 @@ class Layout:
         sizes = [self.shape[axis] for axis in self.spatial]
         return [max(1, min(max(least, round(size * share ** (1 / len(sizes)))), size - 1)) for size in sizes]
 
-    def offsets(self, uniform: Tensor, sides: list[int]) -> list[Tensor]:
-        """Return the positions along each spatial axis, counted from the start of a window placed by `uniform`."""
-        draws = uniform.T.reshape(len(sides), -1, *self.along())
-        return [
-            position - (draw * (position.numel() - side + 1)).long()
-            for position, draw, side in zip(self.positions, draws, sides)
-        ]
+    def windows(self, uniform: Tensor, sides: list[int]) -> Tensor:
+        """Return the places in a flattened input that windows cover, shaped (..., channels, values in a channel).
 
-    def window(self, uniform: Tensor, sides: list[int]) -> Tensor:
-        """Return a mask for each input. `uniform` has a column for each spatial axis."""
-        inside = torch.ones((), dtype=torch.bool, device=uniform.device)
-        for offset, side in zip(self.offsets(uniform, sides), sides):
-            inside = inside & ((offset >= 0) & (offset < side))
-        return inside
+        `uniform` places each window. Its last axis has a number for each spatial axis.
+        """
+        first = torch.arange(math.prod(self.shape), device=uniform.device).view(self.shape)
+        start = torch.zeros((), dtype=torch.long, device=uniform.device)
+        for axis, side, draw in zip(self.spatial, sides, uniform.unbind(-1)):
+            first = first.narrow(axis, 0, side)
+            start = start + (draw * (self.shape[axis] - side + 1)).long() * first.stride(axis)
+        by_channel = first[None] if self.channel is None else first.movedim(self.channel, 0)
+        return start[..., None, None] + by_channel.flatten(1)
 
     def loose_windows(self, uniform: Tensor, share: Tensor) -> Tensor:
         """Return a window of each input's share, as 0 and 1. Windows may overhang, so edges are covered as often."""

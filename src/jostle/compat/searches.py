@@ -38,16 +38,17 @@ class _Watch:
         self.random = False
 
     def __call__(self, cohort: Cohort) -> Search:
-        search = self._run(cohort)
+        search, all_sloped = self._run(cohort), False
         with suppress(StopIteration):
             request = next(search)
             while True:
                 reply = yield request
                 self.random |= cohort.noisy
-                if reply.gradient.numel():
+                if not all_sloped and reply.gradient.numel():
                     index = cohort.index.cpu()
                     self.differentiated[index] |= reply.valid.cpu()
                     self.sloped[index] |= (reply.gradient.flatten(1).abs().amax(1) > 0).cpu()
+                    all_sloped = bool(self.sloped[index].all())
                 request = search.send(reply)
 
 
@@ -77,7 +78,7 @@ class _Search(Attack):
         threat = self._unit_threat(x, self.eps, one_of("norm", self.norm, ("linf", "l2")), self._levels)
         seed = None if self.seed is None else whole_number("seed", self.seed, 0)
         watch = _Watch(self._search(), len(x))
-        method = Method(watch, name=self.attack)
+        method = Method(watch, name=self.attack, verifies_at_the_end=True)
         try:
             result = self._run(method, x, self._labels_or_targets(x, labels), threat, seed=seed)
         except InputError as error:

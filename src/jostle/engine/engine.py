@@ -63,9 +63,25 @@ class _Engine:
         self._meter, self._outcomes = judge.meter, judge.meter.outcomes
         self._limit = (self._outcomes.queries + min(task.allowance, budget)).clamp(max=budget)
         self._rows, self._nothing = task.rows.unique(), self._outcomes.clean_scores.new_empty(0)
-        self._keeper = task.keeper(Terms(judge, task.attack_name, task.rows, budget, self._limit, task.early_stop))
+        self._keeper = self._new_keeper()
+
+    def _new_keeper(self) -> Keeper:
+        task = self._task
+        at_the_end = task.method.verifies_at_the_end
+        terms = Terms(self._judge, task.attack_name, task.rows, self._budget, self._limit, task.early_stop, at_the_end)
+        return task.keeper(terms)
 
     def run(self) -> None:
+        self._search()
+        if len(refuted := self._keeper.stopped_too_soon()):
+            task, again = self._task, torch.isin(self._task.rows, refuted)
+            method = replace(task.method, verifies_at_the_end=False)
+            state = {name: values[again] for name, values in task.state.items()}
+            self._task = replace(task, method=method, rows=task.rows[again], state=state)
+            self._keeper = self._new_keeper()
+            self._search()
+
+    def _search(self) -> None:
         task = self._task
         waiting, requests = self._cohorts(), deque[Request]()
         while True:

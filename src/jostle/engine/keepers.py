@@ -31,6 +31,7 @@ class Terms:
     budget: int  # This is the most queries that an input may have had by the end.
     limits: Tensor  # This is the same for each input, within the attack's allowance. A keeper may lower it.
     early_stop: bool
+    verifies_at_the_end: bool
 
 
 class Keeper:
@@ -52,6 +53,10 @@ class Keeper:
     def settle(self) -> None:
         """Verify whatever was kept and is not yet confirmed."""
 
+    def stopped_too_soon(self) -> Tensor:
+        """Return the rows that were retired for a success which `settle` then refuted."""
+        return self._terms.listed[:0]
+
 
 class MarginKeeper(Keeper):
     """Within a radius, the candidate with the highest margin is kept, and the first success ends an input's search."""
@@ -59,20 +64,36 @@ class MarginKeeper(Keeper):
     def __init__(self, terms: Terms) -> None:
         super().__init__(terms)
         self._rows = terms.listed.unique()
+        self._awaiting = torch.zeros_like(self._outcomes.fooled)  # These have a clear success, for `settle` to verify.
+
+    def succeeded(self, rows: Tensor) -> Tensor:
+        return (self._outcomes.fooled | self._awaiting).index_select(0, rows)
 
     def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
         if not isinstance(request.yielded, Candidate):
             return margins
-        terms, outcomes, distinct = self._terms, self._outcomes, len(self._rows) == len(self._terms.listed)
+        terms, outcomes, distinct = self._terms, self._outcomes, self._rows.shape == self._terms.listed.shape
         improved = outcomes.keep_better(request.rows, request.model_rows, margins, scores, distinct)
-        if terms.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):
+        if terms.early_stop and (fooled := (improved & (margins > 0)).nonzero(as_tuple=True)[0]).numel():
             request.active.spare = 0
             rows, is_clear = request.rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
             # A thin success gets a little longer, and is verified when the attack ends.
-            thin = rows[~is_clear]
-            terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
-            self._judge.verify(rows[is_clear], terms.attack_name, terms.budget)
+            if len(thin := rows[~is_clear]):
+                terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
+                rows = rows[is_clear]
+            if terms.verifies_at_the_end and self._model_repeats_itself():
+                self._awaiting.index_fill_(0, rows, True)
+            else:
+                self._judge.verify(rows, terms.attack_name, terms.budget)
         return margins
+
+    def _model_repeats_itself(self) -> bool:
+        """Return true once a second call has confirmed some mistake, and no call has shown the model to be random."""
+        outcomes = self._outcomes
+        return not self._judge.meter.oracle.state.random and bool((outcomes.fooled & (outcomes.queries > 1)).any())
+
+    def stopped_too_soon(self) -> Tensor:
+        return (self._awaiting & ~self._outcomes.fooled).nonzero()[:, 0]
 
     def settle(self) -> None:
         unconfirmed = self._rows[(self._outcomes.margin[self._rows] > 0) & ~self._outcomes.fooled[self._rows]]

@@ -79,6 +79,10 @@ def climb(cohort: Cohort, loss: CohortLoss, steps: int, rho: float = 0.75, draws
         ahead = region.pull_in(torch.addcmul(state.point, size, region.steepest(state.gradient)))
         if step:
             ahead = region.pull_in(ahead.mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25))
+        if step == steps - 1:  # No step follows, so the last point needs no gradient.
+            for _ in range(draws):
+                yield Candidate(ahead)
+            return
         value, gradient = yield from _averaged(Candidate(ahead, objective), draws)
         state.rises = state.rises + (value > state.value)
         state.previous, state.point, state.gradient, state.value = state.point, ahead, gradient, value
