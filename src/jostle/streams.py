@@ -30,7 +30,9 @@ def digest(*parts: object) -> int:
 
 @cache
 def _sign_table(device: torch.device) -> Tensor:
-    return ((torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device)) & 1) * 2.0 - 1
+    """Return each byte's bits as eight signs, packed into one word so that one look-up copies them all."""
+    bits = (torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device)) & 1
+    return (2 * bits - 1).to(torch.int8).view(torch.int64).flatten()
 
 
 class Streams:
@@ -68,7 +70,7 @@ class Streams:
         """`count` patterns of +1 and -1. They come out the same if drawn a few at a time."""
         size = math.prod(shape)
         octets = self._words(count * -(-size // 64)).view(torch.uint8)
-        signs = _sign_table(octets.device).index_select(0, octets.flatten().int())
+        signs = _sign_table(octets.device).index_select(0, octets.flatten().int()).view(torch.int8)
         return signs.float().view(len(octets), count, -1)[..., :size].view(len(octets), count, *shape)
 
     def normal(self, *shape: int) -> Tensor:

@@ -196,8 +196,7 @@ class Method:
     most_inputs: int = 2**16  # One cohort holds no more.
     finds_nearest: bool = False  # With no radius, it closes in by itself. Others are run at one radius after another.
     uses_surrogates: bool = False
-    # If true, clear successes are verified in one batch at the end. An input whose success fails there starts again.
-    verifies_at_the_end: bool = False
+    only_successes: bool = False  # If true, the caller has no use for a point that came close, which saves work.
     then: "Method | None" = None  # This attack takes over the inputs that the first gives up on.
 
     def __repr__(self) -> str:

@@ -78,7 +78,7 @@ class _Search(Attack):
         threat = self._unit_threat(x, self.eps, one_of("norm", self.norm, ("linf", "l2")), self._levels)
         seed = None if self.seed is None else whole_number("seed", self.seed, 0)
         watch = _Watch(self._search(), len(x))
-        method = Method(watch, name=self.attack, verifies_at_the_end=True)
+        method = Method(watch, name=self.attack, only_successes=True)
         try:
             result = self._run(method, x, self._labels_or_targets(x, labels), threat, seed=seed)
         except InputError as error:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
 from jostle.engine.judge import Judge
-from jostle.engine.keepers import PATIENCE, Keeper, MarginKeeper, Terms
+from jostle.engine.keepers import PATIENCE, Keeper, MarginKeeper, SuccessKeeper, Terms
 from jostle.engine.outcomes import Outcomes
 from jostle.engine.request import ActiveRows, Request
 from jostle.engine.rounding import rounding_noise
@@ -67,15 +67,14 @@ class _Engine:
 
     def _new_keeper(self) -> Keeper:
         task = self._task
-        at_the_end = task.method.verifies_at_the_end
-        terms = Terms(self._judge, task.attack_name, task.rows, self._budget, self._limit, task.early_stop, at_the_end)
-        return task.keeper(terms)
+        kind = SuccessKeeper if task.keeper is MarginKeeper and task.method.only_successes else task.keeper
+        return kind(Terms(self._judge, task.attack_name, task.rows, self._budget, self._limit, task.early_stop))
 
     def run(self) -> None:
         self._search()
-        if len(refuted := self._keeper.stopped_too_soon()):
-            task, again = self._task, torch.isin(self._task.rows, refuted)
-            method = replace(task.method, verifies_at_the_end=False)
+        if len(rows := self._keeper.to_search_again()):
+            task, again = self._task, torch.isin(self._task.rows, rows)
+            method = replace(task.method, only_successes=False)
             state = {name: values[again] for name, values in task.state.items()}
             self._task = replace(task, method=method, rows=task.rows[again], state=state)
             self._keeper = self._new_keeper()
@@ -217,7 +216,7 @@ class _Engine:
             self._task.gradient,
             _repeated(request.rows, samples),
             _repeated(points, samples),
-            lambda scores, positions: loss(scores, asked[positions]),
+            lambda scores, positions: loss(scores, asked.index_select(0, positions)),
             request.yielded.softness,
         )
         found = Gradients(*(_averaged(part, samples) for part in found))

@@ -31,7 +31,6 @@ class Terms:
     budget: int  # This is the most queries that an input may have had by the end.
     limits: Tensor  # This is the same for each input, within the attack's allowance. A keeper may lower it.
     early_stop: bool
-    verifies_at_the_end: bool
 
 
 class Keeper:
@@ -53,8 +52,8 @@ class Keeper:
     def settle(self) -> None:
         """Verify whatever was kept and is not yet confirmed."""
 
-    def stopped_too_soon(self) -> Tensor:
-        """Return the rows that were retired for a success which `settle` then refuted."""
+    def to_search_again(self) -> Tensor:
+        """Return the rows for which this keeper took a short cut that proved unsound."""
         return self._terms.listed[:0]
 
 
@@ -64,40 +63,70 @@ class MarginKeeper(Keeper):
     def __init__(self, terms: Terms) -> None:
         super().__init__(terms)
         self._rows = terms.listed.unique()
-        self._awaiting = torch.zeros_like(self._outcomes.fooled)  # These have a clear success, for `settle` to verify.
-
-    def succeeded(self, rows: Tensor) -> Tensor:
-        return (self._outcomes.fooled | self._awaiting).index_select(0, rows)
 
     def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
         if not isinstance(request.yielded, Candidate):
             return margins
         terms, outcomes, distinct = self._terms, self._outcomes, self._rows.shape == self._terms.listed.shape
         improved = outcomes.keep_better(request.rows, request.model_rows, margins, scores, distinct)
-        if terms.early_stop and (fooled := (improved & (margins > 0)).nonzero(as_tuple=True)[0]).numel():
+        if terms.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):
             request.active.spare = 0
             rows, is_clear = request.rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
-            # A thin success gets a little longer, and is verified when the attack ends.
-            if len(thin := rows[~is_clear]):
+            if not is_clear.all():  # A thin success gets a little longer, and is verified when the attack ends.
+                rows, thin = rows[is_clear], rows[~is_clear]
                 terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
-                rows = rows[is_clear]
-            if terms.verifies_at_the_end and self._model_repeats_itself():
-                self._awaiting.index_fill_(0, rows, True)
-            else:
-                self._judge.verify(rows, terms.attack_name, terms.budget)
+            self._retire(rows)
         return margins
 
-    def _model_repeats_itself(self) -> bool:
-        """Return true once a second call has confirmed some mistake, and no call has shown the model to be random."""
-        outcomes = self._outcomes
-        return not self._judge.meter.oracle.state.random and bool((outcomes.fooled & (outcomes.queries > 1)).any())
-
-    def stopped_too_soon(self) -> Tensor:
-        return (self._awaiting & ~self._outcomes.fooled).nonzero()[:, 0]
+    def _retire(self, rows: Tensor) -> None:
+        """End the search of rows that have a clear success, if it holds."""
+        self._judge.verify(rows, self._terms.attack_name, self._terms.budget)
 
     def settle(self) -> None:
         unconfirmed = self._rows[(self._outcomes.margin[self._rows] > 0) & ~self._outcomes.fooled[self._rows]]
         self._judge.verify(unconfirmed, self._terms.attack_name, self._terms.budget)
+
+
+class SuccessKeeper(MarginKeeper):
+    """This keeper takes two short cuts, once the model has been seen to repeat a mistake.
+
+    It passes over the steps that fool no input, and it leaves successes for `settle` to verify in one batch.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms)
+        self._model, self._repeated = terms.judge.meter.oracle.state, False
+        self._awaiting = torch.zeros_like(self._outcomes.fooled)
+        self._note_repeats()
+
+    def _note_repeats(self) -> None:
+        """An input that counts as fooled after more than its first query has been asked about a second time."""
+        outcomes = self._outcomes
+        self._repeated |= not self._model.random and bool((outcomes.fooled & (outcomes.queries > 1)).any())
+
+    @property
+    def _takes_short_cuts(self) -> bool:
+        return self._repeated and not self._model.random
+
+    def succeeded(self, rows: Tensor) -> Tensor:
+        return (self._outcomes.fooled | self._awaiting).index_select(0, rows)
+
+    def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
+        if self._takes_short_cuts and not (margins > 0).any():
+            return margins
+        return super().consider(request, margins, scores)
+
+    def _retire(self, rows: Tensor) -> None:
+        if self._takes_short_cuts:
+            self._awaiting.index_fill_(0, rows, True)
+        else:
+            super()._retire(rows)
+            self._note_repeats()
+
+    def to_search_again(self) -> Tensor:
+        """These are the refuted successes, or every failure if the model has turned out to be random after all."""
+        misled = self._awaiting | (self._repeated and self._model.random)
+        return self._rows[(misled & ~self._outcomes.fooled)[self._rows]]
 
 
 class NearestKeeper(Keeper):

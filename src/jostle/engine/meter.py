@@ -69,9 +69,12 @@ class QueryMeter:
         return self.goal.scores(answers, self.outcomes.reference[owners])
 
     def loss_request(self, owners: Tensor, loss: Loss, softness: float = 0) -> LossRequest:
-        references, index = self.outcomes.reference[owners], self.outcomes.index[owners]
+        references, index = (part.index_select(0, owners) for part in (self.outcomes.reference, self.outcomes.index))
         return LossRequest(
-            lambda answers, positions: self.goal.scores(answers, references[positions]), loss, index, softness
+            lambda answers, positions: self.goal.scores(answers, references.index_select(0, positions)),
+            loss,
+            index,
+            softness,
         )
 
     def gradients(

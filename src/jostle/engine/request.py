@@ -64,4 +64,4 @@ class Request:
     def for_cohort(self, values: Tensor, fill: float) -> Tensor:
         if self._asks_all:
             return values
-        return values.new_full((len(self.points), *values.shape[1:]), fill).index_copy_(0, self.asked, values)
+        return values.new_full((self.points.shape[0], *values.shape[1:]), fill).index_copy_(0, self.asked, values)

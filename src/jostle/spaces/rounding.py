@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _SMALLEST_FLOAT16 = 2.0**-24
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # These are by their size in bytes.
 
 
 def next_after(values: Tensor, toward: Tensor) -> Tensor:
@@ -30,4 +31,6 @@ def shifted(clean: Tensor, offset: Tensor) -> Tensor:
     """Return `clean + offset`, stepped back wherever rounding carried it past the offset."""
     moved = clean + offset
     too_far = moved.to(torch.float64, copy=True).sub_(clean).abs_() > offset.abs()
-    return torch.where(too_far, next_after(moved, clean), moved)
+    # Choosing by arithmetic on the bits is exact, and far faster than `torch.where` on a CPU.
+    bits, stepped = (values.view(_INTEGERS[moved.element_size()]) for values in (moved, next_after(moved, clean)))
+    return bits.add_((stepped - bits).mul_(too_far)).view(moved.dtype)

@@ -61,6 +61,11 @@ class Space(ABC):
         return snapped if snapped.dtype == points.dtype == self.dtype else snapped.to(self.dtype).to(points.dtype)
 
     @property
+    def rounds(self) -> bool:
+        """This is true if a grid or the stored dtype is coarser than the numbers that a search works in."""
+        return self.grid is not None or self.dtype != self.clean.dtype
+
+    @property
     def resolution(self) -> Tensor:
         """This is the smallest change to each value that survives rounding."""
         coarseness = torch.finfo(self.dtype).eps * self.clean.abs() if self.dtype.is_floating_point else self.clean * 0

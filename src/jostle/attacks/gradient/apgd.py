@@ -36,27 +36,27 @@ def _rival_ratio(rivals: _Rivals, rank: int, cohort: Cohort, scores: Tensor, row
     lead = cohort.aim.lead_of(rivals.classes[rows, rank], scores, cohort.labels[rows])
     if scores.shape[1] < 4:
         return lead
-    top = scores.topk(4, 1).values
-    return lead / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
+    first, _, third, fourth = scores.topk(4, 1).values.unbind(1)
+    return lead / (first - (third + fourth) / 2 + 1e-12)
 
 
 def margin_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
     """Return the untargeted DLR loss. It needs three classes; with two, the plain margin serves."""
     if scores.shape[1] < 3:
         return cohort.margin(scores, rows)
-    top = scores.topk(3, 1).values
-    return cohort.margin(scores, rows) / (top[:, 0] - top[:, 2] + 1e-12)
+    first, _, third = scores.topk(3, 1).values.unbind(1)
+    return cohort.margin(scores, rows) / (first - third + 1e-12)
 
 
-def _averaged(candidate: Candidate, draws: int) -> Generator[Candidate, Reply, tuple[Tensor, Tensor]]:
-    """Return the loss and its gradient, averaged over several calls to a model that may be random."""
+def _averaged(candidate: Candidate, draws: int) -> Generator[Candidate, Reply, tuple[Tensor, Tensor, Tensor]]:
+    """Return the projected point, and the loss and its gradient, averaged over several calls to a model that may be random."""
     reply = yield candidate
     loss, gradient, valid = reply.loss, reply.gradient, reply.valid
     for count in range(2, draws + 1):
         reply = yield candidate
         loss, gradient = loss.lerp(reply.loss, 1 / count), gradient.lerp(reply.gradient, 1 / count)
         valid = valid & reply.valid
-    return torch.where(valid, loss, -math.inf), gradient
+    return reply.points, torch.where(valid, loss, -math.inf), gradient
 
 
 def _checkpoints(steps: int) -> dict[int, int]:
@@ -72,18 +72,19 @@ def _checkpoints(steps: int) -> dict[int, int]:
 def climb(cohort: Cohort, loss: CohortLoss, steps: int, rho: float = 0.75, draws: int = 1) -> Search:
     """Run once from a random start. The step is halved unless more than the share `rho` of steps raised the loss."""
     objective, checkpoints, point = partial(loss, cohort), _checkpoints(steps), cohort.random_point()
-    value, gradient = yield from _averaged(Candidate(point, objective), draws)
+    _, value, gradient = yield from _averaged(Candidate(point, objective), draws)
     state = cohort.track(_APGDState(point, value, gradient))
     for step in cohort.steps(steps):
         region, size = cohort.region, spread_over(state.size, state.point)
         ahead = region.pull_in(torch.addcmul(state.point, size, region.steepest(state.gradient)))
         if step:
-            ahead = region.pull_in(ahead.mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25))
+            ahead = ahead.mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25)
         if step == steps - 1:  # No step follows, so the last point needs no gradient.
             for _ in range(draws):
                 yield Candidate(ahead)
             return
-        value, gradient = yield from _averaged(Candidate(ahead, objective), draws)
+        projected, value, gradient = yield from _averaged(Candidate(ahead, objective), draws)
+        ahead = region.pull_in(ahead) if region.rounds else projected  # Rounded points would lose the small steps.
         state.rises = state.rises + (value > state.value)
         state.previous, state.point, state.gradient, state.value = state.point, ahead, gradient, value
 

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from jostle.arrays import spread_over
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, ScoreLoss, Search, State
+from jostle.sizes import sizes_for
 from jostle.spaces import Ball
 from jostle.spaces.linf import LinfBall
 from jostle.spaces.smooth import SmoothBall
 
 DELTA = 0.25  # By default, a probe goes so many radii each way.
-_VALUES_AT_ONCE = 2**18  # One input's sign patterns hold no more, so memory does not follow the number of pairs.
+_FEWEST_AT_ONCE = 4  # A full cohort asks about so many pairs at a time, so memory does not follow their number.
 
 
 @dataclass
@@ -32,8 +33,9 @@ def margin(reply: Reply, cohort: Cohort) -> Tensor:
     return reply.margin
 
 
-def _pairs_at_once(pairs: int, features: int) -> int:
-    return min(pairs, max(4, _VALUES_AT_ONCE // features))
+def _pairs_at_once(points: Tensor) -> int:
+    """A cohort that is not full asks about more pairs at a time, to keep the batches full."""
+    return max(_FEWEST_AT_ONCE, sizes_for(points.device).cohort_values // (2 * points.numel()))
 
 
 def _pairs_around(point: Tensor, signs: Tensor, size: Tensor) -> Probe:
@@ -48,7 +50,7 @@ def _pairs_around(point: Tensor, signs: Tensor, size: Tensor) -> Probe:
 def estimate_gradient(
     cohort: Cohort, point: Tensor, delta: Tensor, pairs: int, objective: ScoreLoss = margin
 ) -> Generator[Probe, Reply, Tensor]:
-    total, at_once = torch.zeros_like(point), _pairs_at_once(pairs, point[0].numel())
+    total, at_once = torch.zeros_like(point), _pairs_at_once(point)
     centre = _with_room(cohort.region, point, delta)  # A pair that a bound cut off would show half the slope.
     for done in range(0, pairs, at_once):
         signs = cohort.random.signs(min(at_once, pairs - done), *cohort.shape).to(point.dtype)
@@ -100,7 +102,7 @@ def starting_rate(steps: int) -> float:
 def method(pairs: int = 32, **settings: Any) -> Method:
     search = partial(spsa, pairs=pairs, **settings)
     balls = LinfBall, SmoothBall
-    return Method(search, name="spsa", balls=balls, footprint=lambda values: 2 * _pairs_at_once(pairs, values))
+    return Method(search, name="spsa", balls=balls, footprint=lambda values: 2 * min(pairs, _FEWEST_AT_ONCE))
 
 
 def _with_room(region: Ball, points: Tensor, reach: Tensor) -> Tensor:
