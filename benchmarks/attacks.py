@@ -2,17 +2,14 @@
 
 import torch
 import torchattacks
-from common import Stopwatch, case, in_new_process, main, referee, row, table, timed
+from common import case, in_new_process, main, referee, row, table
+from drop_ins import cpu_timed, fooled
 from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
 import jostle
 
 SEEDS = (0, 1, 2)
-
-
-def fooled(model, adversarial, y):
-    return int((model(adversarial).argmax(1) != y).sum())
 
 
 def seeded(attack, x, y, seed=0):
@@ -35,23 +32,25 @@ def published():
 
 
 def drop_in():
-    columns = "Case", "Fooled: torchattacks", "jostle", "without early stop", "torchattacks, s", "Time ratio"
-    table("The same explicit settings", *columns, "without early stop", "Share in the model")
+    columns = "Case", "Fooled: torchattacks", "jostle", "torchattacks, s", "Time ratio", "Without early stop"
+    table("The same explicit settings", *columns)
     for name, count, eps, steps in (
-        ("mnist_fc2", 100, 0.12, 100),
-        ("mnist_cnn_a_adv", 50, 0.3, 50),
-        ("cifar10_resnet20", 20, 8 / 255, 10),
+        ("mnist_fc2", 100, 0.12, 20),
+        ("mnist_fc4", 100, 0.12, 5),
+        ("mnist_cnn_a_adv", 20, 0.3, 5),
     ):
         model, x, y = case(name, count)
-        settings, watch = (eps, 0.01, 0.01, steps, 128, 64), Stopwatch(model)
+        settings = eps, 0.01, 0.01, steps, 128, 64
         attacks = (
             torchattacks.SPSA(model, *settings),
             jostle.SPSA(model, *settings),
-            jostle.SPSA(watch, *settings, False),
+            jostle.SPSA(model, *settings, early_stop=False),
         )
-        found, (peer, early, full) = zip(*(timed(seeded, attack, x, y) for attack in attacks))
-        counts = (fooled(model, adversarial, y) for adversarial in found)
-        row(f"`{name}`, {count} images, {steps} steps", *counts, peer, early / peer, full / peer, watch.seconds / full)
+        rounds = [[cpu_timed(attack, x, y) for attack in attacks] for _ in range(3)]
+        counts = (fooled(model, adversarial, y) for adversarial, _ in rounds[0][:2])
+        seconds = torch.tensor([[taken for _, taken in runs] for runs in rounds])
+        ratios = (seconds[:, 1:] / seconds[:, :1]).median(0).values.tolist()
+        row(f"`{name}`, {eps}, {count} images, {steps} steps", *counts, float(seconds[:, 0].median()), *ratios)
 
 
 _MEMORY = """
@@ -75,18 +74,6 @@ def memory():
     for count, samples in ((100, 128), (1000, 128), (10, 128), (10, 8192)):
         used = (int(in_new_process(_MEMORY, name, count, samples)) for name in ("jostle", "torchattacks"))
         row(count, samples, *used)
-
-
-def targeted():
-    table("Targets reached, `mnist_fc2` at 0.3, 100 images, 30 steps", "Mode", "jostle", "torchattacks, by label")
-    model, x, y = case("mnist_fc2", 100)
-    for mode in ("by_function", "random", "least_likely", "by_label"):
-        ours, theirs = (library.SPSA(model, 0.3, 0.01, 0.01, 30, 64) for library in (jostle, torchattacks))
-        getattr(ours, f"set_mode_targeted_{mode}")(*[lambda _, y: (y + 1) % 10] * (mode == "by_function"), quiet=True)
-        theirs.set_mode_targeted_by_label(quiet=True)
-        labels = (y + 5) % 10 if mode == "by_label" else y
-        targets = seeded(ours.get_target_label, x, labels)
-        row(mode, *(100 - fooled(model, seeded(*run), targets) for run in ((ours, x, labels), (theirs, x, targets))))
 
 
 def square_and_apgd():
@@ -113,4 +100,4 @@ def accounting():
 
 
 if __name__ == "__main__":
-    main(__doc__, published, drop_in, memory, targeted, square_and_apgd, accounting)
+    main(__doc__, published, drop_in, memory, square_and_apgd, accounting)

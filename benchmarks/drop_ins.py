@@ -5,7 +5,7 @@ import time
 
 import torch
 import torchattacks
-from common import case, main, row, table
+from common import case, in_new_process, main, row, table
 
 from jostle import compat
 
@@ -19,7 +19,7 @@ class Standardised(torch.nn.Sequential):
         return super().forward((x + 1) / 2)
 
 
-def seeded(attack, x, y):
+def cpu_timed(attack, x, y):
     """The result, and the CPU seconds that it took."""
     torch.manual_seed(0)
     start = time.process_time()
@@ -31,7 +31,7 @@ def side_by_side(name, model, x, y, rounds=1, normalisation=None, **settings):
     attacks = [getattr(library, name)(model, **settings) for library in (compat, torchattacks)]
     for attack in attacks if normalisation else ():
         attack.set_normalization_used(*normalisation)
-    runs = [[seeded(attack, x, y) for attack in attacks] for _ in range(rounds)]
+    runs = [[cpu_timed(attack, x, y) for attack in attacks] for _ in range(rounds)]
     (ours, _), (theirs, _) = runs[0]
     ratio = statistics.median(own / peer for (_, own), (_, peer) in runs)
     return ours, theirs, statistics.median(peer for _, (_, peer) in runs), ratio
@@ -76,16 +76,40 @@ def other_fixed_steps():
             row(f"`{name}`", attack, round(1000 * seconds), ratio, differing(ours, theirs))
 
 
+def _searches(name, radii, rounds):
+    model, x, y = case(name, BATCH)
+    for norm, eps in radii.items():
+        cells = []
+        for attack, settings, times in (("APGD", {}, 5), ("APGDT", {}, 1), ("Square", {"n_queries": 500}, 1)):
+            ours, theirs, _, ratio = side_by_side(attack, model, x, y, rounds * times, norm=norm, eps=eps, **settings)
+            cells.append(f"{fooled(model, ours, y)}, {fooled(model, theirs, y)}; {ratio:.2f}")
+        row(f"`{name}`, {norm} {eps:.3g}", *cells)
+
+
 def searches():
-    columns = "Model", "Attack", "Fooled: jostle", "torchattacks", "torchattacks, s", "Time ratio"
-    table(f"Defaults, but 500 queries for `Square`, on a batch of {BATCH}", *columns)
-    for name, radii in (("mnist_fc2", {"Linf": 0.04, "L2": 0.8}), ("cifar10_cnn_a_adv", {"Linf": 4 / 255})):
-        model, x, y = case(name, BATCH)
-        for norm, eps in radii.items():
-            for attack, settings in (("APGD", {}), ("APGDT", {}), ("Square", {"n_queries": 500})):
-                ours, theirs, seconds, ratio = side_by_side(attack, model, x, y, norm=norm, eps=eps, **settings)
-                row(f"`{name}`", f"{attack}, {norm}", fooled(model, ours, y), fooled(model, theirs, y), seconds, ratio)
+    table(f"A batch of {BATCH}", "Fooled: jostle, torchattacks; time", "APGD", "APGDT", "Square, 500 queries")
+    _searches("mnist_fc2", {"Linf": 0.04, "L2": 0.8}, 5)
+    _searches("cifar10_cnn_a_adv", {"Linf": 4 / 255, "L2": 0.5}, 3)
+    _searches("mnist_fc4", {"Linf": 0.04, "L2": 0.8}, 3)  # No change to the attacks was tried on this model.
+
+
+_FIRST_CALL = """
+import ast, importlib, sys, time
+from common import case
+model, x, y = case("mnist_fc2", 128)
+kind = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])
+attack, start = kind(model, eps=0.04, **ast.literal_eval(sys.argv[3])), time.process_time()
+attack(x, y)
+print(time.process_time() - start)
+"""
+
+
+def first_call():
+    table("The first call of a fresh process on `mnist_fc2`, in ms", "Attack", "jostle", "torchattacks")
+    for attack, settings in (("APGD", {}), ("Square", {"n_queries": 500}), ("SPSA", {"nb_iter": 1})):
+        seconds = (float(in_new_process(_FIRST_CALL, name, attack, settings)) for name in ("jostle", "torchattacks"))
+        row(attack, *(round(1000 * taken) for taken in seconds))
 
 
 if __name__ == "__main__":
-    main(__doc__, pgd, other_fixed_steps, searches)
+    main(__doc__, pgd, other_fixed_steps, searches, first_call)

@@ -4,6 +4,8 @@ import copy
 import inspect
 import math
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -277,6 +279,79 @@ def test_eot_sees_through_noise(digits):
     noisy = Around(model, lambda net, z: net(z + 5 * torch.randn_like(z) * (z - z.detach())))
     single, averaged = (APGD(noisy, eps=0.15, eot_iter=draws)(x, y) for draws in (1, 20))
     assert accuracy(model, averaged, y) < accuracy(model, single, y) - 0.2
+
+
+def with_one_mistake(count=40):
+    """The first label is wrong, so that an attack sees the model repeat a mistake before it takes a step."""
+    model, x, y = linear_case(count=count)
+    y[0] = (y[0] + 1) % 4
+    return model, x, y
+
+
+def lying_once(model, rows):
+    """The model gives some rows another class in its third call, which is the first call of the search."""
+    calls = []
+
+    def answer(net, z):
+        calls.append(z)
+        scores = net(z)
+        if len(calls) == 3:
+            return torch.cat([scores[:rows].roll(1, 1), scores[rows:]])
+        return scores
+
+    return Around(model, answer)
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_successes_are_verified_together_by_a_fresh_call(kind):
+    inner, x, y = with_one_mistake()
+    model = Recorder(inner)
+    found = strong(kind, model)(x, y)
+    assert accuracy(inner, found, y) == 0 and torch.equal(model.batches[-1], found[1:])
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_an_input_whose_success_is_refuted_is_attacked_again(kind):
+    model, x, y = with_one_mistake()
+    assert accuracy(model, strong(kind, lying_once(model, len(x)))(x, y), y) == 0
+
+
+def test_a_model_that_turns_out_random_at_the_end_gets_the_closest_points_too():
+    model, x, y = with_one_mistake()
+    found = APGD(lying_once(model, 1), eps=1e-4)(x, y)
+    assert (distances(found, x, 2)[1:] > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 7), (9, 7, 3), (9, 7)])
+def test_square_first_changes_one_window_in_every_channel(shape):
+    inner, x, y = linear_case(shape, count=20)
+    model = Recorder(inner)
+    Square(model, eps=1e-5, n_queries=1, p_init=0.3)(x, y)
+    changed = model.batches[2] != model.batches[1]
+    if len(shape) == 3:
+        changed = changed.any(1 + shape.index(3))
+    spans = [[int(line.max() - line.min()) + 1 for line in one.nonzero().T] for one in changed]
+    assert torch.tensor(spans).amax(0).tolist() == [5, 4]
+    assert changed.any(0).float().mean() > 0.8  # Each input has its own window.
+
+
+def test_square_in_l2_spends_the_whole_radius_on_each_trial():
+    inner, x, _ = linear_case((3, 12, 12), count=5)
+    x, model = x / 2 + 0.25, Recorder(inner)
+    Square(model, norm="L2", eps=0.01, n_queries=60)(x, inner(x).argmax(1))
+    lengths = torch.stack([distances(trial, x, 2) for trial in model.batches[1:]])
+    assert len(lengths) == 61 and torch.allclose(lengths, torch.tensor(0.01).to(lengths), rtol=0.01)
+
+
+def test_the_searches_import_nothing_heavy():
+    program = """
+import sys, torch, jostle
+model, x = torch.nn.Linear(12, 4), torch.rand(5, 12)
+for attack in jostle.APGD(model), jostle.Square(model, "L2", n_queries=5), jostle.SPSA(model, nb_iter=1):
+    attack(x)
+print(*{"sympy", "torch._dynamo", "pandas", "scipy"} & sys.modules.keys())
+"""
+    assert not subprocess.check_output([sys.executable, "-c", program]).strip()
 
 
 def test_a_random_model_gets_the_closest_point_even_without_a_sure_success(digits):

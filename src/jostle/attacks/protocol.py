@@ -171,8 +171,8 @@ class Cohort:
             return
         self.random.keep(kept)
         self.region = self.region[kept]
-        self.labels, self.live = self.labels[kept], self.live[kept]
-        self.rows, self.index = self.rows[kept], self.index[kept]
+        own = self.labels, self.live, self.rows, self.index
+        self.labels, self.live, self.rows, self.index = (values.index_select(0, kept) for values in own)
         for state in (self.state, *self._tracked.values()):
             for name, value in vars(state).items():
                 is_shared = isinstance(state, State) and name.startswith("_")

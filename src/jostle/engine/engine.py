@@ -175,14 +175,15 @@ class _Engine:
         """Retire the inputs that have succeeded, or that could not pay for this request and then for a verification."""
         queries, rows = self._outcomes.queries, cohort.rows
         wanted = cohort.live if only is None else cohort.live & only
-        listings = torch.zeros_like(queries).index_add_(0, rows, wanted.long())[rows]
-        left = (self._limit.clamp(max=self._budget - self._judge.verifier.cost) - queries)[rows] - cost * listings
+        listings = torch.zeros_like(queries).index_add_(0, rows, wanted.long()).index_select(0, rows)
+        unspent = self._limit.clamp(max=self._budget - self._judge.verifier.cost).sub_(queries)
+        left = unspent.index_select(0, rows).sub_(listings, alpha=cost)
         cohort.give_up((left < 0) | self._keeper.succeeded(rows) if self._task.early_stop else left < 0)
         asked = (wanted & cohort.live).nonzero()[:, 0]
         cohort.live_count = len(asked) if only is None else int(cohort.live.sum())
-        active = ActiveRows(cohort.live, asked, rows[asked])
+        active = ActiveRows(cohort.live, asked, rows.index_select(0, asked))
         if lasting and len(asked):  # Some draws are held back, in case the model turns out to be random.
-            active.spare = int((left[asked] // listings[asked]).min()) - DRAWS
+            active.spare = int((left.index_select(0, asked) // listings.index_select(0, asked)).min()) - DRAWS
         return active
 
     def _answer(self, requests: list[Request]) -> list[Reply]:

@@ -67,16 +67,19 @@ class MarginKeeper(Keeper):
     def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
         if not isinstance(request.yielded, Candidate):
             return margins
+        self._keep(request, request.rows, request.model_rows, margins, scores)
+        return margins
+
+    def _keep(self, request: Request, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:
         terms, outcomes, distinct = self._terms, self._outcomes, self._rows.shape == self._terms.listed.shape
-        improved = outcomes.keep_better(request.rows, request.model_rows, margins, scores, distinct)
+        improved = outcomes.keep_better(rows, points, margins, scores, distinct)
         if terms.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):
             request.active.spare = 0
-            rows, is_clear = request.rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
+            rows, is_clear = rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
             if not is_clear.all():  # A thin success gets a little longer, and is verified when the attack ends.
                 rows, thin = rows[is_clear], rows[~is_clear]
                 terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
             self._retire(rows)
-        return margins
 
     def _retire(self, rows: Tensor) -> None:
         """End the search of rows that have a clear success, if it holds."""
@@ -90,7 +93,7 @@ class MarginKeeper(Keeper):
 class SuccessKeeper(MarginKeeper):
     """This keeper takes two short cuts, once the model has been seen to repeat a mistake.
 
-    It passes over the steps that fool no input, and it leaves successes for `settle` to verify in one batch.
+    It passes over the points that do not fool the model, and it leaves successes for `settle` to verify in one batch.
     """
 
     def __init__(self, terms: Terms) -> None:
@@ -111,10 +114,13 @@ class SuccessKeeper(MarginKeeper):
     def succeeded(self, rows: Tensor) -> Tensor:
         return (self._outcomes.fooled | self._awaiting).index_select(0, rows)
 
-    def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
-        if self._takes_short_cuts and not (margins > 0).any():
-            return margins
-        return super().consider(request, margins, scores)
+    def _keep(self, request: Request, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:
+        if self._takes_short_cuts:
+            (hits,) = (margins > 0).nonzero(as_tuple=True)
+            if not hits.numel():
+                return
+            rows, points, margins, scores = (part.index_select(0, hits) for part in (rows, points, margins, scores))
+        super()._keep(request, rows, points, margins, scores)
 
     def _retire(self, rows: Tensor) -> None:
         if self._takes_short_cuts:

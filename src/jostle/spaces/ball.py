@@ -145,7 +145,7 @@ class Ball(Space):
     def _room(self) -> tuple[Tensor, Tensor]:
         """These are the offsets to the lower and the upper bounds, or 0 where a value may not change."""
         limit = torch.where(self.radius > 0, math.inf, self.radius)
-        down, up = ((end - self.clean).maximum(-limit).minimum(limit) for end in (self.floor, self.ceiling))
+        down, up = ((end - self.clean).clamp_(-limit, limit) for end in (self.floor, self.ceiling))
         return down, up
 
     @abstractmethod

@@ -34,11 +34,12 @@ class SmoothBall(Ball):
 
     def pull_in(self, points: Tensor) -> Tensor:
         offset = self.cut(points - self.clean)
-        return torch.addcmul(self.clean, offset, spread_over((_AIM / self.length(offset)).clamp(max=1), offset))
+        scale = spread_over((_AIM / self.length(offset)).clamp_(max=1), offset)
+        return torch.addcmul(self.clean, offset, scale)
 
     def project(self, points: Tensor) -> Tensor:
         """Rounding to the dtype or the grid may lengthen an offset. It is then shrunk until it fits."""
-        offset = self.pull_in(points) - self.clean
+        offset = self.pull_in(points).sub_(self.clean)
         for caution in (0.998, 0.99, 0.97, 0.9, 0.7, 0.5):
             rounded = self._boxed(self.clean + offset)
             length = self.length(rounded - self.clean)

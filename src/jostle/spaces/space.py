@@ -30,9 +30,11 @@ class Space(ABC):
     dtype: torch.dtype  # Points are stored in this dtype, and searched in float32 or float64.
 
     def __getitem__(self: _Space, rows: Tensor) -> _Space:
+        count = self.clean.shape[0]
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        own = {name: part for name, part in parts.items() if isinstance(part, Tensor) and len(part) == len(self.clean)}
-        chosen = {name: part[rows] for name, part in own.items()}
+        own = {name: part for name, part in parts.items() if isinstance(part, Tensor) and part.shape[0] == count}
+        places = torch.arange(count, device=self.clean.device)[rows]  # Selecting by these is far faster than indexing.
+        chosen = {name: part.index_select(0, places) for name, part in own.items()}
         return replace(self, grid=self.grid[rows] if self.grid else None, **chosen)  # type: ignore[arg-type]
 
     @cached_property

@@ -76,9 +76,9 @@ def climb(cohort: Cohort, loss: CohortLoss, steps: int, rho: float = 0.75, draws
     state = cohort.track(_APGDState(point, value, gradient))
     for step in cohort.steps(steps):
         region, size = cohort.region, spread_over(state.size, state.point)
-        ahead = region.pull_in(torch.addcmul(state.point, size, region.steepest(state.gradient)))
+        ahead = torch.addcmul(state.point, size, region.steepest(state.gradient))
         if step:
-            ahead = ahead.mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25)
+            ahead = region.pull_in(ahead).mul_(0.75).add_(state.point, alpha=0.5).sub_(state.previous, alpha=0.25)
         if step == steps - 1:  # No step follows, so the last point needs no gradient.
             for _ in range(draws):
                 yield Candidate(ahead)
