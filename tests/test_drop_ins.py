@@ -343,6 +343,12 @@ def test_square_in_l2_spends_the_whole_radius_on_each_trial():
     assert len(lengths) == 61 and torch.allclose(lengths, torch.tensor(0.01).to(lengths), rtol=0.01)
 
 
+def test_square_in_l2_is_no_weaker_than_the_peer_on_a_public_model(zoo, torchattacks):
+    model, (x, y) = zoo.load("mnist_fc2"), (part[:128] for part in zoo.data("mnist"))
+    ours, theirs = (kind(model, "L2", 0.8, 500)(x, y) for kind in (Square, torchattacks.Square))
+    assert accuracy(model, ours, y) <= accuracy(model, theirs, y)
+
+
 def test_the_searches_import_nothing_heavy():
     program = """
 import sys, torch, jostle

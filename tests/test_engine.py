@@ -18,6 +18,13 @@ def test_a_stream_depends_on_its_input_alone():
         assert not torch.equal(streams([7]).uniform(50), other.uniform(50))
 
 
+@pytest.mark.parametrize("size", [3, 4])
+def test_draws_for_several_steps_are_those_of_one_step_at_a_time(size):
+    one_by_one = streams([3, 7])
+    expected = torch.stack([one_by_one.uniform(size) for _ in range(5)], 1)
+    assert torch.equal(streams([3, 7]).uniform_rows(5, size), expected)
+
+
 def test_draws_have_the_right_distribution():
     random = streams(list(range(200)))
     for draws, variance in (
