@@ -87,6 +87,7 @@ def _searches(name, radii, rounds):
 
 
 def searches():
+    torch.empty(2**22)  # Until a large block has been freed, malloc maps fresh pages for each of the peer's tensors.
     table(f"A batch of {BATCH}", "Fooled: jostle, torchattacks; time", "APGD", "APGDT", "Square, 500 queries")
     _searches("mnist_fc2", {"Linf": 0.04, "L2": 0.8}, 5)
     _searches("cifar10_cnn_a_adv", {"Linf": 4 / 255, "L2": 0.5}, 3)

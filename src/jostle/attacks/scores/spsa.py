@@ -17,7 +17,7 @@ from jostle.spaces.linf import LinfBall
 from jostle.spaces.smooth import SmoothBall
 
 DELTA = 0.25  # By default, a probe goes so many radii each way.
-_FEWEST_AT_ONCE = 4  # A full cohort asks about so many pairs at a time, so memory does not follow their number.
+_FEWEST_AT_ONCE = 4  # Even the largest inputs are asked about so many pairs at a time.
 
 
 @dataclass
@@ -34,8 +34,8 @@ def margin(reply: Reply, cohort: Cohort) -> Tensor:
 
 
 def _pairs_at_once(points: Tensor) -> int:
-    """A cohort that is not full asks about more pairs at a time, to keep the batches full."""
-    return max(_FEWEST_AT_ONCE, sizes_for(points.device).cohort_values // (2 * points.numel()))
+    """The sign patterns hold about as many values as a full cohort, so memory does not follow the number of pairs."""
+    return max(_FEWEST_AT_ONCE, sizes_for(points.device).cohort_values // points.numel())
 
 
 def _pairs_around(point: Tensor, signs: Tensor, size: Tensor) -> Probe:
