@@ -131,7 +131,7 @@ class SuccessKeeper(MarginKeeper):
 
     def to_search_again(self) -> Tensor:
         """These are the refuted successes, or every failure if the model has turned out to be random after all."""
-        misled = self._awaiting | (self._repeated and self._model.random)
+        misled = torch.ones_like(self._awaiting) if self._repeated and self._model.random else self._awaiting
         return self._rows[(misled & ~self._outcomes.fooled)[self._rows]]
 
 

@@ -49,7 +49,7 @@ def margin_ratio(cohort: Cohort, scores: Tensor, rows: Tensor) -> Tensor:
 
 
 def _averaged(candidate: Candidate, draws: int) -> Generator[Candidate, Reply, tuple[Tensor, Tensor, Tensor]]:
-    """Return the projected point, and the loss and its gradient, averaged over several calls to a model that may be random."""
+    """Return the projected point, its loss and its gradient. The last two are means, for a model that may be random."""
     reply = yield candidate
     loss, gradient, valid = reply.loss, reply.gradient, reply.valid
     for count in range(2, draws + 1):
