@@ -132,8 +132,8 @@ class SuccessKeeper(MarginKeeper):
     def to_search_again(self) -> Tensor:
         """These are the refuted successes, or every failure if the model has turned out to be random after all."""
         misled = torch.ones_like(self._awaiting) if self._repeated and self._model.random else self._awaiting
-        again: Tensor = misled & ~self._outcomes.fooled
-        return self._rows[again[self._rows]]
+        again: Tensor = self._rows[(misled & ~self._outcomes.fooled)[self._rows]]
+        return again
 
 
 class NearestKeeper(Keeper):
