@@ -18,7 +18,8 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (
 def _scramble_(words: Tensor) -> Tensor:
     for shift, factor in _ROUNDS:
         words ^= (words >> shift).bitwise_and_(2 ** (64 - shift) - 1)  # A shift of an int64 carries the sign in.
-        words *= factor
+        if factor != 1:
+            words *= factor
     return words
 
 
@@ -29,7 +30,9 @@ def digest(*parts: object) -> int:
 
 @cache
 def _sign_table(device: torch.device) -> Tensor:
-    return ((torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device)) & 1) * 2.0 - 1
+    """Return each byte's bits as eight signs, packed into one word so that one look-up copies them all."""
+    bits = (torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device)) & 1
+    return (2 * bits - 1).to(torch.int8).view(torch.int64).flatten()
 
 
 class Streams:
@@ -59,11 +62,15 @@ class Streams:
         halves = self._words(-(-size // 2)).view(torch.int32)[:, :size]
         return (halves & (2**24 - 1)).float().mul_(2.0**-24).view(-1, *shape)
 
+    def uniform_rows(self, count: int, size: int) -> Tensor:
+        """Draw at once what `count` calls of `uniform(size)` would."""
+        return self.uniform(count, size + size % 2)[..., :size]
+
     def signs(self, count: int, *shape: int) -> Tensor:
         """`count` patterns of +1 and -1. They come out the same if drawn a few at a time."""
         size = math.prod(shape)
         octets = self._words(count * -(-size // 64)).view(torch.uint8)
-        signs = _sign_table(octets.device).index_select(0, octets.flatten().int())
+        signs = _sign_table(octets.device).index_select(0, octets.flatten().int()).view(torch.int8)
         return signs.float().view(len(octets), count, -1)[..., :size].view(len(octets), count, *shape)
 
     def normal(self, *shape: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jostle.attacks.protocol import Candidate, Cohort, Method, Probe, Reply, Search
 from jostle.engine.judge import Judge
-from jostle.engine.keepers import PATIENCE, Keeper, MarginKeeper, Terms
+from jostle.engine.keepers import PATIENCE, Keeper, MarginKeeper, SuccessKeeper, Terms
 from jostle.engine.outcomes import Outcomes
 from jostle.engine.request import ActiveRows, Request
 from jostle.engine.rounding import rounding_noise
@@ -62,14 +62,29 @@ class _Engine:
         self._task, self._judge, self._surrogates, self._seed, self._budget = task, judge, surrogates, seed, budget
         self._meter, self._outcomes = judge.meter, judge.meter.outcomes
         self._limit = (self._outcomes.queries + min(task.allowance, budget)).clamp(max=budget)
-        self._rows = task.rows.unique()
-        self._keeper = task.keeper(Terms(judge, task.attack_name, task.rows, budget, self._limit, task.early_stop))
+        self._rows, self._nothing = task.rows.unique(), self._outcomes.clean_scores.new_empty(0)
+        self._keeper = self._new_keeper()
+
+    def _new_keeper(self) -> Keeper:
+        task = self._task
+        kind = SuccessKeeper if task.keeper is MarginKeeper and task.method.only_successes else task.keeper
+        return kind(Terms(self._judge, task.attack_name, task.rows, self._budget, self._limit, task.early_stop))
 
     def run(self) -> None:
+        self._search()
+        if len(rows := self._keeper.to_search_again()):
+            task, again = self._task, torch.isin(self._task.rows, rows)
+            method = replace(task.method, only_successes=False)
+            state = {name: values[again] for name, values in task.state.items()}
+            self._task = replace(task, method=method, rows=task.rows[again], state=state)
+            self._keeper = self._new_keeper()
+            self._search()
+
+    def _search(self) -> None:
         task = self._task
         waiting, requests = self._cohorts(), deque[Request]()
         while True:
-            while sum(len(request.asked) * request.count for request in requests) < self._meter.oracle.batch_size:
+            while sum(request.size for request in requests) < self._meter.oracle.batch_size:
                 if (cohort := next(waiting, None)) is None:
                     break
                 requests.extend(self._advance(cohort, task.method.search(cohort), None, None))
@@ -160,14 +175,15 @@ class _Engine:
         """Retire the inputs that have succeeded, or that could not pay for this request and then for a verification."""
         queries, rows = self._outcomes.queries, cohort.rows
         wanted = cohort.live if only is None else cohort.live & only
-        listings = torch.zeros_like(queries).index_add_(0, rows, wanted.long())[rows]
-        left = (self._limit.clamp(max=self._budget - self._judge.verifier.cost) - queries)[rows] - cost * listings
+        listings = torch.zeros_like(queries).index_add_(0, rows, wanted.long()).index_select(0, rows)
+        unspent = self._limit.clamp(max=self._budget - self._judge.verifier.cost).sub_(queries)
+        left = unspent.index_select(0, rows).sub_(listings, alpha=cost)
         cohort.give_up((left < 0) | self._keeper.succeeded(rows) if self._task.early_stop else left < 0)
         asked = (wanted & cohort.live).nonzero()[:, 0]
         cohort.live_count = len(asked) if only is None else int(cohort.live.sum())
-        active = ActiveRows(cohort.live, asked, rows[asked])
+        active = ActiveRows(cohort.live, asked, rows.index_select(0, asked))
         if lasting and len(asked):  # Some draws are held back, in case the model turns out to be random.
-            active.spare = int((left[asked] // listings[asked]).min()) - DRAWS
+            active.spare = int((left.index_select(0, asked) // listings.index_select(0, asked)).min()) - DRAWS
         return active
 
     def _answer(self, requests: list[Request]) -> list[Reply]:
@@ -180,7 +196,7 @@ class _Engine:
         return replies
 
     def _scores(self, requests: list[Request]) -> tuple[Tensor, ...]:
-        counts = [len(request.model_rows) for request in requests]
+        counts = [request.size for request in requests]
         if not sum(counts):
             return (self._outcomes.clean_scores[:0],) * len(requests)
         points = _joined([request.model_rows for request in requests]).to(self._judge.clean.dtype)
@@ -201,7 +217,7 @@ class _Engine:
             self._task.gradient,
             _repeated(request.rows, samples),
             _repeated(points, samples),
-            lambda scores, positions: loss(scores, asked[positions]),
+            lambda scores, positions: loss(scores, asked.index_select(0, positions)),
             request.yielded.softness,
         )
         found = Gradients(*(_averaged(part, samples) for part in found))
@@ -218,7 +234,7 @@ class _Engine:
         margins = self._meter.margins(rows, scores)
         valid = margins == margins  # This is false for NaN, in one operation.
         margins = self._keeper.consider(request, margins.nan_to_num(-math.inf), scores)
-        nothing = scores.new_empty(0)
+        nothing = self._nothing
         return Reply(
             points=request.points,
             scores=request.for_cohort(scores.nan_to_num(0), 0),

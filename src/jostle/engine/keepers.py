@@ -52,6 +52,10 @@ class Keeper:
     def settle(self) -> None:
         """Verify whatever was kept and is not yet confirmed."""
 
+    def to_search_again(self) -> Tensor:
+        """Return the rows for which this keeper took a short cut that proved unsound."""
+        return self._terms.listed[:0]
+
 
 class MarginKeeper(Keeper):
     """Within a radius, the candidate with the highest margin is kept, and the first success ends an input's search."""
@@ -63,20 +67,73 @@ class MarginKeeper(Keeper):
     def consider(self, request: Request, margins: Tensor, scores: Tensor) -> Tensor:
         if not isinstance(request.yielded, Candidate):
             return margins
-        terms, outcomes, distinct = self._terms, self._outcomes, len(self._rows) == len(self._terms.listed)
-        improved = outcomes.keep_better(request.rows, request.model_rows, margins, scores, distinct)
+        self._keep(request, request.rows, request.model_rows, margins, scores)
+        return margins
+
+    def _keep(self, request: Request, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:
+        terms, outcomes, distinct = self._terms, self._outcomes, self._rows.shape == self._terms.listed.shape
+        improved = outcomes.keep_better(rows, points, margins, scores, distinct)
         if terms.early_stop and len(fooled := (improved & (margins > 0)).nonzero()[:, 0]):
             request.active.spare = 0
-            rows, is_clear = request.rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
-            # A thin success gets a little longer, and is verified when the attack ends.
-            thin = rows[~is_clear]
-            terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
-            self._judge.verify(rows[is_clear], terms.attack_name, terms.budget)
-        return margins
+            rows, is_clear = rows[fooled], self._judge.is_clear(margins[fooled], scores[fooled])
+            if not is_clear.all():  # A thin success gets a little longer, and is verified when the attack ends.
+                rows, thin = rows[is_clear], rows[~is_clear]
+                terms.limits[thin] = torch.minimum(terms.limits[thin], outcomes.queries[thin] + PATIENCE)
+            self._retire(rows)
+
+    def _retire(self, rows: Tensor) -> None:
+        """End the search of rows that have a clear success, if it holds."""
+        self._judge.verify(rows, self._terms.attack_name, self._terms.budget)
 
     def settle(self) -> None:
         unconfirmed = self._rows[(self._outcomes.margin[self._rows] > 0) & ~self._outcomes.fooled[self._rows]]
         self._judge.verify(unconfirmed, self._terms.attack_name, self._terms.budget)
+
+
+class SuccessKeeper(MarginKeeper):
+    """This keeper takes two short cuts, once the model has been seen to repeat a mistake.
+
+    It passes over the points that do not fool the model, and it leaves successes for `settle` to verify in one batch.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms)
+        self._model, self._repeated = terms.judge.meter.oracle.state, False
+        self._awaiting = torch.zeros_like(self._outcomes.fooled)
+        self._note_repeats()
+
+    def _note_repeats(self) -> None:
+        """An input that counts as fooled after more than its first query has been asked about a second time."""
+        outcomes = self._outcomes
+        self._repeated |= not self._model.random and bool((outcomes.fooled & (outcomes.queries > 1)).any())
+
+    @property
+    def _takes_short_cuts(self) -> bool:
+        return self._repeated and not self._model.random
+
+    def succeeded(self, rows: Tensor) -> Tensor:
+        return (self._outcomes.fooled | self._awaiting).index_select(0, rows)
+
+    def _keep(self, request: Request, rows: Tensor, points: Tensor, margins: Tensor, scores: Tensor) -> None:
+        if self._takes_short_cuts:
+            (hits,) = (margins > 0).nonzero(as_tuple=True)
+            if not hits.numel():
+                return
+            rows, points, margins, scores = (part.index_select(0, hits) for part in (rows, points, margins, scores))
+        super()._keep(request, rows, points, margins, scores)
+
+    def _retire(self, rows: Tensor) -> None:
+        if self._takes_short_cuts:
+            self._awaiting.index_fill_(0, rows, True)
+        else:
+            super()._retire(rows)
+            self._note_repeats()
+
+    def to_search_again(self) -> Tensor:
+        """These are the refuted successes, or every failure if the model has turned out to be random after all."""
+        misled = torch.ones_like(self._awaiting) if self._repeated and self._model.random else self._awaiting
+        again: Tensor = self._rows[(misled & ~self._outcomes.fooled)[self._rows]]
+        return again
 
 
 class NearestKeeper(Keeper):

@@ -36,7 +36,7 @@ class QueryMeter:
         return points if self._changes is None else self._changes.threat.apply(points, self._changes.x, owners)
 
     def outputs(self, owners: Tensor, points: Tensor) -> Parts:
-        parts = self.oracle.outputs(self._inputs(owners, points), self.outcomes.index[owners])
+        parts = self.oracle.outputs(self._inputs(owners, points), self.outcomes.index.index_select(0, owners))
         self._charge(owners)
         return parts
 
@@ -45,7 +45,7 @@ class QueryMeter:
 
     def scores(self, owners: Tensor, points: Tensor) -> Tensor:
         """Return the scores as the goal has attacks see them. A row of NaN counts as an error."""
-        scores = self.goal.scores(self.answers(owners, points), self.outcomes.reference[owners])
+        scores = self.goal.scores(self.answers(owners, points), self.outcomes.reference.index_select(0, owners))
         self.count_errors(owners, scores)
         return scores
 
@@ -56,7 +56,7 @@ class QueryMeter:
         return meter.scores(owners, inputs)
 
     def margins(self, owners: Tensor, scores: Tensor) -> Tensor:
-        return self.goal.aim.margin(scores, self.outcomes.labels[owners])
+        return self.goal.aim.margin(scores, self.outcomes.labels.index_select(0, owners))
 
     def gained(self, rows: Tensor) -> Tensor:
         """Return how much of each input's margin the attacks have taken so far."""
@@ -75,9 +75,12 @@ class QueryMeter:
         return self.goal.scores(answers, self.outcomes.reference[owners])
 
     def loss_request(self, owners: Tensor, loss: Loss, softness: float = 0) -> LossRequest:
-        references, index = self.outcomes.reference[owners], self.outcomes.index[owners]
+        references, index = (part.index_select(0, owners) for part in (self.outcomes.reference, self.outcomes.index))
         return LossRequest(
-            lambda answers, positions: self.goal.scores(answers, references[positions]), loss, index, softness
+            lambda answers, positions: self.goal.scores(answers, references.index_select(0, positions)),
+            loss,
+            index,
+            softness,
         )
 
     def gradients(
