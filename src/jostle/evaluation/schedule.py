@@ -41,6 +41,9 @@ class Schedule:
     polish_queries: int = 250
     most_for_fewest: int | None = None  # With no amount of choices given, an input gets at most so many queries.
 
+    boundary_paths: int = 8  # So many inputs of a shard are followed to the decision boundary.
+    sideways_inputs: int = 12  # So many are stepped across their gradient.
+    audits_sparse_balls: bool = True  # There, a very short descent loses to an audit even on an honest model.
     pgd_steps: int = 10
     pgd_share: float = 1 / 3  # Plain PGD may take this share of the queries left.
     first_round: RestartRound = RestartRound(margin_left=None, rivals=9, steps=1, starts=(Start.CLEAN,))
@@ -124,9 +127,9 @@ EFFORTS = {
         budget=20_000,
         restarts=(
             *_EARLY,
-            _window_resets(margin_left=0.1, rivals=1, runs=3, softness=0.1),
+            _window_resets(margin_left=0.06, rivals=1, runs=8, softness=0.05),
             RestartRound(margin_left=0.025, rivals=1, steps=100, starts=(Start.RANDOM,) * 4, softness=0.5),
-            RestartRound(margin_left=0.01, rivals=1, steps=100, starts=(Start.RANDOM,) * 4),
+            _window_resets(margin_left=0.03, rivals=1, runs=8),
         ),
         wide_rounds=6,
         audit_queries=80,
@@ -156,5 +159,12 @@ EFFORTS = {
 
 # A scan makes some fifteen runs, so each gets only what it takes to draw a fair curve.
 EFFORTS["survey"] = replace(
-    EFFORTS["quick"], audit_queries=20, audited_share=0.1, cover_queries=21, descent_rounds=descent.SURVEY
+    EFFORTS["quick"],
+    audit_queries=20,
+    audited_share=0.1,
+    cover_queries=21,
+    descent_rounds=descent.SURVEY,
+    boundary_paths=4,
+    sideways_inputs=4,
+    audits_sparse_balls=False,
 )

@@ -20,7 +20,6 @@ from jostle.evaluation.stage import Diagnostic
 # Each trial has a step in radii, the share of the values that take it, and the most values that do.
 _SIDEWAYS = (1 / 8, 1, math.inf), (1 / 64, 1 / 8, 200)
 _DIRECTIONS = 6
-_INPUTS = 12
 _LEAST_SPARE = 100  # With fewer queries left, this probe is not made.
 _JITTER_OF_BEND = 1.5  # Noise gives first differences about 0.6 of the second ones, and this leaves room for chance.
 _MOST_JITTER = 20  # Deep networks add up so many roundings, but larger jumps are real.
@@ -40,7 +39,8 @@ def rows_to_step_across(context: StageContext) -> Tensor:
     """Return the first few survivors that have a gradient."""
     rows, sizes = context.survivors, context.measured[GradientSizes].gradient_size
     has_gradient = [sizes.get(index, 0) > 0 for index in context.outcomes.index[rows].tolist()]
-    return rows[rows.new_tensor(has_gradient, dtype=torch.bool)][: _INPUTS if context.spare > _LEAST_SPARE else 0]
+    count = context.schedule.sideways_inputs if context.spare > _LEAST_SPARE else 0
+    return rows[rows.new_tensor(has_gradient, dtype=torch.bool)][:count]
 
 
 def step_across(context: StageContext, cohort: Cohort) -> Search:

@@ -22,7 +22,6 @@ from jostle.evaluation.tally import LEAST_WINS_TO_ACCUSE, Family, Tally
 from jostle.goals import Aim
 from jostle.spaces import Box
 
-_PATHS = 8  # So many inputs of a shard are followed to the decision boundary.
 _HALVINGS = 12
 _PLACES = torch.cat([torch.linspace(0, 0.9, 12), torch.tensor([0.98, 1.0])])  # A path is read at these places.
 _LEAST_SPARE = 96  # With so many queries left, a path takes about a quarter of them at most.
@@ -58,7 +57,7 @@ def probe_the_boundary(context: StageContext) -> None:
     measure_gaps(context, usable)
     paths = _Paths(context, context.outcomes.clean_scores[usable])
     if not issubclass(context.threat.for_probes().space, Box) and context.spare > _LEAST_SPARE:
-        rows = usable[torch.linspace(0, len(usable) - 1, min(_PATHS, len(usable))).long()]
+        rows = usable[torch.linspace(0, len(usable) - 1, min(context.schedule.boundary_paths, len(usable))).long()]
         guidance = Guidance(Family.SCORES, probing=True)
         launch.probe(context, guidance, Method(paths.follow), rows, context.plan.budget, early_stop=False)
     paths.keep_witnesses()

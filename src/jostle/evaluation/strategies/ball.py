@@ -105,6 +105,8 @@ def _proof_stages(asked: proving.Proving) -> Iterator[Stage]:
 
 def _score_stages(schedule: Schedule, is_needed: Reason) -> Iterator[Stage]:
     def needs_an_audit(context: StageContext) -> str | None:
+        if context.threat.space.sparse and not schedule.audits_sparse_balls:
+            return None
         return None if is_needed(context) else "gradients seem to work, which a short search checks"
 
     def in_one_go(context: StageContext) -> str | None:

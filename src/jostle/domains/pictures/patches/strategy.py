@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jostle.attacks.gradient.descent import QUICK, THOROUGH, DescentRound
+from jostle.attacks.gradient.descent import QUICK, SURVEY, THOROUGH, DescentRound
 from jostle.attacks.gradient.descent.search import descent_for_space
 from jostle.attacks.protocol import Cohort, Search
 from jostle.attacks.scores.memory.search import search_for_space
@@ -15,7 +15,7 @@ from jostle.evaluation.strategies.ball import Additions, ball_strategy
 from jostle.evaluation.strategies.options import StrategyOptions
 
 # The search by gradients takes at most so many queries. An effort is known by the rounds that it gives a descent.
-_QUERIES, _USUAL_QUERIES = {QUICK: 150, THOROUGH: 5000}, 800
+_QUERIES, _USUAL_QUERIES = {SURVEY: 50, QUICK: 150, THOROUGH: 5000}, 800
 _QUICKLY_SMALLEST = 50  # With no size, every input takes all the queries, so a quick look gets fewer.
 
 
