@@ -19,7 +19,7 @@ from jostle.cli.parsing import parse
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"(<!-- printed -->\n)?^( *)(```|~~~)(.*)\n((?:.*\n)*?)\2\3", re.MULTILINE)
-SHELLS, NOT_CODE = {"sh", "bash"}, {"text", "toml", "yaml", "json"}
+SHELLS, DATA_FORMATS = {"sh", "bash"}, {"toml", "yaml", "json"}
 LOOKS_LIKE_CODE = re.compile(
     r"^(\$ |>>> |import \w|from \S+ import |\w+(, \w+)* = \w+\(|(jostle|make|pip|python) )", re.M
 )
@@ -56,9 +56,9 @@ def escapes_the_tests(block):
     """Return true for code that is neither run nor marked with what it needs."""
     if block.language in SHELLS:
         return not block.is_marked and not all(line.startswith("jostle ") for line in block.lines)
-    if block.language == "text":
+    if block.language in {"", "text"}:
         return LOOKS_LIKE_CODE.search(block.body) is not None
-    return block.language not in {"python", *NOT_CODE}
+    return block.language not in {"python", *DATA_FORMATS}
 
 
 def run_command(line):
@@ -136,7 +136,7 @@ def test_each_block_is_run_or_says_what_it_needs(page):
         ("bash", "# Needs a clone.\nmake test", False),
         ("bash", "# Needs\nmake test", True),
         ("console", "jostle demo", True),
-        ("", "print(1)", True),
+        ("", "report = evaluate(model)", True),
         ("text", "import jostle", True),
         ("text", "jostle demo", True),
         ("text", "Verdict: consistent.", False),
