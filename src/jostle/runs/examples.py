@@ -49,12 +49,14 @@ class ExampleWriter:
             self._kept.append(number)
         self._rejected += len(index) - len(good)
         if self._files.lists_files:
-            self._describe(shard, broken[torch.tensor(kept)])
+            self._describe(shard, torch.tensor(kept))
 
-    def _describe(self, shard: Shard, rows: Tensor) -> None:
+    def _describe(self, shard: Shard, kept: Tensor) -> None:
+        threat, rows = self._threats[0], shard.outcomes.broken[kept]
+        clean = threat.clean_points(shard.broken_inputs[kept])
         predicted = self._goal.taken_for(shard.outcomes.answer[rows])
         columns = {"predicted": [self._label(answer) for answer in predicted]}
-        for name, amounts in self._threats[0].parameters(shard.outcomes.best[rows]).items():
+        for name, amounts in threat.parameters(shard.outcomes.best[rows], clean).items():
             columns[name] = [" ".join(map(str, one)) if isinstance(one, list) else one for one in amounts.tolist()]
         for name, cells in columns.items():
             self._beside.setdefault(name, []).extend(cells)

@@ -135,14 +135,17 @@ class Conclusion:
 
     def _parameters(self) -> dict[str, list[float]]:
         """Return each parameter's value at each input's best point. It is 0 for an input that was never begun."""
-        threat, starts = self._plan.threats[0], self._spec.starts
-        clean = threat.clean_points(self._problem.source.read(0, 1))
-        if not threat.parameters(clean):
+        threat, source = self._plan.threats[0], self._problem.source
+        first = threat.clean_points(source.read(0, 1))
+        found = {name: values.tolist() * source.count for name, values in threat.parameters(first, first).items()}
+        if not found:
             return {}
-        points = clean.cpu().repeat(starts[-1], 1)
         for shard in self._store.all(self._spec.shards):
-            points[shard.outcomes.index] = shard.outcomes.best
-        return {name: values.tolist() for name, values in threat.parameters(points).items()}
+            start, stop = int(shard.outcomes.index[0]), int(shard.outcomes.index[-1]) + 1
+            clean = threat.clean_points(source.read(start, stop)).cpu()
+            for name, values in threat.parameters(shard.outcomes.best, clean).items():
+                found[name][start:stop] = values.tolist()
+        return found
 
     def _notes(self, found: Figures, first: Shard, reading: str) -> list[str]:
         notes, part = list(self._spec.notes), first.model.reading.part

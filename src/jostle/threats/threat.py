@@ -69,8 +69,8 @@ class Threat(ABC):
         """Return which stored examples are what `apply` makes of their points and their clean inputs."""
         return torch.ones(len(examples), dtype=torch.bool)
 
-    def parameters(self, points: Tensor) -> dict[str, Tensor]:
-        """Return the values of these points by name, if they are parameters and not inputs."""
+    def parameters(self, points: Tensor, clean: Tensor) -> dict[str, Tensor]:
+        """Return by name the few numbers that say how each point differs from its clean one, if there are such."""
         return {}
 
     # Searching for the smallest change
