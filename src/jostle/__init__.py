@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jostle.runs.progress import Progress
     from jostle.runs.single_attack import Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "APGD",
     "APGDT",

@@ -28,7 +28,7 @@ def headline(rows: Sequence[ScanRow]) -> str:
         return "None of these changed a right answer" + ("." if worst.mild is None else " at a mild amount.")
     if worst.mild is None:
         return f"{worst.title} does most harm: alone, it can turn {worst.lost:.0%} of the right answers wrong."
-    median = worst.report.median_distance or math.inf
+    median = worst.half_fail_by or math.inf
     half = f" Half of them fail by {worst.median_in_words}." if math.isfinite(median) else ""
     return (
         f"{worst.title} does most harm: at {worst.mild_in_words}, {worst.lost:.0%} of the right answers go wrong.{half}"

@@ -33,6 +33,14 @@ class ScanRow:
             return ~as_tensor("robust", self.report.robust).cpu()
         return as_tensor("distance", self.report.distance).cpu() <= self.report._wording.farthest_within(self.mild)
 
+    @cached_property
+    def half_fail_by(self) -> float | None:
+        """This is the least change that turns half of the right answers wrong. It is None if changes have no size."""
+        if self.report.distance is None:
+            return None
+        distances = as_tensor("distance", self.report.distance)
+        return float(distances[distances > 0].median()) if (distances > 0).any() else 0.0
+
     @property
     def accuracy(self) -> float:
         return int((~self.falls).sum()) / self.report.counted_inputs
@@ -50,7 +58,7 @@ class ScanRow:
     @property
     def median_in_words(self) -> str:
         """Half of the right answers go wrong by a change of this size."""
-        median = self.report.median_distance
+        median = self.half_fail_by
         if median is None:
             return "any other value" if self.lost >= 0.5 else "not in range"
         return "not in range" if math.isinf(median) else self.report._wording.spelt(median)
@@ -60,13 +68,13 @@ class ScanRow:
         return any(finding.cause in LEAVE_A_RANGE for finding in self.report.findings)
 
     def figures(self) -> dict[str, Any]:
-        median = self.report.median_distance
+        median = self.half_fail_by
         names = {"name": self.name, "title": self.title, "group": self.group, "verdict": self.report.verdict}
         return names | {
             "mild": self.mild,
             "accuracy": self.accuracy,
             "lost": self.lost,
-            "median_distance": median and finite(median),
+            "half_fail_by": median and finite(median),
         }
 
 
@@ -75,7 +83,7 @@ def ranked(rows: Sequence[ScanRow]) -> list[ScanRow]:
     groups = list(dict.fromkeys(row.group for row in rows))
 
     def place(row: ScanRow) -> tuple[int, float, float]:
-        return groups.index(row.group), -row.lost, (row.report.median_distance or math.inf) / (row.mild or 1)
+        return groups.index(row.group), -row.lost, (row.half_fail_by or math.inf) / (row.mild or 1)
 
     return sorted(rows, key=place)
 

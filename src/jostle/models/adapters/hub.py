@@ -16,7 +16,7 @@ from jostle.models.card import Card, imagenet_synsets
 from jostle.models.checkpoints.weights import Weights
 from jostle.models.resizing import Resize
 
-_NOTE = "eps is in pixel units, on a scale of 0 to 1, after the model's own resize and crop and before it normalises."
+_NOTE = "Pictures are changed on a scale of 0 to 1, after the model's own resize and crop and before it normalises."
 
 
 class PixelModel(nn.Module):
