@@ -23,6 +23,7 @@ class DescentRound:
     softness: float = 0.0  # The ReLUs' slopes are so soft at first.
     is_trial: bool = False  # The model counts as curved unless this run agrees with those before it.
     where_curved: bool = False  # The round is left out if the model does not count as curved.
+    as_last_resort: bool = False  # Only the inputs that nothing has fooled yet get the run.
     last: bool = False  # The run takes short steps, and ends just past the boundary.
 
 
@@ -35,6 +36,7 @@ _OPENING = DescentRound(start=DescentStart.CLEAN, steps=3, rivals=9)
 SURVEY = (
     DescentRound(start=DescentStart.CLEAN, steps=3, rivals=3),
     DescentRound(start=DescentStart.BEST, steps=20, within=1.15, last=True),
+    replace(_exploring(30), as_last_resort=True),
 )
 QUICK = (
     _OPENING,

@@ -37,7 +37,8 @@ def descent_for_space(space: Space, cohort: Cohort, rounds: tuple[DescentRound, 
         state.ranking = state.estimates.argsort(dim=1, stable=True)
         for place in cohort.steps(min(rules.rivals, rivals.shape[1])):
             slots = state.ranking[:, place, None]
-            if (going := cohort.live & _is_near(cohort, state.estimates, rules, slots)).any():
+            going = cohort.live & _is_near(cohort, state.estimates, rules, slots)
+            if (going := going & state.found.isinf() if rules.as_last_resort else going).any():
                 run = DescentRun(cohort, state, rules, going, state.rivals.gather(1, slots)[:, 0])
                 best = yield from run.search(state.best_steps[run.rows, slots[run.rows, 0]])
                 if rules.is_trial:
