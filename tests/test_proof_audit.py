@@ -39,7 +39,7 @@ def only_the_audit(monkeypatch):
     """No attack gets to the inputs before the prover does, and the prover's other checks are off."""
     for module, name in ((proving, "compare_at_corners"), (proving, "try_decoys"), (proved_distances, "try_decoys")):
         monkeypatch.setattr(module, name, lambda *arguments: None)
-    for name in ("plain_pgd", "restart_round", "wide_round", "descend"):
+    for name in ("plain_pgd", "soft_round", "step_toward_each_rival", "restart_round", "wide_round", "descend"):
         monkeypatch.setattr(restarts, name, lambda *arguments, **keywords: None)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import ray_cluster
 import torch
+from conftest import USUAL_SIZES
 from helpers import linear_case
 from mock_server import serving
 from ray import cloudpickle
@@ -15,16 +16,18 @@ from text_helpers import KINDS, TEXTS, spam_filter
 from torch import nn
 
 import jostle
+from jostle import sizes
 from jostle.runs.cluster import Cluster
 
 
 @pytest.mark.skipif(not ray_cluster.available(), reason="needs `unshare` and `ip`, to keep Ray on loopback")
-def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(tmp_path):
+def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(tmp_path, monkeypatch):
     ray_cluster.run_isolated(Path(__file__).with_name("ray_program.py"), tmp_path)
-    alone = jostle.evaluate(*linear_case(count=400), eps=0.02, effort="quick")
+    monkeypatch.setattr(sizes, "_CPU", USUAL_SIZES)
+    model, x, y = linear_case(count=400)
     assert (tmp_path / "killed").exists() and len(list(tmp_path.glob("worker-*"))) >= 3
-    for name in ("python", "command"):
-        spread = jostle.load(tmp_path / name)
+    for name, as_given in (("python", model.forward), ("command", model)):
+        spread, alone = jostle.load(tmp_path / name), jostle.evaluate(as_given, x, y, eps=0.02, effort="quick")
         assert torch.equal(spread.robust, alone.robust) and torch.equal(spread.adversarial, alone.adversarial)
 
 
