@@ -43,6 +43,7 @@ def test_the_threat_that_does_most_harm_comes_first(scan):
     heights = (10 * ANGLES.deg2rad().sin()).abs()
     assert torch.allclose(scan.reports["shift"].distance.float(), heights, rtol=0.15)
     assert {"linf", "l2", "l1", "l0", "rotate", "jpeg", "patch"} < set(rows)
+    assert {row.name for row in scan.rows if row.may_be_worse} == {"l0", "l1", "patch"}
     assert set(scan.left_out) == {"hue", "saturation"} and "grey" in scan.left_out["hue"]
 
 

@@ -13,7 +13,8 @@ from jostle.arrays import as_tensor
 from jostle.evaluation.distances import finite
 from jostle.report.results import Results
 
-LEAVE_A_RANGE = "calls_alone", "partial_search"  # These remarks say that a stronger search may find more.
+# These remarks say that a stronger search may find more.
+LEAVE_A_RANGE = "calls_alone", "partial_search", "short_search"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from jostle.evaluation.diagnostics import (
     rejected_inputs,
     saturated_scores,
     shaped_scores,
+    short_search,
     unfinished,
     zero_gradient,
 )
@@ -35,6 +36,7 @@ OF_A_GUIDED_SEARCH = (
     misleading_gradient.DIAGNOSTIC,
     partial_gradient.DIAGNOSTIC,
     calls_alone.DIAGNOSTIC,
+    short_search.DIAGNOSTIC,
 )
 
 DIAGNOSTICS = (

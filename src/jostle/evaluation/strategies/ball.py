@@ -13,6 +13,7 @@ from jostle.evaluation.diagnostics.catalogue import DIAGNOSTICS
 from jostle.evaluation.diagnostics.gradient_probe import probe_gradients
 from jostle.evaluation.diagnostics.no_gradient import MissingGradient
 from jostle.evaluation.diagnostics.shaped_scores import probe_the_boundary
+from jostle.evaluation.diagnostics.short_search import goes_without_an_audit, note_a_short_search
 from jostle.evaluation.diagnostics.zero_gradient import gradient_is_useless
 from jostle.evaluation.launch import Guidance
 from jostle.evaluation.schedule import RestartRound, Schedule
@@ -105,9 +106,9 @@ def _proof_stages(asked: proving.Proving) -> Iterator[Stage]:
 
 def _score_stages(schedule: Schedule, is_needed: Reason) -> Iterator[Stage]:
     def needs_an_audit(context: StageContext) -> str | None:
-        if context.threat.space.sparse and not schedule.audits_sparse_balls:
+        if is_needed(context) or goes_without_an_audit(context):
             return None
-        return None if is_needed(context) else "gradients seem to work, which a short search checks"
+        return "gradients seem to work, which a short search checks"
 
     def in_one_go(context: StageContext) -> str | None:
         return is_needed(context) if by_calls.can_measure_while_searching(context) else None
@@ -163,6 +164,7 @@ def _wide_round(number: int, context: StageContext) -> None:
 
 def _count_survivors(context: StageContext) -> None:
     context.measured[Tally].outlasted_gradient += len(context.survivors)
+    note_a_short_search(context)
 
 
 def _is_curved(context: StageContext) -> str | None:
