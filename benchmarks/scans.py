@@ -39,13 +39,13 @@ def print_memory(count):
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, 1000))
     with zoo.photo_folder() as photos, tempfile.TemporaryDirectory() as out:
         (photos / "labels.csv").unlink()
-        print(added_memory(jostle.scan, model, photos, resize=128, crop=128, limit=count, budget=60, out=out))
+        print(added_memory(jostle.scan, model, photos, resize=224, crop=224, limit=count, budget=30, out=out))
 
 
 @needs("imagenet")
 def memory():
     table("The memory that a scan of a folder adds", "Photos", "MB")
-    for count in (few(20, 2), few(200, 4)):
+    for count in (few(16, 2), few(160, 4)):  # Both counts fill their shards.
         row(count, int(in_new_process("import scans, sys; scans.print_memory(int(sys.argv[1]))", count)))
 
 
