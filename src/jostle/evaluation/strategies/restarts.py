@@ -25,6 +25,7 @@ from jostle.goals.aim import leads, rival_scores
 _EXTRA_QUERIES = 3  # A run takes two queries for ODI, and one for its last point.
 _LEAST_IN_A_TRIAL = 8  # Each half of the first wide round has so many inputs.
 _NEAREST = 9  # The wide rounds go through so many rivals.
+_NO_CLOSE_CALL = 0.2  # On a nearly linear model, a win says nothing unless it took this share of a leap.
 _LEAST_GAIN = 0.3  # A leap is measured against at least this share of the clean margin.
 
 
@@ -157,7 +158,10 @@ def wide_round(context: StageContext, guidance: Guidance, number: int) -> None:
         starts=starts.flatten(),
     )
     leap = (schedule.later_leap if number else schedule.first_leap) * (before - clean).clamp(min=_LEAST_GAIN * -clean)
-    if (context.outcomes.fooled[rows] | (outcomes.margin[rows] - before > leap)).any():
+    won = context.outcomes.fooled[rows]  # A run stops when it wins, so it might have leapt.
+    if context.notes.is_nearly_linear:
+        won = won & (-before > _NO_CLOSE_CALL * leap)
+    if (won | (outcomes.margin[rows] - before > leap)).any():
         context.notes.restart_leaps.setdefault(guidance.family.value, set()).add(number)
 
 
