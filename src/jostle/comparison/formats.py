@@ -8,7 +8,7 @@ import jinja2
 from jostle.comparison import curves, tables
 from jostle.comparison.difference import DISTANCE, ComparedRuns, Difference
 from jostle.errors import as_text
-from jostle.report import charts, markdown
+from jostle.report import charts, markdown, text
 
 _MOST_IN_A_TERMINAL, _MOST_IN_MARKDOWN = 20, 50  # So many lost inputs are listed, and as many gained.
 _LATEX = str.maketrans(
@@ -43,9 +43,7 @@ def as_plain_text(comparison: ComparedRuns) -> str:
         lines += textwrap.wrap(listed, 100, initial_indent="  ", subsequent_indent="    ")
     if lines[-1]:
         lines.append("")
-    lines += textwrap.wrap(f"Comparison: {comparison.outcome}. {comparison.conclusion}", 100)
-    for note in comparison.notes:
-        lines += textwrap.wrap(note, 100, initial_indent="  - ", subsequent_indent="    ")
+    lines += text.closing_lines(f"Comparison: {comparison.outcome}. {comparison.conclusion}", comparison.notes)
     return "\n".join(map(one_line, lines))
 
 
@@ -83,11 +81,19 @@ def as_latex(comparison: ComparedRuns) -> str:
         else:
             low, high = map(tables.points, one.interval)
             rows.append([*row, f"${tables.points(one.change)}$", f"$[{low}, {high}]$", f"${tables.p_value(one)}$"])
-    top, *body = (" & ".join(row) + r" \\" for row in rows)
-    lines = [
+    comments = [
         f"% {one_line(tables.title(comparison))}. A radius heads its robust accuracy.",
         "% Changes are in points, from the first row, in the last figure.",
         r"% Needs \usepackage{booktabs}.",
+    ]
+    return tabular(comments, rows)
+
+
+def tabular(comments: list[str], rows: tables.Table) -> str:
+    """Return a table in the style of booktabs. Its cells are LaTeX already, and the first row holds the headings."""
+    top, *body = (" & ".join(row) + r" \\" for row in rows)
+    lines = [
+        *comments,
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
         *(r"\toprule", top, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",

@@ -1,7 +1,6 @@
 """Compare two scans, threat by threat."""
 
 import os
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from jostle.comparison.comparison import Comparison, compare_runs
 from jostle.comparison.reading import default_names, read_runs
 from jostle.comparison.statistics import ALPHA
 from jostle.errors import InputError
-from jostle.report import markdown, page
+from jostle.report import markdown, page, text
 from jostle.report.scan import Scan
 from jostle.runs.scan import is_scan, load_scan
 
@@ -48,26 +47,16 @@ class ScanComparison:
 
     def latex(self) -> str:
         """Return a `tabular`, which needs the package booktabs."""
-        top, *body = (" & ".join(map(formats.in_latex, row)) + r" \\" for row in self.table)
-        opening = (
-            "% Changes are in inputs lost and gained, from the first scan.",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.table[0]) - 1)}}}",
-        )
-        return "\n".join([*opening, r"\toprule", top, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        rows = [[formats.in_latex(cell) for cell in row] for row in self.table]
+        return formats.tabular(["% Changes are in inputs lost and gained, from the first scan."], rows)
 
     def html(self) -> str:
         """Return one self-contained page."""
         return formats.templates().get_template("scans.html").render(comparison=self)
 
     def __repr__(self) -> str:
-        lines = [
-            *formats.aligned(self.table),
-            "",
-            *textwrap.wrap(f"Comparison: {self.outcome}. {self.conclusion}", 100),
-        ]
-        for note in self.notes:
-            lines += textwrap.wrap(note, 100, initial_indent="  - ", subsequent_indent="    ")
-        return "\n".join(map(formats.one_line, lines))
+        closing = text.closing_lines(f"Comparison: {self.outcome}. {self.conclusion}", self.notes)
+        return "\n".join(map(formats.one_line, [*formats.aligned(self.table), "", *closing]))
 
     def _repr_html_(self) -> str:
         return page.in_a_frame(self.html())

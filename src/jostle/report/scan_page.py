@@ -75,10 +75,14 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
         cells = [(row.title, row.median_in_words, row.mild_in_words, f"{row.lost:.0%}", caveat(row)) for row in members]
         lines += ["", *textwrap.wrap(headline(members), 100)]
         lines += text.table_lines(Section("", cells, (group, "Half fail by", "At", "Go wrong", "")))
-    lines += ["", *textwrap.wrap(f"Verdict: {verdict}. {_meaning(verdict, rows)}", 100)]
     remarks = [f"{', '.join(titles)}: {finding}" for finding, titles in _findings(rows)]
-    for remark in [*remarks, *(f"Left out, {name}: {reason}" for name, reason in left_out.items())]:
-        lines += textwrap.wrap(remark, 100, initial_indent="  - ", subsequent_indent="    ")
+    lines += [
+        "",
+        *text.closing_lines(
+            f"Verdict: {verdict}. {_meaning(verdict, rows)}",
+            [*remarks, *(f"Left out, {name}: {reason}" for name, reason in left_out.items())],
+        ),
+    ]
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
 
 
@@ -106,7 +110,6 @@ def as_html(
             subtitle=_subtitle(rows[0].report),
             verdict=verdict,
             meaning=_meaning(verdict, rows),
-            text=text,
             groups=groups,
             headline=headline,
             caveat=caveat,

@@ -1,7 +1,7 @@
 """The words that every form of a report shares, and the form for a terminal."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from jostle.evaluation.figures import RadiusFigures
@@ -169,7 +169,13 @@ def summary(report: Results) -> str:
     for section in report._wording.sections():
         lines += table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
     lines += _list_lines(first_changes(report, _MOST_CHANGES))
-    lines += ["", *textwrap.wrap(f"Verdict: {report.verdict}. {verdict(report)}", 100)]
-    for remark in [*report.findings, *report.notes]:
-        lines += textwrap.wrap(str(remark), 100, initial_indent="  - ", subsequent_indent="    ")
+    lines += ["", *closing_lines(f"Verdict: {report.verdict}. {verdict(report)}", [*report.findings, *report.notes])]
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+
+
+def closing_lines(conclusion: str, remarks: Iterable[object]) -> list[str]:
+    """Wrap a conclusion for a terminal, and list the remarks under it."""
+    lines = textwrap.wrap(conclusion, 100)
+    for remark in remarks:
+        lines += textwrap.wrap(str(remark), 100, initial_indent="  - ", subsequent_indent="    ")
+    return lines

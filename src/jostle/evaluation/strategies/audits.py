@@ -27,7 +27,6 @@ from jostle.evaluation.tally import Family
 
 _BY_SCORES = memory.method()
 _LAP = 16  # After every so many queries, an audit is compared with the gradient.
-_SLACK = 1.0  # A search's gain grows about as the root of its queries. It may do so many times as well as that.
 _LEAST_AUDITED = 4  # Each half of an audit has at least so many inputs.
 
 
@@ -81,7 +80,8 @@ def _race_the_gradient(context: StageContext, cohort: Cohort) -> Search:
         rows, margins = cohort.rows, reply.margin.reshape(len(cohort), -1).amax(1)
         gained[rows] = torch.maximum(gained[rows], margins - clean[rows])
         if step % _LAP == 0 and not cohort.noisy:
-            cohort.give_up(_SLACK * math.sqrt(cohort.budget / step) * gained[rows] < by_gradient[rows])
+            # A search's gain grows about as the root of its queries.
+            cohort.give_up(math.sqrt(cohort.budget / step) * gained[rows] < by_gradient[rows])
 
 
 def _close_calls(context: StageContext) -> set[int]:
