@@ -57,6 +57,12 @@ def correct_only(model, x, y):
     return x[correct], y[correct]
 
 
+def right(model, x, y):
+    """Count the inputs that the model classifies correctly."""
+    with torch.no_grad():
+        return int((model(x).argmax(1) == y).sum())
+
+
 def remembered(function):
     """For counts that follow from the seed and not from the clock: they are kept in BENCHMARK_CACHE, if it is set."""
 

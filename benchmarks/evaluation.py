@@ -2,7 +2,7 @@
 
 import torch
 import torchattacks
-from common import case, causes, defences, main, needs, remembered, row, sealed, table, zoo
+from common import case, causes, defences, main, needs, remembered, right, row, sealed, table, zoo
 from pyautoattack import AutoAttack
 
 import jostle
@@ -11,9 +11,8 @@ VERIFIED = "mnist_fc2", "mnist_fc4", "cifar10_resnet2b", "cifar10_resnet4b", "mn
 DEFENDED = {"cifar10_cnn_a_adv": 4 / 255, "mnist_fc2": 0.05}
 
 
-def right(model, x, y, draws=1):
-    with torch.no_grad():
-        return sum(int((model(x).argmax(1) == y).sum()) for _ in range(draws)) / draws
+def mean_right(model, x, y, draws):
+    return sum(right(model, x, y) for _ in range(draws)) / draws
 
 
 def auto_attack(model, x, y, eps, version="standard", attacks=None):
@@ -61,7 +60,11 @@ def rivals(name, defence):
     eps, draws = DEFENDED[name], 100 if defence == "noisy" else 1
     version, attacks = "rand" if defence == "noisy" else "standard", ["square"] if defence == "jpeg" else None
     found = auto_attack(model, x, y, eps, version, attacks) if defence else plain_examples(name)
-    return plain_pgd(model, x, y, eps), right(model, found, y, draws), right(model, plain_examples(name), y, draws)
+    return (
+        plain_pgd(model, x, y, eps),
+        mean_right(model, found, y, draws),
+        mean_right(model, plain_examples(name), y, draws),
+    )
 
 
 @remembered
@@ -82,7 +85,7 @@ def masking():
             ours = f"{200 * report.robust_accuracy:.0f}"
             if defence == "noisy":
                 low, high = (200 * end for end in report.interval)
-                ours += f" ({low:.0f} to {high:.0f}; recount {right(model, report.adversarial, y, 100):.0f})"
+                ours += f" ({low:.0f} to {high:.0f}; recount {mean_right(model, report.adversarial, y, 100):.0f})"
             row(defence or "none", pgd, *map(round, others), ours, causes(report))
 
 

@@ -6,16 +6,12 @@ import tempfile
 import torch
 import torch.nn.functional as F
 from common import added_memory, case, few, in_new_process, main, needs, row, table, zoo
+from kit.catalogue import TIMM_NAMES
+from speed import IMAGENET
 from torchvision.transforms.v2 import RandomRotation
 
 import jostle
 
-IMAGENET = {
-    "imagenet_resnet18": "resnet18.a1_in1k",
-    "imagenet_mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
-    "imagenet_convnext_atto": "convnext_atto.d2_in1k",
-    "imagenet_vit_tiny": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-}
 SHOWN = "rotate", "shift", "brightness", "blur", "noise", "jpeg", "patch", "linf"
 
 
@@ -27,7 +23,7 @@ def imagenet():
     )
     for name in IMAGENET:
         with zoo.photo_folder() as photos:
-            scan = jostle.scan(f"timm:{IMAGENET[name]}", photos, limit=count)
+            scan = jostle.scan(f"timm:{TIMM_NAMES[name]}", photos, limit=count)
         rows = sum(int(report.queries.sum()) for report in scan.reports.values()) / count
         medians = {one.name: one.median_in_words for one in scan.rows}
         row(f"`{name}`", round(rows), *(medians[threat] for threat in SHOWN), scan.verdict)

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 import torch
-from common import SMOKE, Stopwatch, case, causes, few, in_new_process, main, named, needs, row, table, timed
+from common import SMOKE, Stopwatch, case, causes, few, in_new_process, main, named, needs, right, row, table, timed
 
 # Each case is a model, its data, so many inputs, and eps.
 CASES = {
@@ -35,11 +35,6 @@ IMAGENET = "imagenet_resnet18", "imagenet_mobilenetv3", "imagenet_convnext_atto"
 def loaded(name):
     data, count, eps = CASES[name]
     return *case(name, count, data), eps
-
-
-def right(model, x, y):
-    with torch.no_grad():
-        return int((model(x).argmax(1) == y).sum())
 
 
 def first_call(name, tool):

@@ -146,7 +146,7 @@ _NETWORKS = [
     ),
 ]
 
-_TIMM = {
+TIMM_NAMES = {
     "imagenet_resnet18": "resnet18.a1_in1k",
     "imagenet_resnet50": "resnet50.a1_in1k",
     "imagenet_vit_tiny": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
@@ -155,7 +155,7 @@ _TIMM = {
     "imagenet_mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
 }
 _ON_HUB = [
-    *(OnHub(name, "Ross Wightman's timm", f"timm/{model}") for name, model in _TIMM.items()),
+    *(OnHub(name, "Ross Wightman's timm", f"timm/{model}") for name, model in TIMM_NAMES.items()),
     OnHub("sst2_distilbert", "Sanh et al. 2019", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
 ]
 
