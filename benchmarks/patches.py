@@ -80,7 +80,7 @@ def scores():
         row(*described(name, len(x)), *figures)
 
 
-@needs("imagenet_mobilenetv3", "imagenet_resnet18")
+@needs("imagenet_mobilenetv3", "imagenet_convnext_atto")
 def quick_look():
     """This is the setting of a scan: the smallest patch in whole photos, at the least effort."""
     table("The smallest patch at `quick`", "Model", "Photos", "Median side", "Mean queries", "Verdict")

@@ -59,9 +59,9 @@ HELD_OUT = [
     Case("mnist_wong_kolter", 0.15, 100, 2000, windows=(0.8,)),
 ]
 LABELS_LINF = [
-    Case("cifar10_cnn_a_adv", 8 / 255, 100, 10_000),
-    Case("mnist_fc4", 0.05, 100, 10_000),
-    Case("cifar10_cnn_a_mix4", 8 / 255, 100, 10_000),
+    Case("cifar10_cnn_a_adv", 8 / 255, 50, 10_000),
+    Case("mnist_fc4", 0.05, 50, 10_000),
+    Case("cifar10_cnn_a_mix4", 8 / 255, 50, 10_000),
 ]
 LABELS_L2 = [
     Case(name, 0, count, 5000, "l2")

@@ -122,10 +122,11 @@ def rounds():
 
     table("Robust inputs without one round of `standard`, summed over three seeds", "Left out", *map(named, ABLATED))
     whole, cases = EFFORTS["standard"], [loaded(name) for name in ABLATED]
-    for number in (None, *range(1, len(whole.restarts))):
+    for number in (None, *range(1, len(whole.close_calls) + 1)):
         # A round that takes no pair does nothing, and leaves the others their places and their random draws.
-        kept = [replace(one, margin_left=0) if place == number else one for place, one in enumerate(whole.restarts)]
-        EFFORTS["standard"] = replace(whole, restarts=tuple(kept))
+        numbered = enumerate(whole.close_calls, 1)
+        kept = [replace(one, margin_left=0) if place == number else one for place, one in numbered]
+        EFFORTS["standard"] = replace(whole, close_calls=tuple(kept))
         counts = [
             sum(int(jostle.evaluate(model, x, y, eps=eps, seed=seed).robust.sum()) for seed in range(few(3, 1)))
             for model, x, y, eps in cases

@@ -29,14 +29,15 @@ class Pause:
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     budget: int  # Each input gets so many queries at each radius, unless the user gives a budget.
-    restarts: tuple[RestartRound, ...]
+    soft_round: RestartRound  # This is one run against all rivals, with softened ReLUs.
+    close_calls: tuple[RestartRound, ...]
     wide_rounds: int  # A model on which coming close foretells little gets at most so many.
     audit_queries: int  # Some of the survivors get so many queries without gradients.
     audited_share: float
     cover_queries: int  # An input gets so many queries in a box of a few parameters.
 
     sets_far_inputs_aside: bool = True  # It does so only where the model is found to be nearly linear.
-    rounds_where_linear: int = 3  # There, only so many of `restarts` run.
+    rounds_where_linear: int = 2  # There, only so many of `close_calls` run.
     # Among finite choices, so many queries go to a shorter example once there is one.
     polish_queries: int = 250
     most_for_fewest: int | None = None  # With no amount of choices given, an input gets at most so many queries.
@@ -66,7 +67,7 @@ class Schedule:
     wide_rivals: int = 3  # With so many in a round, three rounds go through nine.
     first_leap: float = 0.3  # A wide round has helped if it adds this share to the margin gained so far.
     later_leap: float = 0.5
-    rounds_after_a_leap: int = 3  # So many of `restarts` run again, leaving out the first.
+    rounds_after_a_leap: int = 3  # So many of `close_calls` run again.
 
     descent_rounds: tuple[descent.DescentRound, ...] = descent.STANDARD
 
@@ -91,12 +92,16 @@ class Schedule:
 
     @property
     def after_a_leap(self) -> tuple[RestartRound, ...]:
-        return self.restarts[1 : 1 + self.rounds_after_a_leap]
+        return self.close_calls[: self.rounds_after_a_leap]
+
+    @property
+    def restarts(self) -> tuple[RestartRound, ...]:
+        return self.soft_round, *self.close_calls
 
 
 _FRESH = Start.ODI, Start.RANDOM
+_SOFT = RestartRound(margin_left=None, rivals=0, steps=18, starts=(Start.CLEAN,), softness=0.35)
 _EARLY = (
-    RestartRound(margin_left=None, rivals=0, steps=18, starts=(Start.CLEAN,), softness=0.35),
     RestartRound(margin_left=1, rivals=3, steps=8),
     RestartRound(margin_left=0.3, rivals=2, steps=20, starts=(Start.BEST, Start.RANDOM), softness=0.25),
 )
@@ -110,8 +115,8 @@ def _window_resets(*, margin_left: float, rivals: int, runs: int, softness: floa
 EFFORTS = {
     "quick": Schedule(
         budget=3_000,
-        restarts=(
-            RestartRound(margin_left=None, rivals=0, steps=12, starts=(Start.CLEAN,), softness=0.3),
+        soft_round=replace(_SOFT, steps=12, softness=0.3),
+        close_calls=(
             RestartRound(margin_left=0.6, rivals=3, steps=8),
             RestartRound(margin_left=0.2, rivals=2, steps=20, starts=(Start.BEST, Start.RANDOM), softness=0.2),
         ),
@@ -125,7 +130,8 @@ EFFORTS = {
     ),
     "standard": Schedule(
         budget=20_000,
-        restarts=(
+        soft_round=_SOFT,
+        close_calls=(
             *_EARLY,
             _window_resets(margin_left=0.06, rivals=1, runs=8, softness=0.05),
             RestartRound(margin_left=0.025, rivals=1, steps=100, starts=(Start.RANDOM,) * 4, softness=0.5),
@@ -138,7 +144,8 @@ EFFORTS = {
     ),
     "thorough": Schedule(
         budget=100_000,
-        restarts=(
+        soft_round=_SOFT,
+        close_calls=(
             *_EARLY,
             RestartRound(margin_left=None, rivals=4, steps=25, starts=(Start.CLEAN,), softness=0.5),
             RestartRound(margin_left=1, rivals=4, steps=25, starts=_FRESH, softness=0.15),

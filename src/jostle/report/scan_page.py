@@ -74,7 +74,7 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
     for group, members in grouped(rows).items():
         cells = [(row.title, row.median_in_words, row.mild_in_words, f"{row.lost:.0%}", caveat(row)) for row in members]
         lines += ["", *textwrap.wrap(headline(members), 100)]
-        lines += text.table_lines(Section("", cells, (group, "Half fail by", "At", "Go wrong", "")))
+        lines += text.table_lines(Section("", cells, (group, "Half fail by", "A mild change", "Go wrong there", "")))
     remarks = [f"{', '.join(titles)}: {finding}" for finding, titles in _findings(rows)]
     lines += [
         "",

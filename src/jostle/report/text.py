@@ -11,7 +11,6 @@ from jostle.report.results import Results
 
 # A terminal shows at most so many rows of a table, rows of a list, changes, and lines for each.
 _MOST_IN_A_TABLE, _MOST_IN_A_LIST, _MOST_CHANGES, _MOST_LINES = 100, 30, 5, 3
-_SHORT_NAMES = {"through": "BPDA"}
 
 VERDICTS = {
     "consistent": "Every check passed.",
@@ -19,17 +18,17 @@ VERDICTS = {
     "inconclusive": "Do not rely on this figure. The findings say what to do.",
 }
 ATTACKS = {
-    "pgd": "Plain PGD",
-    "candidates": "Candidates from another tool",
-    "gradient": "Gradient runs toward each rival class",
-    "through": "Gradients passed through the defence",
-    "surrogate": "Gradients of the surrogate",
-    "prover": "Points from the prover",
-    "guided": "Changes where they matter most",
-    "enumeration": "Every change that is allowed",
-    "cover": "Points spread evenly over the range",
-    "scores": "Search by scores, without gradients",
-    "labels": "Search by labels alone",
+    "pgd": "plain PGD",
+    "candidates": "points from another tool",
+    "gradient": "longer runs along the gradient",
+    "through": "a gradient passed through the defence",
+    "surrogate": "the surrogate's gradient",
+    "prover": "the prover",
+    "guided": "changes where they matter most",
+    "enumeration": "trying every allowed change",
+    "cover": "trying amounts across the range",
+    "scores": "a search by scores, without gradients",
+    "labels": "a search by labels alone",
 }
 
 
@@ -118,8 +117,8 @@ def rows(report: Results) -> list[tuple[str, str]]:
             table.append(("  Estimated range", estimate))
     if report.pgd_accuracy is not None:
         table.append((f"Plain PGD would claim{at(names[0])}", f"{report.pgd_accuracy:.1%}"))
-    if broken := [f"{count} by {_SHORT_NAMES.get(name, name)}" for name, count in report.broken_by.items() if count]:
-        table.append(("Broken" if report.has_radius else "Nearest examples", ", ".join(broken)))
+    if broken := [f"{count} by {ATTACKS.get(name, name)}" for name, count in report.broken_by.items() if count]:
+        table.append(("Broken" if report.has_radius else "Nearest examples", "; ".join(broken)))
     retried = f", and {report.retried_rows:,} sent again" if report.retried_rows else ""
     table.append(("Queries", f"{int(queries.sum()):,}, at most {int(queries.max()):,} for one input{retried}"))
     return table
@@ -149,23 +148,18 @@ def table_lines(section: Section) -> list[str]:
     return lines + [f"  {words}" for _, words in _shortened(section.rows, _MOST_IN_A_TABLE)[_MOST_IN_A_TABLE:]]
 
 
-def _list_lines(rows: Sequence[tuple[str, ...]]) -> list[str]:
+def _list_lines(rows: Sequence[tuple[str, ...]], most_lines: int | None = _MOST_LINES) -> list[str]:
     if not rows:
         return []
     width, lines = max(len(name) for name, _ in rows), [""]
     for name, words in rows:
         lead = f"  {name:<{width}}  "
-        lines += textwrap.wrap(
-            words, 100, initial_indent=lead, subsequent_indent=" " * len(lead), max_lines=_MOST_LINES
-        )
+        lines += textwrap.wrap(words, 100, initial_indent=lead, subsequent_indent=" " * len(lead), max_lines=most_lines)
     return lines
 
 
 def summary(report: Results) -> str:
-    table = rows(report)
-    width = max(len(name) for name, _ in table)
-    lines = [f"{report.settings['model']}, {headline(report)}", ""]
-    lines += [f"  {name:<{width}}  {value}" for name, value in table]
+    lines = [f"{report.settings['model']}, {headline(report)}", *_list_lines(rows(report), most_lines=None)]
     for section in report._wording.sections():
         lines += table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
     lines += _list_lines(first_changes(report, _MOST_CHANGES))

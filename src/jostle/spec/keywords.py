@@ -208,7 +208,7 @@ class RunOptions(OptionGroup):
     )
     attacks: Sequence[Any] = option(
         (),
-        "Further attacks to run on the survivors, such as apgd and square. The flag also takes file.py:name.",
+        "Further attacks on the unbroken inputs, such as apgd and square. The flag also takes file.py:name.",
         Flag("NAMES", values.names, paths.attacks),
         in_python="Each is a value that `jostle.attack` takes as its method.",
     )

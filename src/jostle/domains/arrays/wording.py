@@ -49,13 +49,12 @@ class BallWording(Wording):
         return f"{reach}, {bounds}{fixed}"
 
     def _reach(self, radius: str) -> str:
-        on_the_grid = f", on whole {self._steps}" if "steps" in self.searched else ""
+        on_the_grid = f", on whole {self._steps()}" if "steps" in self.searched else ""
         return f"changes of length up to {radius}{on_the_grid}"
 
-    @property
-    def _steps(self) -> str:
-        levels = self.searched["levels"]
-        return "grey levels" if levels == 256 else f"steps of a grid of {levels} values"
+    def _steps(self, plural: bool = True) -> str:
+        levels, ending = self.searched["levels"], "s" * plural
+        return f"grey level{ending}" if levels == 256 else f"step{ending} of a grid of {levels} values"
 
     def _spelt(self, distance: float, short: bool) -> str:
         return f"{255 * distance:.3g}/255" if self.unit != 1 and distance else f"{distance:.3g}"
@@ -83,7 +82,8 @@ class BallWording(Wording):
 class LinfWording(BallWording):
     def _reach(self, radius: str) -> str:
         if "steps" in self.searched:
-            radius = f"{_span(self.searched['steps'])} {self._steps}"
+            steps = _span(self.searched["steps"])
+            radius = f"{steps} {self._steps(plural=steps != '1')}"
         return f"each value moved by up to {radius}"
 
     @property
@@ -99,6 +99,8 @@ class CountWording(BallWording):
         return "value" if pixel_axis(self.shape) is None else "pixel"
 
     def _reach(self, radius: str) -> str:
+        if radius == "1":
+            return f"1 {self._thing} changed, by any amount"
         return f"up to {radius} {self._thing}s changed, each by any amount"
 
     def _spelt(self, distance: float, short: bool) -> str:

@@ -76,7 +76,7 @@ def finding(facts: Facts) -> Finding | None:
     near = sorted(measured[EstimatedRange].within_reach)
     summary = (
         f"No gradient could be relied on. By what probes showed of the model's slopes, gradients might have broken "
-        f"{len(near)} of the {facts.survivors} survivors. That is an estimate.{caveat}"
+        f"{len(near)} of the {facts.survivors} inputs that held out. That is an estimate.{caveat}"
     )
     numbers = {"within_reach": len(near), "unmeasured": unmeasured}
     return Finding("calls_alone", "remark", summary, advice, numbers, near)

@@ -25,7 +25,7 @@ def finding(facts: Facts) -> Finding | None:
         summary = f"A budget of {facts.budget:,} queries is too small to cover the range."
         advice = f"Run again with a budget of {NEXT_BUDGET * max(facts.budget, LEAST_QUERIES)}."
         return Finding("not_converged", "inconclusive", summary, advice, numbers)
-    advice = "Nothing is proved between those points. A higher effort covers the range more finely."
+    advice = "Nothing is proved in between, and a higher effort tries more."
     return Finding("sampled_range", "remark", coverage.how_finely, advice, numbers)
 
 

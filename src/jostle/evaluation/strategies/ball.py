@@ -130,8 +130,8 @@ def _gradient_stages(schedule: Schedule) -> Iterator[Stage]:
     """These stages follow the model's own gradient."""
     yield Stage("soft gradient", restarts.soft_round, _gradient_is_of_use)
     yield Stage("each rival", restarts.step_toward_each_rival, _gradient_is_of_use)
-    for number, rules in enumerate(schedule.restarts[1:], 1):
-        is_for_all = number < schedule.rounds_where_linear
+    for number, rules in enumerate(schedule.close_calls, 1):
+        is_for_all = number <= schedule.rounds_where_linear
         when = _gradient_is_of_use if is_for_all else both(_gradient_is_of_use, _is_curved)
         yield Stage(f"close calls {number}", partial(_round, rules), when)
     for number in range(1 + schedule.wide_rounds):

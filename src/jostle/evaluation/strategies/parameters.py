@@ -56,9 +56,9 @@ def _cover(context: StageContext) -> None:
     measured = context.measured[coverage.Coverage]
     measured.allowance = allowance
     measured.how_finely = (
-        f"Each survivor withstood {len(covering):,} evenly spread points, which leave no amount farther than about "
-        f"{gap:.0%} of its range from one that was tried. Up to {allowance - len(covering):,} more went where its "
-        "margin could be highest."
+        f"Each robust input withstood {len(covering):,} changes spread over the range, and up to "
+        f"{allowance - len(covering):,} more near the most harmful. Every amount is within about {gap:.0%} of the "
+        "range from one that was tried."
     )
 
 

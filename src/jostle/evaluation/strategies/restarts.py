@@ -45,12 +45,10 @@ def descend(context: StageContext, guidance: Guidance, rounds: tuple[descent.Des
 
 def soft_round(context: StageContext) -> None:
     """Give the survivors a run against all rivals. Far ones get it only if the model turns out to be curved."""
-    guidance, rules, rows = Guidance(Family.GRADIENT), context.schedule.restarts[0], context.survivors
-    margins, usual, tried = (
-        context.outcomes.margin[rows],
-        triage.usual_gains(context, rows),
-        triage.rows_to_try(context),
-    )
+    guidance, rules, rows = Guidance(Family.GRADIENT), context.schedule.soft_round, context.survivors
+    margins = context.outcomes.margin[rows]
+    usual = triage.usual_gains(context, rows)
+    tried = triage.rows_to_try(context, usual)
     run_against_all_rivals(context, guidance, rules, tried)
     triage.note_the_trial(context, margins, usual, rows)
     if not context.notes.is_nearly_linear:

@@ -26,16 +26,17 @@ def usual_gains(context: StageContext, rows: Tensor) -> Tensor:
     return gained.clamp(min=gained.quantile(_USUAL_QUANTILE))
 
 
-def rows_to_try(context: StageContext) -> Tensor:
-    """Return the close calls, the inputs whose gradient is in doubt, and a spread of the rest."""
+def rows_to_try(context: StageContext, usual: Tensor) -> Tensor:
+    """Return the close calls, the inputs whose gradient is in doubt, and a spread of the rest.
+
+    `usual` has the usual gain of each survivor.
+    """
     rows = context.survivors
     if _is_in_doubt(context):
         return rows
     ratios, (low, high) = context.measured[GradientGains].finite_difference_ratio, _LINEAR_RATIOS
     is_sound = [low < ratios.get(index, 0) < high for index in context.outcomes.index[rows].tolist()]
-    is_far = rows.new_tensor(is_sound, dtype=torch.bool) & (
-        -context.outcomes.margin[rows] > _FAR * usual_gains(context, rows)
-    )
+    is_far = rows.new_tensor(is_sound, dtype=torch.bool) & (-context.outcomes.margin[rows] > _FAR * usual)
     return torch.cat([rows[~is_far], sentinels(rows[is_far])]).sort().values
 
 
