@@ -26,8 +26,6 @@ HELD_OUT = (
     "cifar10_cnn_a_mix4",
     "cifar10_resnet4b",
     "cifar10_groupsort",
-    "cifar10_sigmoid_adv",
-    "imagenet_resnet18",
     "imagenet_resnet50",
     "mnist_wong_kolter",
 )

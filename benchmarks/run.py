@@ -14,11 +14,12 @@ FOLDER = Path(__file__).resolve().parent
 # These print the README's figures. The slowest come first, so that two cores finish at about the same time.
 HEADLINES = [
     "speed.py autoattack",
-    "queries.py scores",
     "proofs.py cifar10",
-    "labels.py linf",
+    "queries.py scores l2",
     "distances.py optimal",
+    "labels.py linf",
     "see_through.py labels_only",
+    "transforms.py rotation_and_shift",
 ]
 EVERYTHING = [
     "speed.py",

@@ -232,6 +232,6 @@ def test_a_log_gets_the_time_left_once_a_minute(monkeypatch, capsys):
             clock.monotonic = lambda now=now: now
             show(jostle.Progress(now, 1000, "pgd", 5000, 10**6, left, 9000))
     assert capsys.readouterr().err.strip().splitlines() == [
-        "jostle: 61 of 1,000 done, 5,000 queries",
+        "jostle: 61 of 1,000 done, 5,000 queries, with inputs searched in groups that finish together",
         "jostle: 125 of 1,000 done, 5,000 queries, about 10 min left",
     ]

@@ -56,3 +56,12 @@ def test_a_limit_past_the_data_takes_all_and_one_of_nothing_is_refused():
     assert len(jostle.evaluate(MODEL, X, Y, eps=0, limit=500).robust) == 40
     with pytest.raises(jostle.InputError, match="limit"):
         jostle.evaluate(MODEL, X, Y, eps=0, limit=0)
+
+
+def test_a_printed_example_says_where_its_input_is_in_the_whole_data():
+    frame = pd.DataFrame({"a": range(40)})
+    report = jostle.evaluate(lambda rows: (rows.a.to_numpy() - 29.5)[:, None], frame, eps=40, limit=3, budget=100)
+    lines = [line for line in str(report).splitlines() if line.startswith("  Input")]
+    assert len(lines) == 3
+    for line, place in zip(lines, report.settings["sample"]):
+        assert f"({place} in the data)" in line and f" a {place} to " in line

@@ -181,6 +181,7 @@ def test_what_cannot_take_effect_is_refused(keywords_, message):
 def test_changes_are_marked_and_nothing_stays_hidden():
     assert marked("a slow start", "a glow start") == "a ⟦slow → glow⟧ start"
     assert marked("a slow start", "a sl\u043ew st\u200bart") == "a ⟦slow → sl⟨U+043E⟩w⟧ ⟦start → st⟨U+200B⟩art⟧"
+    assert marked("call me 2day please", "call me 2da yplease") == "call me ⟦2day please → 2da yplease⟧"
     assert marked("x " * 500 + "end", "x " * 500 + "and") == "…" + "x " * 30 + "⟦end → and⟧"
 
 

@@ -12,5 +12,5 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         raise InputError(
             f"This needs {module}, which could not be imported ({error}). It comes with the extra '{extra}': "
-            f"in a clone of jostle, run  pip install '.[{extra}]'"
+            f"in a clone of jostle, run  pip install '.[{extra}]'  or else  pip install 'jostle[{extra}] @ git+URL'"
         ) from error

@@ -36,11 +36,11 @@ class InputArguments(OptionGroup):
     )
     data: str = option(
         "",
-        "The data is a folder of images, or an .npz, .npy, .safetensors, .csv or .parquet file.",
+        "The data is a folder of images, or a file: .npz, .npy, .safetensors, .csv, .tsv, .parquet, .txt or .jsonl.",
         Positional(paths=paths.file),
     )
     labels: str | None = option(
-        None, "A file of labels, for data that has none.", Flag("NPY", paths=paths.file), heading="the data"
+        None, "An .npy file of labels, for an array.", Flag("NPY", paths=paths.file), heading="the data"
     )
 
 

@@ -171,5 +171,5 @@ def _show(report: jostle.Report, out: str | None) -> None:
     if out is None:
         return
     print(f"\nReport: {Path(out, 'report.html')}")
-    if report.examples:
+    if report.examples and report.examples["written"]:
         print(f"Examples: {report.examples['written']} in {Path(out, report.examples['path'])}")

@@ -14,6 +14,7 @@ from jostle.errors import as_text
 from jostle.runs.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 60.0
+_UNDER_WAY = "with inputs searched in groups that finish together"  # This stands in until the pace is known.
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def progress_bar(verbose: bool = False) -> Iterator[Callable[[Progress], None]]:
             counts = f"{progress.done:,} of {progress.total:,} done, {progress.queries:,} queries"
             if not console.is_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                print(f"jostle: {counts}, {left}" if left else f"jostle: {counts}", file=sys.stderr)
+                print(f"jostle: {counts}, {left or _UNDER_WAY}", file=sys.stderr)
             bars.update(bar, description=escape(as_text(progress.stage)), completed=progress.done, total=progress.total)
             bars.update(bar, queries=progress.queries, left=left)
 

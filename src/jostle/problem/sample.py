@@ -32,10 +32,10 @@ def sampled(problem: Problem, limit: int | None, seed: int) -> Problem:
         extra = LoadedExtraInputs({name: values[taken] for name, values in options.extra_inputs.values.items()})
         options = replace(options, extra_inputs=extra)
     which = " that are not of the target class" if len(pool) < count else ""
-    how = "" if labels is None else ", with each class in its share"
+    how = ", with the classes in their proportions" if len(strata.unique()) > 1 else ""
     note = (
-        f"These {len(taken):,} inputs are a sample of the {len(pool):,}{which}{how}. They are numbered within the "
-        "sample; its places in the whole data, from 0, are listed in the report's settings."
+        f"These {len(taken):,} inputs are a sample of the {len(pool):,}{which}{how}. They are numbered from 0 "
+        "within the sample. In report.json, settings.sample gives the number of each in the whole data."
     )
     return replace(
         problem,

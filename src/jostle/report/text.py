@@ -125,7 +125,12 @@ def rows(report: Results) -> list[tuple[str, str]]:
 
 
 def first_changes(report: Results, most: int) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [(f"Input {index}", words) for index, words in islice(report.changes.items(), most)]
+    sample = report.settings.get("sample")
+
+    def title(index: int) -> str:
+        return f"Input {index} ({sample[index]} in the data)" if sample else f"Input {index}"
+
+    rows: list[tuple[str, ...]] = [(title(index), words) for index, words in islice(report.changes.items(), most)]
     if len(report.changes) > most:
         rows.append(("", f"...and {len(report.changes) - most:,} more, under changes in report.json"))
     return rows

@@ -144,7 +144,7 @@ class DataOptions(OptionGroup):
     )
     limit: int | None = option(
         None,
-        "Evaluate a sample of this many inputs, drawn by the seed, with each class in its share.",
+        "Evaluate a sample of this many inputs, drawn by the seed, with the classes in their proportions.",
         Flag("N", int),
         commands=EVALUATIONS,
     )

@@ -39,7 +39,7 @@ from jostle.threats.from_keywords import require_fitting_statistics
 ATTACKS = "Deliberate attacks"
 _NORM_TITLES = {
     "linf": "Every value a little (Linf)",
-    "l2": "A short change (L2)",
+    "l2": "A small total length (L2)",
     "l1": "A small sum of changes (L1)",
     "l0": "A few values a lot (L0)",
 }

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors
 
 from jostle.arrays import as_inputs
+from jostle.data.delimited import CSV_SUFFIXES
 from jostle.data.source import Source
 from jostle.errors import InputError
 
@@ -57,6 +58,12 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_labels(path: Path) -> Any:
+    if path.suffix.lower() in CSV_SUFFIXES:
+        raise InputError(
+            f"{path} is not an .npy file of labels. For image files, put it in their folder as labels.csv, and leave "
+            "out --labels (y=). For a table or texts, keep the labels in a column of the data, and name it with "
+            "--label (label=). For an array, write them with numpy.save."
+        )
     try:
         return np.array(np.lib.format.open_memmap(path, "r"))
     except ValueError as error:

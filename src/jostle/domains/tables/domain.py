@@ -19,7 +19,7 @@ from jostle.domains.tables.problem import is_frame, table_problem
 from jostle.domains.tables.scan import scanned_columns
 from jostle.domains.tables.strategy import TABLE_ADDITIONS
 from jostle.domains.tables.threat import TableThreat
-from jostle.domains.tables.wording import TableWording, change_in_words
+from jostle.domains.tables.wording import BY_COLUMN, TableWording, change_in_words
 from jostle.errors import InputError
 from jostle.evaluation.stage import Strategy
 from jostle.evaluation.strategies.ball import ball_strategy
@@ -95,7 +95,7 @@ class Tables(Domain):
 
     def settings(self, threat: Threat, options: ModelOptions) -> dict[str, Any]:
         assert isinstance(threat, TableThreat)
-        return {"bounds": "set for each column", "mean": None, "std": None, "grid": bool(threat.grid_step)}
+        return {"bounds": BY_COLUMN, "mean": None, "std": None, "grid": bool(threat.grid_step)}
 
     def as_given(self, inputs: Any, given: Any) -> Any:
         frame = self.codec.decode(inputs)

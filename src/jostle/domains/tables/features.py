@@ -162,7 +162,8 @@ def starting_file(frame: Any) -> str:
     lines = [
         "# What an attacker may do to each column. Settings: eps (a number, or a share of the range), bounds,",
         "# immutable, integer, categorical, increase_only, decrease_only, computed (a formula).",
-        "# Bounds are those seen in the data: check them.",
+        "# Bounds are those seen in the data: check them. As it stands, this file allows much: every number may move",
+        "# by 10% of its bounds, and every category may become any other.",
         f"format_version = {FORMAT_VERSION}",
         "\n# max_changed = 3",
         '# rules = ["paid <= due", "`late fee` == 0 or days > 30"]',

@@ -29,7 +29,7 @@ from jostle.domains.tables.files.reading import PACKED, lines_of
 from jostle.domains.tables.model import TableModel
 from jostle.domains.tables.rules.constraints import Constraints
 from jostle.domains.tables.rules.from_features import broken_rows, broken_rows_note, table_constraints
-from jostle.domains.tables.wording import searched_table
+from jostle.domains.tables.wording import BY_COLUMN, searched_table
 from jostle.engine.objectives import Smallest, WithinRadius
 from jostle.errors import InputError
 from jostle.extras import require
@@ -145,7 +145,7 @@ def _as_number(eps: Eps) -> float:
 
 
 def _spelt(eps: Eps) -> str:
-    return "set for each column" if eps is None else f"{eps} of the range" if isinstance(eps, str) else str(eps)
+    return BY_COLUMN if eps is None else f"{eps} of the range" if isinstance(eps, str) else str(eps)
 
 
 def _limits(

@@ -11,6 +11,7 @@ from jostle.domains.tables.threat import LEAST_SHARE
 from jostle.evaluation.distances import finite
 from jostle.problem.wording import SearchedThreat, Section, Wording
 
+BY_COLUMN = "set for each column"
 _DIGITS = range(6, 18)
 
 
@@ -32,6 +33,9 @@ def _searched_column(limits: ColumnLimits) -> dict[str, Any]:
 
 
 class TableWording(Wording):
+    def headline(self) -> str:
+        return f"with limits {BY_COLUMN}" if BY_COLUMN in self.sizes else super().headline()
+
     def what_was_searched(self) -> str:
         searched, columns = self.searched, self.searched["columns"]
         computed = sum(bool(column.get("computed")) for column in columns)
@@ -62,7 +66,7 @@ class TableWording(Wording):
         return f"{100 * distance:.3g}%" if short else f"{100 * distance:.3g}% of the range"
 
     def tick(self, size: str) -> str:
-        return size.removesuffix(" of the range").replace("set for each column", "as set")
+        return size.removesuffix(" of the range").replace(BY_COLUMN, "as set")
 
     def farthest_within(self, eps: float) -> float:
         # The next step of a whole number lies a mere hair beyond the share that ends at the step before.
@@ -77,14 +81,14 @@ def _movement(column: dict[str, Any]) -> str:
     if column["kind"] == "category":
         return f"any of {column['categories']} values"
     sign = "+" if column["increase_only"] else "-" if column.get("decrease_only") else "±"
-    return f"{sign}{column['radius']:.6g} ({column['radius_from']})"
+    return f"{sign}{_to_digits(column['radius'], _DIGITS[0])} ({column['radius_from']})"
 
 
 def _bounds(column: dict[str, Any]) -> str:
     bounds_bind = not column["fixed"] or (column.get("computed") and column["bounds_from"] == "features")
     if not bounds_bind or column["bounds"] is None:
         return ""
-    low, high = ("no limit" if end is None else f"{end:.6g}" for end in column["bounds"])
+    low, high = ("no limit" if end is None else _to_digits(end, _DIGITS[0]) for end in column["bounds"])
     return f"{low} to {high} (from the {column['bounds_from']})"
 
 

@@ -1,6 +1,6 @@
 """Show an example with its changes marked, as in "a ⟦slow → glow⟧ start"."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -26,8 +26,21 @@ def changed_spans(clean: str, example: str) -> list[_Stretch]:
     return [stretch for stretch in _stretches(clean, example) if stretch.old != stretch.new]
 
 
+def _with_moved_gaps_joined(stretches: Iterable[_Stretch]) -> list[_Stretch]:
+    """A letter that changes places with a space alters two words, but is one change."""
+    joined: list[_Stretch] = []
+    for stretch in stretches:
+        if len(joined) >= 2 and stretch.old != stretch.new and joined[-1].old.isspace():
+            before, gap = joined[-2:]
+            if before.old + stretch.old == before.new + stretch.new:
+                joined[-2:] = [_Stretch(before.old + gap.old + stretch.old, before.new + gap.new + stretch.new)]
+                continue
+        joined.append(stretch)
+    return joined
+
+
 def marked(clean: str, example: str) -> str:
-    stretches, parts = list(_stretches(clean, example)), []
+    stretches, parts = _with_moved_gaps_joined(_stretches(clean, example)), []
     for position, (old, new) in enumerate(stretches):
         if old != new:
             parts.append(f"⟦{_shown(old)} → {_shown(new, beside=old)}⟧")

@@ -72,13 +72,17 @@ def from_columns(
     return Corpus(texts, labels, text, label)
 
 
+def _some_of(names: list[str]) -> str:
+    return ", ".join(name[:40] for name in names[:20])
+
+
 def chosen_columns(names: list[str], text: str | None, label: str | None) -> tuple[str, str | None]:
     """Return the columns of the texts and of the labels. If only one can hold the texts, it need not be named."""
 
     def found(name: str) -> str:
         if (column := find(str(name), names)) is None:
             raise InputError(
-                f"The data has no column {name!r}. It has these: {', '.join(name[:40] for name in names[:20])}. Choose "
+                f"The data has no column {name!r}. It has these: {_some_of(names)}. Choose "
                 "one. If those are values, add a first line that names the columns, or give their numbers from 1."
             )
         return column
@@ -86,7 +90,10 @@ def chosen_columns(names: list[str], text: str | None, label: str | None) -> tup
     label = None if label is None else found(label)
     others = [name for name in names if name != label]
     if text is None and len(others) != 1:
-        raise InputError(f"Say which column holds the texts, with --text (text=): {', '.join(others[:20])}.")
+        raise InputError(
+            f"Say which column holds the texts, with --text (text=): {_some_of(others)}. If the file has no "
+            "header, number the columns from 1, as in --text 2 --label 1."
+        )
     text = others[0] if text is None else found(text)
     if text == label:
         raise InputError(f"text and label both name the column {text!r}. Name two different ones.")

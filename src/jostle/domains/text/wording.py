@@ -38,7 +38,7 @@ class TextWording(Wording):
 
     def sections(self) -> list[Section]:
         meanings = self.searched["meanings"].items()
-        rows = [(f"One {CHANGE_KINDS[name].nouns[0]}", words) for name, words in meanings]
+        rows = [(f"One {CHANGE_KINDS[name].nouns[0]} may", words) for name, words in meanings]
         rows += [("Protected", visible(pattern)) for pattern in self.searched["protect"]]
         return [Section("What one change is", rows)]
 

@@ -28,7 +28,8 @@ def finding(facts: Facts) -> Finding | None:
         summary = f"The model can only be called{because}, so it was attacked through its answers."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."
         advice = "A surrogate lent its gradient." if facts.measured[Tally].ran(Family.SURROGATE) else advice
-        if facts.measured[Proofs].proved and not facts.survivors:
+        is_settled = facts.measured[Proofs].proved or (facts.has_radius and not facts.unfinished)
+        if is_settled and not facts.survivors:
             advice = "No more is needed, since every input is decided."
         return Finding("no_gradient", "remark", summary, advice, numbers, broken)
     summary = (
