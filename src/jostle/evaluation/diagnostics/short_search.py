@@ -24,7 +24,7 @@ def note_a_short_search(context: StageContext) -> None:
 def finding(facts: Facts) -> Finding | None:
     if not facts.measured[ShortSearch].was_not_audited:
         return None
-    summary = "The search for which values to change was brief, and a longer search often does better."
+    summary = "The values to change were chosen quickly, and a longer search often does better."
     return Finding(
         "short_search", "remark", summary, "For a figure to rely on, evaluate at the standard effort.", {}, []
     )

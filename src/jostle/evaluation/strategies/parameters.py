@@ -56,9 +56,8 @@ def _cover(context: StageContext) -> None:
     measured = context.measured[coverage.Coverage]
     measured.allowance = allowance
     measured.how_finely = (
-        f"Each robust input withstood {len(covering):,} changes spread over the range, and up to "
-        f"{allowance - len(covering):,} more near the most harmful. Every amount is within about {gap:.0%} of the "
-        "range from one that was tried."
+        f"Each robust input withstood {len(covering):,} changes spread over the range, and a search near the most "
+        f"harmful of them. The nearest amount that was tried is never more than about {gap:.0%} of the range away."
     )
 
 
