@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import logging
 import os
 import re
 import subprocess
@@ -16,6 +17,9 @@ from kit.sources import Unavailable
 from torch import nn
 
 __all__ = ["defences", "referee", "zoo"]
+
+# AutoAttack warns at length of models that mask, and its lines would land in the middle of a table.
+logging.getLogger("auto-attack").disabled = True
 
 # This is read before the other arguments, because a benchmark sets its sizes when it is imported.
 SMOKE = "--smoke" in sys.argv
