@@ -89,6 +89,19 @@ def masking():
             row(defence or "none", pgd, *map(round, others), ours, causes(report))
 
 
+@needs("cifar10_cnn_a_adv")
+def labels_only():
+    """The defence changes no answer, so no more inputs are robust than AutoAttack leaves on the plain model."""
+    name = "cifar10_cnn_a_adv"
+    model, x, y = defended(name, "labels_only")
+    pgd, auto, transfer = rivals(name, "labels_only")
+    report = jostle.evaluate(model, x, y, eps=DEFENDED[name])
+    title = f"Robust accuracy of `{name}` behind `labels_only`, on 200 inputs at 4/255"
+    table(title, "At most", "PGD", "AutoAttack", "jostle", "Verdict")
+    counts = transfer, int(pgd), auto, int(report.robust.sum())
+    row(*(f"{count / len(x):.1%}" for count in counts), causes(report))
+
+
 @needs(*DEFENDED)
 def masking_sealed():
     table("Robust inputs of 200, when the model can only be called", "Model", "Defence", "jostle", "Its verdict")
@@ -100,4 +113,4 @@ def masking_sealed():
 
 
 if __name__ == "__main__":
-    main(__doc__, ground_truth, plain_models, masking, masking_sealed)
+    main(__doc__, ground_truth, plain_models, masking, labels_only, masking_sealed)

@@ -18,7 +18,7 @@ HEADLINES = [
     "queries.py scores l2",
     "distances.py optimal",
     "labels.py linf",
-    "see_through.py labels_only",
+    "evaluation.py labels_only",
     "transforms.py rotation_and_shift",
 ]
 EVERYTHING = [

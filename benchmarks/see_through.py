@@ -1,6 +1,5 @@
 """Models that hide: jostle with no hints, beside an attack that reads the code."""
 
-import torch
 from common import SMOKE, case, causes, defences, few, main, needs, row, table, timed, zoo
 from kit.published_defences import HARD, KINDS, LATER_KINDS, Purified
 from kit.reference_attacks import survivors_of_stand_in
@@ -58,27 +57,6 @@ def simple():
     against_references({name: lambda d=d: defended(d) for name, d in every.items()})
 
 
-@needs("cifar10_cnn_a_adv")
-def labels_only():
-    """The defence changes no answer, so no more inputs are robust than AutoAttack leaves on the plain model."""
-    import torchattacks
-    from pyautoattack import AutoAttack
-
-    net, x, y = case("cifar10_cnn_a_adv", 200)
-    model = defences.Defended(net, defences.labels_only)
-    torch.manual_seed(0)
-    found = (
-        AutoAttack(net, eps=EPS, seed=0).run_standard_evaluation(x, y)[0],
-        torchattacks.PGD(model, EPS, EPS / 8, 20)(x, y),
-        AutoAttack(model, eps=EPS, seed=0).run_standard_evaluation(x, y)[0],
-    )
-    shares = [(model(points).argmax(1) == y).float().mean() for points in found]
-    report = jostle.evaluate(model, x, y, eps=EPS)
-    title = "Robust accuracy of `cifar10_cnn_a_adv` behind `labels_only`, on 200 inputs at 4/255"
-    table(title, "At most", "PGD", "AutoAttack", "jostle", "Verdict")
-    row(*(f"{share:.1%}" for share in (*shares, report.robust_accuracy)), causes(report))
-
-
 @needs(*zoo.MODELS)
 def false_alarms():
     table("The plain models", "Model", "eps", "On 20 inputs, five times", "On 200")
@@ -92,4 +70,4 @@ def false_alarms():
 
 
 if __name__ == "__main__":
-    main(__doc__, hard, purified, simple, further_kinds, later_kinds, labels_only, false_alarms)
+    main(__doc__, hard, purified, simple, further_kinds, later_kinds, false_alarms)
