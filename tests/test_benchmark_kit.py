@@ -283,8 +283,9 @@ def test_each_benchmark_starts_in_a_bare_clone_and_names_its_downloads(tmp_path)
     assert "github.com/akamaster/pytorch_resnet_cifar10 at d5489e8 (BSD-2-Clause)" in printed["queries.py"]
     assert "huggingface.co/timm/resnet18.a1_in1k" in printed["queries.py"]
     assert not (tmp_path / "caches" / "jostle").exists()
-    for file, section in map(str.split, run.HEADLINES):
-        assert file not in printed or re.search(rf"^{section} (needs|may need): ", printed[file], re.MULTILINE)
+    for file, *sections in map(str.split, run.HEADLINES):
+        for section in sections:
+            assert re.search(rf"^{section} (needs|may need): ", printed[file], re.MULTILINE)
 
 
 def test_a_set_of_benchmarks_goes_on_after_a_failure_and_names_it(tmp_path, monkeypatch, capsys):

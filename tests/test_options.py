@@ -126,7 +126,7 @@ def test_the_report_states_the_grey_levels():
     (threat,) = json.loads(report.json())["threat"]
     assert threat["steps"] == [7, 7] == [((report.adversarial - X) * 255).round().abs().max()] * 2
     for shown in (str(report), report.html()):
-        assert "7 grey levels, within 0 to 1; 50.0% of the values fixed" in shown
+        assert "7 grey levels, within 0 to 1; 50.0% of the values fixed" in " ".join(shown.split())
 
 
 def test_the_report_states_each_column():
