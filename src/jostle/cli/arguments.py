@@ -40,7 +40,7 @@ class InputArguments(OptionGroup):
         Positional(paths=paths.file),
     )
     labels: str | None = option(
-        None, "An .npy file of labels, for an array.", Flag("NPY", paths=paths.file), heading="the data"
+        None, "An .npy file of labels, for data that has none.", Flag("NPY", paths=paths.file), heading="the data"
     )
 
 
