@@ -253,6 +253,7 @@ def test_the_worst_case_over_norms_decides(tmp_path):
     comparison = jostle.compare(tmp_path / "old", tmp_path / "new")
     assert comparison.difference.lost == (old.robust & ~new.robust).nonzero()[:, 0].tolist() != []
     assert "Robust, l2 0.1" in comparison.html()
+    assert "default-src 'none'; style-src 'unsafe-inline'" in comparison.html()
     with pytest.raises(jostle.InputError, match="eps"):
         jostle.compare(old, evaluate())
 

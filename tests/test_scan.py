@@ -57,6 +57,7 @@ def test_its_files_agree_with_it(scan):
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 @pytest.mark.parametrize("width", [360, 1280])
 def test_the_page(scan, width, tmp_path):
+    assert "default-src 'none'; img-src data:; style-src 'unsafe-inline'" in scan.html()
     seen = look_at(scan.html(), width, tmp_path)
     assert "Shift does most harm" in seen["text"] and len(seen["pictures"]) >= 12
     assert len(seen["lines"]) == len(scan.rows)
