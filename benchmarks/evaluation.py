@@ -23,7 +23,7 @@ def auto_attack(model, x, y, eps, version="standard", attacks=None):
 def plain_pgd(model, x, y, eps):
     torch.manual_seed(0)
     try:
-        return f"{right(model, torchattacks.PGD(model, eps, eps / 8, 20)(x, y), y):.0f}"
+        return right(model, torchattacks.PGD(model, eps, eps / 8, 20)(x, y), y)
     except RuntimeError:
         return "fails"
 
@@ -98,7 +98,7 @@ def labels_only():
     report = jostle.evaluate(model, x, y, eps=DEFENDED[name])
     title = f"Robust accuracy of `{name}` behind `labels_only`, on 200 inputs at 4/255"
     table(title, "At most", "PGD", "AutoAttack", "jostle", "Verdict")
-    counts = transfer, int(pgd), auto, int(report.robust.sum())
+    counts = transfer, pgd, auto, int(report.robust.sum())
     row(*(f"{count / len(x):.1%}" for count in counts), causes(report))
 
 

@@ -41,6 +41,11 @@ def words_and_gaps(text: str) -> list[str]:
     return ["".join(characters[start:stop]) for start, stop in pairwise(edges)]
 
 
+def word_key(word: str) -> str:
+    """Return the form in which words are compared, and looked up in a vocabulary."""
+    return word.strip().lower()
+
+
 def code_of(character: str) -> str:
     return "".join(f"⟨U+{ord(point):04X}⟩" for point in character)
 

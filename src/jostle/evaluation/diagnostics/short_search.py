@@ -25,9 +25,7 @@ def finding(facts: Facts) -> Finding | None:
     if not facts.measured[ShortSearch].was_not_audited:
         return None
     summary = "The values to change were chosen quickly, and a longer search often does better."
-    return Finding(
-        "short_search", "remark", summary, "For a figure to rely on, evaluate at the standard effort.", {}, []
-    )
+    return Finding("short_search", "remark", summary, "For a figure to rely on, evaluate at the standard effort.")
 
 
 DIAGNOSTIC = Diagnostic(finding)

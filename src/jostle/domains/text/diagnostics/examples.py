@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from jostle.domains.text.changes import changed_spans
-from jostle.domains.text.characters import visible
+from jostle.domains.text.characters import visible, word_key
 from jostle.domains.text.codec import decode
 from jostle.domains.text.kinds.invisible import INVISIBLE
 from jostle.domains.text.kinds.lookalikes import LOOKALIKES
@@ -41,8 +41,8 @@ def _look(context: StageContext) -> None:
         if example.translate(_CLEANING) == clean:
             measured.undone_by_cleaning.add(index)
         for old, new in () if is_meant else changed_spans(clean, example):
-            word = new.strip().lower()
-            if len(word) >= _SHORTEST_WORD and word in model.vocabulary.words and word != old.strip().lower():
+            word = word_key(new)
+            if len(word) >= _SHORTEST_WORD and word in model.vocabulary.words and word != word_key(old):
                 measured.other_words.setdefault(visible(f"{old} → {new}"), set()).add(index)
 
 

@@ -34,7 +34,7 @@ class BeamSearch:
                 threat, replace(hints, slopes=None), inquiry.clean, inquiry.clean_margin
             )
         self._frontiers: dict[str, Frontier] = {}  # These are by their texts.
-        self._round, self._proposed, self._has_slopes = 0, 0, hints.slopes is not None
+        self._round = self._proposed = 0
         self._last_query = self._last_proposal = self._polish = 0
 
     @property
@@ -66,7 +66,7 @@ class BeamSearch:
 
     def _one_round(self) -> Asking[None]:
         width = _FIRST_WIDTH * 2 ** min(self._round, 20)
-        first_look = 0 if self._round or self._has_slopes else int(_FIRST_LOOK * self._inquiry.left)
+        first_look = 0 if self._round or self._second_root is not None else int(_FIRST_LOOK * self._inquiry.left)
         yield from self._explore(self._root, max(width, min(self._root.word_count, first_look)))
         beam = [self._root]
         if self._second_root is not None and self._round >= _ROUNDS_ON_GRADIENTS_ALONE:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jostle.domains.text.characters import word_key
 from jostle.domains.text.draft import Move, TextDraft
-from jostle.domains.text.search.hints import Hints, Numbers, word_key
+from jostle.domains.text.search.hints import Hints, Numbers
 from jostle.domains.text.search.words import WordMoves, word_starts
 from jostle.domains.text.threat import TextThreat
 

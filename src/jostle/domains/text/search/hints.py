@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from jostle.domains.text.characters import word_key
 from jostle.domains.text.draft import Move, TextDraft
 from jostle.domains.text.vocabulary import Vocabulary
 
@@ -91,7 +92,3 @@ class Hints:
             old = text[at[start] : at[stop] + 2]
             added.append(oddness(old[0] + "".join(new) + old[-1]) - oddness(old))
         return np.array(added).clip(min=0)
-
-
-def word_key(word: str) -> str:
-    return word.strip().lower()

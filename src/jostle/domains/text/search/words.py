@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jostle.domains.text.characters import is_part_of_a_word
+from jostle.domains.text.characters import is_part_of_a_word, word_key
 from jostle.domains.text.draft import Move, TextDraft
-from jostle.domains.text.search.hints import Hints, Numbers, word_key
+from jostle.domains.text.search.hints import Hints, Numbers
 from jostle.domains.text.threat import TextThreat
 
 _LONGEST_WORD = 16  # A longer run of characters is searched in parts.
