@@ -4,8 +4,6 @@ import torch
 import torchattacks
 from common import case, in_new_process, main, needs, referee, row, table
 from drop_ins import cpu_timed, fooled
-from pyautoattack.autopgd_base import APGDAttack
-from pyautoattack.square import SquareAttack
 
 import jostle
 
@@ -81,6 +79,9 @@ def memory():
 
 @needs("mnist_fc4", "cifar10_cnn_a_adv")
 def square_and_apgd():
+    from pyautoattack.autopgd_base import APGDAttack
+    from pyautoattack.square import SquareAttack
+
     table("Inputs fooled of 200, for three seeds", "Case", "Attack", "jostle", "pyautoattack")
     for name, eps in (("mnist_fc4", 0.05), ("cifar10_cnn_a_adv", 4 / 255)):
         model, x, y = case(name, 200)

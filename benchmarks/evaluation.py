@@ -3,7 +3,6 @@
 import torch
 import torchattacks
 from common import case, causes, defences, main, needs, remembered, right, row, sealed, table, zoo
-from pyautoattack import AutoAttack
 
 import jostle
 
@@ -16,6 +15,8 @@ def mean_right(model, x, y, draws):
 
 
 def auto_attack(model, x, y, eps, version="standard", attacks=None):
+    from pyautoattack import AutoAttack
+
     chosen = {"version": "custom", "attacks": attacks} if attacks else {"version": version}
     return AutoAttack(model, eps=eps, seed=0, **chosen).run_standard_evaluation(x, y)[0]
 

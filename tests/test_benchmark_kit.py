@@ -250,17 +250,15 @@ def refuse_the_network(event, _):
         raise SystemExit("A benchmark used the network.")
 
 sys.addaudithook(refuse_the_network)
+# Only `make benchmarks` installs these. They are hidden so that the test gives one result with or without them.
+sys.modules.update(dict.fromkeys(["adv_lib", "art", "matplotlib", "pyautoattack", "veritas"]))
 sys.path.insert(0, "benchmarks")
 printed = {}
 for file in sys.argv[1:]:
     sys.argv = [file, "--list"]
-    try:
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            runpy.run_path(f"benchmarks/{file}", run_name="__main__")
-        printed[file] = output.getvalue()
-    except ModuleNotFoundError as error:
-        if error.name != "pyautoattack":  # This peer comes with the extra for benchmarks, and not with that for tests.
-            raise
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(f"benchmarks/{file}", run_name="__main__")
+    printed[file] = output.getvalue()
 print(json.dumps(printed))
 """
 
