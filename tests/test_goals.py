@@ -75,6 +75,20 @@ def test_reject_with_a_target():
     assert 5 < sum(report.broken_by.values()) < 40
 
 
+@pytest.mark.parametrize(
+    "keywords, note",
+    [
+        ({"target": 3}, "The target is class 3."),
+        ({"target": "dog", "class_names": ["ant", "bee", "cat", "dog", "eel"]}, "The target is class dog."),
+        ({"target": (Y == 0).long()}, "Each input has its own target, from 2 classes in all."),
+    ],
+)
+def test_the_summary_names_the_target(keywords, note, tmp_path):
+    report = jostle.evaluate(MODEL, X, Y, eps=EPS, effort="quick", out=tmp_path / "run", **keywords)
+    assert f"  - {note}" in str(report).splitlines()
+    assert note in jostle.load(tmp_path / "run").notes
+
+
 def test_rejecting_under_70_percent_confidence(zoo):
     def cautious(net, x):
         confidence, label = net(x).softmax(1).max(1)

@@ -15,6 +15,7 @@ from jostle.attacks.protocol import Method
 from jostle.engine.objectives import Smallest
 from jostle.evaluation.plan import Plan
 from jostle.fingerprint import Fingerprint
+from jostle.goals.goal import class_name
 from jostle.models.identity.content import identity_of, name_of
 from jostle.problem.problem import Problem
 from jostle.report.contents import Settings
@@ -70,7 +71,7 @@ def describe(
         starts=starts,
         arrays=problem.source.arrays,
         labelled=problem.labels is not None,
-        notes=list(problem.notes),
+        notes=[*_target_notes(problem), *problem.notes],
         class_names=list(problem.class_names),
         class_values=list(problem.class_values),
         files=problem.source.names,
@@ -127,6 +128,15 @@ def _settings(problem: Problem, plan: Plan, effort: str, surrogates: list[Any], 
         surrogates=[name_of(surrogate) for surrogate in surrogates],
         versions={"jostle": jostle.__version__, "torch": str(torch.__version__), "python": platform.python_version()},
     )
+
+
+def _target_notes(problem: Problem) -> list[str]:
+    if problem.targets is None:
+        return []
+    targets = problem.targets.unique().tolist()
+    if len(targets) > 1:
+        return [f"Each input has its own target, from {len(targets):,} classes in all."]
+    return [f"The target is class {class_name(targets[0], problem.class_names)}."]
 
 
 def _survey(problem: Problem, starts: list[int]) -> str:
