@@ -154,7 +154,7 @@ def test_other_reasons_for_no_proof():
     model, x, y = perceptron(8)
     settings = {"eps": 0.01, "budget": 300, "prove": True}
     assert "cannot be read" in reason(jostle.evaluate(sealed(model), x.numpy(), y, **settings))
-    assert "goal" in reason(jostle.evaluate(model, x, y, top_k=2, **settings))
+    assert "goal TopK" in reason(jostle.evaluate(model, x, y, top_k=2, **settings))
     wide = nn.Sequential(nn.Linear(2, 100_001), nn.ReLU(), nn.Linear(100_001, 3))
     assert "too large" in reason(jostle.evaluate(wide, x, **settings))
 

@@ -27,7 +27,7 @@ class NetworkProver:
     def __init__(self, oracle: Oracle, goal: Goal, example: Tensor) -> None:
         """This may raise NoProof. The caller counts the calls that `read_network` makes on the example's rows."""
         if type(goal) not in (Goal, Threshold):
-            raise NoProof(f"the goal {goal.name!r} is not covered")
+            raise NoProof(f"the goal {type(goal).__name__} is not covered")
         self._aim, self._network = goal.aim, read_network(oracle, example)
         if isinstance(goal, Threshold):
             last = self._network.layers[-1]
