@@ -134,7 +134,7 @@ def test_the_report_states_each_column():
     features = {"columns": {"debt": {"immutable": True}, "income": {"bounds": [0, 20]}}}
     report = quick(lambda rows: rows[["income"]].to_numpy() - 2.5, table, eps="10%", features=features, budget=100)
     for shown in (" ".join(str(report).split()), report.html()):
-        assert all(words in shown for words in ("±4 (", "20 to 60 (from the data)", "±2 (", "0 to 20 (from the feat"))
+        assert all(words in shown for words in ("±4 (", "20 to 60 (from the data)", "±2 (", "0 to 20 (as you set"))
     assert [column["fixed"] for column in report.threat[0]["columns"]] == [False, False, True]
 
 

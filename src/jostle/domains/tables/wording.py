@@ -89,7 +89,8 @@ def _bounds(column: dict[str, Any]) -> str:
     if not bounds_bind or column["bounds"] is None:
         return ""
     low, high = ("no limit" if end is None else _to_digits(end, _DIGITS[0]) for end in column["bounds"])
-    return f"{low} to {high} (from the {column['bounds_from']})"
+    origin = "as you set them" if column["bounds_from"] == "features" else "from the data"
+    return f"{low} to {high} ({origin})"
 
 
 def change_in_words(columns: list[Column], threat: SearchedThreat, before: list[float], after: list[float]) -> str:

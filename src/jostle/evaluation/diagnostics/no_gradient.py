@@ -25,12 +25,12 @@ def finding(facts: Facts) -> Finding | None:
     if facts.black_box:
         reason = facts.measured[MissingGradient].no_gradient
         because = "" if reason == ONLY_CALLED else f" ({reason})"
-        summary = f"The model can only be called{because}, so it was attacked through its answers."
+        summary = f"The model can only be called{because}, so attacks could not use its gradient."
         advice = "A differentiable copy, passed as a surrogate, may lower the figure."
         advice = "A surrogate lent its gradient." if facts.measured[Tally].ran(Family.SURROGATE) else advice
         is_settled = facts.measured[Proofs].proved or (facts.has_radius and not facts.unfinished)
         if is_settled and not facts.survivors:
-            advice = "No more is needed, since every input is decided."
+            advice = "No more is needed, since no input is left to attack."
         return Finding("no_gradient", "remark", summary, advice, numbers, broken)
     summary = (
         f"The model has no gradient, so gradient attacks cannot run. Other attacks {facts.broke} {len(broken)} inputs."
