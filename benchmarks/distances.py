@@ -1,7 +1,7 @@
 """Smallest distances, and the sparse norms."""
 
 import torch
-from common import case, correct_only, few, main, named, needs, referee, remembered, row, sealed, table, timed
+from common import case, correct_only, few, main, named, needs, referee, remembered, right, row, sealed, table, timed
 from distance_peers import ORDERS, PEERS, Passes, distance_case, measured, optimality, peer_distances, sparse_rs
 
 import jostle
@@ -75,7 +75,7 @@ def l1():
         peer = AutoAttack(model, norm="L1", eps=eps, version="standard", device="cpu", seed=0)
         found, peer_seconds = timed(peer.run_standard_evaluation, x, y)
         found = found[0] if isinstance(found, tuple) else found
-        robust = int((model(found).argmax(1) == y).sum())
+        robust = right(model, found, y)
         row(named(name), eps, int(report.robust.sum()), robust, round(peer_seconds), peer_seconds / seconds)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from common import SMOKE, case, causes, few, main, needs, row, table, timed, zoo
+from common import SMOKE, case, causes, few, main, needs, right, row, table, timed, zoo
 from kit.reference_attacks import step_size, survivors_of_expected_signs
 from torch import nn
 
@@ -100,7 +100,7 @@ def surrogate_gradient_attack(model, x, y, eps):
 def contest(name, given, model, x, y, eps, reference):
     report, seconds = timed(jostle.evaluate, given, x, y, eps=eps, budget=300 if SMOKE else None)
     points = torch.as_tensor(report.adversarial)
-    still_right = int((model(points).argmax(1) == y).sum())
+    still_right = right(model, points, y)
     floor = round(len(x) * report.estimated_floor)
     row(name, int(reference.sum()), int(report.robust.sum()), still_right, floor, seconds, causes(report))
 

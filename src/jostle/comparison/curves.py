@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from jostle.comparison.run import Run
 from jostle.comparison.tables import mean
+from jostle.domains.tables.wording import BY_COLUMN
 from jostle.report.charts import LEFT, RIGHT, height
 from jostle.spaces.grid import GRID_SLACK
 
@@ -52,7 +53,7 @@ def _whole_curves(distances: list[list[float]], grid_step: float) -> CurveChart:
 def _at_the_radii(runs: Sequence[Run], counted: Sequence[int]) -> CurveChart:
     radii = [0.0, *runs[0].eps]
     curves = [list(zip(radii, (mean(one, counted) for one in (run.clean, *run.robust.values())))) for run in runs]
-    names = [name.removesuffix(" of the range").replace("set for each column", "as set") for name in runs[0].robust]
+    names = [name.removesuffix(" of the range").replace(BY_COLUMN, "as set") for name in runs[0].robust]
     chart = CurveChart("Accuracy against eps", "eps", curves, list(zip(radii, ["0", *names])), dotted=True)
     return _placed(chart, lambda eps: 0.94 * eps / (radii[-1] or 1))
 

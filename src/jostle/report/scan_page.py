@@ -63,10 +63,8 @@ def _findings(rows: Sequence[ScanRow]) -> list[tuple[Finding, list[str]]]:
 
 
 def _subtitle(first: Results) -> str:
-    goal = f"; {first.settings['goal']}" if "goal" in first.settings else ""
-    targeted = ", targeted" if first.settings["targeted"] else ""
     right = f"{first.clean_accuracy:.1%} of {first.counted_inputs:,} clean inputs right"
-    return f"{first.settings['model']} gets {right}{targeted}{goal}"
+    return f"{first.settings['model']} gets {right}{text.goal_suffix(first)}"
 
 
 def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict: str) -> str:
@@ -76,14 +74,9 @@ def as_plain_text(rows: Sequence[ScanRow], left_out: Mapping[str, str], verdict:
         lines += ["", *textwrap.wrap(headline(members), 100)]
         lines += text.table_lines(Section("", cells, (group, "Half fail by", "A mild change", "Go wrong there", "")))
     remarks = [f"{', '.join(titles)}: {finding}" for finding, titles in _findings(rows)]
-    lines += [
-        "",
-        *text.closing_lines(
-            f"Verdict: {verdict}. {_meaning(verdict, rows)}",
-            [*remarks, *(f"Left out, {name}: {reason}" for name, reason in left_out.items())],
-        ),
-    ]
-    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+    remarks += [f"Left out, {name}: {reason}" for name, reason in left_out.items()]
+    lines += ["", *text.closing_lines(f"Verdict: {verdict}. {_meaning(verdict, rows)}", remarks)]
+    return text.printable(lines)
 
 
 def _worst_examples(

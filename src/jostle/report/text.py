@@ -33,13 +33,15 @@ ATTACKS = {
 
 
 def headline(report: Results) -> str:
-    settings = report.settings
     threats = " or ".join(one._wording.headline() for one in report.by_norm.values() or [report])
-    return (
-        threats
-        + (", targeted" if settings["targeted"] else "")
-        + (f"; {settings['goal']}" if "goal" in settings else "")
-    )
+    return threats + goal_suffix(report)
+
+
+def goal_suffix(report: Results) -> str:
+    """Return the words that end a heading if the goal is not the usual one."""
+    targeted = ", targeted" if report.settings["targeted"] else ""
+    goal = f"; {report.settings['goal']}" if "goal" in report.settings else ""
+    return targeted + goal
 
 
 def searched(report: Results) -> str | None:
@@ -169,6 +171,11 @@ def summary(report: Results) -> str:
         lines += table_lines(section) if section.headings else _list_lines(_shortened(section.rows, _MOST_IN_A_LIST))
     lines += _list_lines(first_changes(report, _MOST_CHANGES))
     lines += ["", *closing_lines(f"Verdict: {report.verdict}. {verdict(report)}", [*report.findings, *report.notes])]
+    return printable(lines)
+
+
+def printable(lines: Iterable[str]) -> str:
+    """Join the lines, and drop any control characters, which a terminal would act on."""
     return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
 
 

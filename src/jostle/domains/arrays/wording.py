@@ -53,7 +53,8 @@ class BallWording(Wording):
         return f"changes of length up to {radius}{on_the_grid}"
 
     def _steps(self, plural: bool = True) -> str:
-        levels, ending = self.searched["levels"], "s" * plural
+        levels = self.searched["levels"]
+        ending = "s" if plural else ""
         return f"grey level{ending}" if levels == 256 else f"step{ending} of a grid of {levels} values"
 
     def _spelt(self, distance: float, short: bool) -> str:
